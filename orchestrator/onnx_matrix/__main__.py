@@ -1,0 +1,3 @@
+from onnx_matrix._cli import main
+
+main()

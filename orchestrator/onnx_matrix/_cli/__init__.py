@@ -1,0 +1,73 @@
+"""The command line: the only place that prints and exits. Commands import what they need late, so --help is quick."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from onnx_matrix._cli import results, running, setup
+from onnx_matrix._errors import Error, MatrixError
+from onnx_matrix._text import printable, redact
+
+
+class _RunByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
+            is_a_word = args[0].isalpha() and not os.path.exists(args[0])
+            args = args if is_a_word else ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Finished cells are stored; --resume finishes a run.", err=True)
+            ctx.exit(130)
+        except (Error, OSError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            for problem in error.problems if isinstance(error, MatrixError) else [str(error)]:
+                click.echo(f"error: {printable(redact(problem))}", err=True)
+            started = ctx.invoked_subcommand in ("run", "explain", "tune") and not isinstance(error, MatrixError)
+            ctx.exit(3 if started else 2)
+
+
+@click.group(cls=_RunByDefault, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="onnx-matrix")
+def orchestrate() -> None:
+    """Can we upgrade? Runs ONNX models across runtimes, versions and devices, and names the cause of each change.
+
+    \b
+      orchestrate matrix.toml
+      orchestrate model.onnx -r onnxruntime@1.24 -r openvino
+
+    \b
+    Exit codes: 0 nothing in fail_on was found, 1 something was, 2 wrong input,
+    3 incomplete, 130 interrupted.
+    """
+
+
+for _command in (*running.COMMANDS, *results.COMMANDS, *setup.COMMANDS):
+    orchestrate.add_command(_command)
+
+
+def _interrupt(*_: object) -> None:
+    # Once only: a second signal must not break into the clean-up.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    # The parent does no linear algebra, and idle BLAS threads would spin beside the runners.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    orchestrate(prog_name="orchestrate", windows_expand_args=False)

@@ -1,0 +1,95 @@
+"""Options that several commands share, and the matrix that they describe."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from onnx_matrix._errors import MatrixError
+
+if TYPE_CHECKING:
+    from onnx_matrix._plan.matrix_file import MatrixFile
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+SECONDS = click.FloatRange(0, 7 * 86400, min_open=True)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+out = click.option("--out", type=PATH, metavar="DIR", help="The results folder. Default: results, beside the matrix.")
+platform = click.option(
+    "--platform",
+    type=click.Choice(["linux", "windows", "macos"], case_sensitive=False),
+    help="Resolve for another platform.",
+)
+only_new = click.option("--fail-on-new", "only_new", is_flag=True, help="Fail only on findings that are new.")
+
+
+def matrix(command: Function) -> Function:
+    for decorate in (
+        click.option(
+            "-d", "--device", "devices", multiple=True, metavar="DEVICE", help="With -r: cpu, gpu, npu or auto."
+        ),
+        click.option(
+            "-r",
+            "--runtime",
+            "runtimes",
+            multiple=True,
+            metavar="NAME[@VERSION]",
+            help="With models instead of a matrix. Repeat it.",
+        ),
+        click.argument("sources", nargs=-1, metavar="MATRIX | MODEL..."),
+    ):
+        command = decorate(command)
+    return command
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    file: MatrixFile
+    out: Path
+    command: list[str]
+
+
+def named_matrix(
+    sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str], out: Path | None = None, **measure: Any
+) -> Named:
+    """``measure`` overrides that table's keys; None leaves one alone."""
+    from onnx_matrix._plan.matrix_file import read_matrix, validated
+
+    sources = [os.path.expanduser(source) for source in sources or ["matrix.toml"]]
+    is_model = [s.lower().endswith(".onnx") or s.startswith(("hf://", "builtin:")) or os.path.isdir(s) for s in sources]
+    if runtimes and not any(source.endswith(".toml") for source in sources):
+        entries: list[dict[str, Any]] = []
+        for text in runtimes:
+            name, _, version = text.replace("==", "@").partition("@")
+            entries.append(
+                {"name": name, "versions": [version or "latest"], **({"devices": list(devices)} if devices else {})}
+            )
+        file = validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
+    elif any(is_model):
+        raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
+    elif runtimes or devices or sources[1:]:
+        raise MatrixError("give one matrix file by itself, or models with -r and -d")
+    else:
+        file = read_matrix(Path(sources[0]))
+    settings = file.matrix.measure.model_copy(
+        update={key: value for key, value in measure.items() if value is not None}
+    )
+    file = dataclasses.replace(file, matrix=file.matrix.model_copy(update={"measure": settings}))
+    command = [
+        *sources,
+        *(word for flag, values in (("-r", runtimes), ("-d", devices)) for value in values for word in (flag, value)),
+    ]
+    folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
+    return Named(file, folder, [*command, *(["--out", str(out)] if out else [])])
+
+
+def print_json(document: Any) -> None:
+    import json
+
+    click.echo(json.dumps(document))

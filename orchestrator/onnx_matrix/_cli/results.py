@@ -1,0 +1,139 @@
+"""The commands that read what is stored: report, merge, prune and trace."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from onnx_matrix._cli import options
+from onnx_matrix._errors import Error
+
+if TYPE_CHECKING:
+    from onnx_matrix_schemas.results import Report
+
+_FORMATS = ("html", "md", "json", "csv", "junit")
+
+
+def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
+    if chrome_trace:
+        import json
+
+        from onnx_matrix._profiles import perfetto
+
+        chrome_trace.parent.mkdir(parents=True, exist_ok=True)
+        chrome_trace.write_text(json.dumps(perfetto.chrome_trace(report.cells)), encoding="utf-8")
+    if as_json:
+        from onnx_matrix._reports import publish
+
+        click.echo(publish.as_json(report).encode())
+    else:
+        from onnx_matrix._cli.summary import show_report
+
+        show_report(report, folder)
+    click.get_current_context().exit(report.exit_code)
+
+
+@click.command()
+@click.argument("folder", type=options.PATH, default="results", metavar="DIR")
+@click.option("--run", "run_id", metavar="ID", help="A stored run. Default: the newest.")
+@click.option("--all", "everything", is_flag=True, help="The newest record of every cell ever stored.")
+@click.option("--list", "listing", is_flag=True, help="List the stored runs.")
+@click.option("--format", "formats", multiple=True, type=click.Choice(_FORMATS), help="Default: all of them.")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Default: the results folder.")
+@click.option(
+    "--chrome-trace", type=options.PATH, metavar="FILE", help="Also write the profiles for Perfetto or Chrome."
+)
+@options.only_new
+@options.as_json
+def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> None:
+    """Rebuild the reports from stored results."""
+    from onnx_matrix._reports.publish import publish
+    from onnx_matrix._store.folder import ResultsFolder
+
+    results = ResultsFolder(folder.parent if folder.is_file() else folder)
+    if flags["listing"]:
+        from onnx_matrix._cli import show
+
+        runs = [{"id": item.id, "state": item.state, "cells": len(item.rows)} for item in results.summaries()]
+        return options.print_json({"runs": runs}) if flags["as_json"] else show.records(runs, "No run is stored.")
+    run = results.read_run(run_id) if run_id else results.everything() if flags["everything"] else results.newest()
+    run.only_new |= flags["only_new"]
+    built = publish(run, results, flags["formats"] or _FORMATS, out)
+    finish(built, out or results.path, flags["as_json"], flags["chrome_trace"])
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, type=options.PATH, metavar="DIR...")
+@click.option(
+    "--out", required=True, type=options.PATH, metavar="DIR", help="The results folder that takes the joined run."
+)
+@options.only_new
+@options.as_json
+def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None:
+    """Join the results of shards or hosts."""
+    from onnx_matrix._reports.publish import publish
+    from onnx_matrix._store.folder import ResultsFolder
+    from onnx_matrix._store.join import join
+    from onnx_matrix._store.recorder import store_whole
+
+    sources, results = [ResultsFolder(path.parent if path.is_file() else path) for path in folders], ResultsFolder(out)
+    # A shard that died before it stored anything leaves nothing; its cells are then missing.
+    present = [source for source in sources if source.latest.exists() or source.run_ids()] or sources
+    runs, absent = [source.newest() for source in present], [source.path for source in sources if source not in present]
+    if absent and not all(run.shard for run in runs):
+        raise Error(f"{absent[0]}: holds no results; check the path, or leave it out")
+    run = join(runs)
+    run.only_new |= only_new
+    store_whole(results, run)
+    results.warnings += [*(f"{path} holds no results." for path in absent), *(w for s in sources for w in s.warnings)]
+    finish(publish(run, results), out, as_json)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), metavar="DIR")
+@click.option("--keep", required=True, type=click.IntRange(1), metavar="N", help="How many of the newest runs stay.")
+@options.as_json
+def prune(folder: Path, keep: int, as_json: bool) -> None:
+    """Remove old runs from a results folder."""
+    from onnx_matrix._store.folder import ResultsFolder
+    from onnx_matrix._text import counted
+
+    if not ResultsFolder(folder).run_ids():
+        raise Error(f"{folder}: holds no runs; give the folder that a run's --out named")
+    removed = ResultsFolder(folder).prune(keep)
+    options.print_json({"removed": removed}) if as_json else click.echo(f"Removed {counted(removed, 'run')}.")
+
+
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Inferences to drop from the start.")
+@options.as_json
+def trace(file: Path, warmup: int, as_json: bool) -> None:
+    """Read a saved ONNX Runtime or QNN profile."""
+    from onnx_matrix._profiles.events import TraceError
+    from onnx_matrix._profiles.files import read_trace
+
+    try:
+        read = read_trace(file).after_warmup(warmup)
+    except TraceError as error:
+        raise Error(f"{file}: {error}") from error
+    rows = [
+        {"node": node.first.name, "op": node.first.op, "provider": node.first.provider}
+        | {"calls_per_run": node.calls / len(read.runs), "mean_us": node.mean_us}
+        for node in read.nodes()
+    ]
+    for note in read.notes:
+        click.echo(f"warning: {note}", err=True)
+    if as_json:
+        options.print_json(
+            {"runs": len(read.runs), "accelerator_us": read.accelerator_us(), "operators": rows, "notes": read.notes}
+        )
+    else:
+        from onnx_matrix._cli import show
+
+        show.trace(read, rows)
+
+
+COMMANDS = (report, merge, prune, trace)

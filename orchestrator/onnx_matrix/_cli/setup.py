@@ -1,0 +1,123 @@
+"""The commands that prepare a run: init, plan, lock, cache and schema."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from onnx_matrix._cli import options
+from onnx_matrix._errors import MatrixError
+
+
+@click.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+@click.option("--file", type=options.PATH, metavar="FILE", help="Default: matrix.toml in the folder.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@options.as_json
+def init(folder: Path, file: Path | None, force: bool, as_json: bool) -> None:
+    """Write a commented matrix for the models in a folder."""
+    import shlex
+
+    from onnx_matrix._files import write_atomic
+    from onnx_matrix._plan.starter import starter_matrix
+    from onnx_matrix._text import counted, one_line
+
+    file = file or folder / "matrix.toml"
+    if file.exists() and not force:
+        raise MatrixError(f"{file} exists already; choose another with --file, or replace it with --force")
+    text, count = starter_matrix(folder, file)
+    write_atomic(file, text.encode(errors="backslashreplace"))
+    if as_json:
+        return options.print_json({"file": str(file), "models": count})
+    holds = counted(count, "model") if count else "the builtin models, as no .onnx file was found"
+    click.echo(one_line(f"Wrote {file} with {holds}.") + "\n" + one_line(f"Next: orchestrate {shlex.quote(str(file))}"))
+
+
+@click.command()
+@options.matrix
+@options.platform
+@options.as_json
+def plan(sources: list[str], runtimes: list[str], devices: list[str], platform: str | None, as_json: bool) -> None:
+    """Show the targets and packages, building nothing."""
+    from onnx_matrix._cli import show
+    from onnx_matrix._host import platform_name
+    from onnx_matrix._plan.lockfile import read_lock
+    from onnx_matrix._plan.plan import make_plan
+    from onnx_matrix._plan.targets import Resolver
+
+    file = options.named_matrix(sources, runtimes, devices).file
+    planned = make_plan(Resolver(file, platform or platform_name(), read_lock(file.path), for_this_host=not platform))
+    if as_json:
+        targets = [{**target.info.model_dump(), "baseline": planned.baselines[target.id]} for target in planned.targets]
+        options.print_json(
+            {"targets": targets, "models": [model.name for model in planned.models], "warnings": planned.warnings}
+        )
+    else:
+        show.plan(planned)
+    click.get_current_context().exit(3 if any(target.info.error for target in planned.targets) else 0)
+
+
+@click.command()
+@click.argument("matrix", type=options.PATH, default="matrix.toml")
+@options.platform
+@options.as_json
+def lock(matrix: Path, platform: str | None, as_json: bool) -> None:
+    """Pin the resolved packages for later runs."""
+    import contextlib
+
+    from onnx_matrix._host import platform_name
+    from onnx_matrix._plan.lockfile import read_lock, write_lock
+    from onnx_matrix._plan.matrix_file import read_matrix
+    from onnx_matrix._plan.targets import Resolver
+    from onnx_matrix._text import counted, one_line
+
+    resolver = Resolver(read_matrix(matrix), platform or platform_name(), refresh=True, for_this_host=False)
+    targets, others = [target.info for target in resolver.targets()], {}
+    if failed := [info for info in targets if info.error]:
+        click.echo("\n".join(one_line(f"error: {info.target}: {info.error}") for info in failed), err=True)
+        click.get_current_context().exit(3)
+    with contextlib.suppress(MatrixError):
+        others = {key: pins for key, pins in (read_lock(matrix) or {}).items() if not key.startswith(resolver.platform)}
+    path = write_lock(matrix, {**others, **resolver.pins})
+    if as_json:
+        options.print_json({"file": str(path), "targets": [info.model_dump() for info in targets]})
+    else:
+        click.echo(one_line(f"Pinned {counted(len(targets), 'target')} in {path}. Runs use it until you delete it."))
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "prune"]), default="list")
+@click.option(
+    "--days", type=click.FloatRange(0), default=30, metavar="N", help="Prune those unused for N days. Default: 30."
+)
+@click.option("--all", "everything", is_flag=True, help="Prune all that no run is using.")
+@options.as_json
+def cache(action: str, days: float, everything: bool, as_json: bool) -> None:
+    """List or prune the cached environments."""
+    from onnx_matrix._cli import show
+    from onnx_matrix._envs.cache import cached_environments, prune
+    from onnx_matrix._files import cache_root
+
+    removed = prune(0 if everything else days) if action == "prune" else None
+    kept = cached_environments()
+    if as_json:
+        options.print_json(
+            {"folder": str(cache_root()), "environments": [*map(vars, kept)], "removed": [*map(vars, removed or [])]}
+        )
+    else:
+        show.cache(cache_root(), kept, removed)
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["matrix", "report"]))
+def schema(name: str) -> None:
+    """Print the JSON Schema of the matrix or the report."""
+    import json
+
+    from onnx_matrix_schemas.json_schemas import json_schema
+
+    click.echo(json.dumps(json_schema(name), indent=1))
+
+
+COMMANDS = (init, plan, lock, cache, schema)

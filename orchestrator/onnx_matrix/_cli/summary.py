@@ -1,0 +1,94 @@
+"""What a run prints: a table of models by targets, and a sentence for each finding."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from onnx_matrix._cli import terminal
+from onnx_matrix._compare.verdicts import VERDICTS, open_kinds
+from onnx_matrix._reports import wording
+from onnx_matrix._text import counted, one_line
+from onnx_matrix_schemas.results import Cell, Report
+
+_STYLES = {"broken": "bold red", "mismatch": "bold magenta", "slower": "bold yellow", "pass": "green", "skipped": "dim"}
+_ROWS, _NAME_WIDTH, _COLUMN_WIDTH = 25, 20, 15
+
+
+def show_report(report: Report, folder: Path) -> None:
+    _matrix(report)
+    found, changes = wording.findings(report), report.changes
+    new = {(change.model, change.target, kind) for change in changes.new for kind in change.kinds}
+    age = {True: "New: ", False: "Still: "} if changes.previous_run else {True: "", False: ""}
+    terminal.bullets(
+        "Findings", [age[(c.model, c.target, kind) in new] + wording.sentence(c, kind) for c, kind in found], 20
+    )
+    for title, listed in (("Fixed", changes.fixed), ("Marked as known, but passing now", changes.known_now_passing)):
+        terminal.bullets(title, [f"{change.model} on {change.target}" for change in listed])
+    terminal.bullets("Arrived since the last run", changes.arrivals, 6)
+    variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
+    terminal.bullets(
+        "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
+    )
+    terminal.bullets("Not run", wording.gaps(report), 8)
+    terminal.bullets("Notes", [*report.warnings, *_notes(report.cells)], 8)
+    click.echo()
+    tolerated = " No finding fails this run." if found and report.exit_code != 1 else ""
+    terminal.say(f"{wording.outcome(report)}.{tolerated}")
+    click.echo(one_line(f"Report: {folder / 'report.html'}"))
+    if any(open_kinds(cell) for cell in report.cells):
+        click.echo(f"Find the cause: {wording.command(report, 'explain')}")
+
+
+def _notes(cells: list[Cell]) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for cell in cells:
+        unchecked = (
+            cell.accuracy
+            and cell.accuracy.verdict == "unchecked"
+            and (cell.accuracy.outputs or not cell.accuracy.deterministic)
+        )
+        undecided = (
+            cell.latency
+            and cell.latency.verdict == "inconclusive"
+            and f"speed on {cell.target} is undecided: {cell.latency.reason}"
+        )
+        for note in filter(None, [*cell.notes, unchecked and cell.accuracy and cell.accuracy.reason, undecided]):
+            subjects.setdefault(note, []).append(cell.model)
+    distinct = {note: list(dict.fromkeys(models)) for note, models in subjects.items()}
+    return [f"{', '.join(m) if len(m) < 4 else counted(len(m), 'model')}: {note}." for note, m in distinct.items()]
+
+
+def _label(cell: Cell | None) -> Text:
+    if cell is None:
+        return Text()
+    return Text(" ".join(wording.short_label(cell)).strip(), _STYLES.get(cell.verdict, ""))
+
+
+def _matrix(report: Report) -> None:
+    cells = {(cell.model, cell.target): cell for cell in report.cells}
+    columns = list({cell.target: cell for cell in report.cells if cell.status != "skipped"}.values())
+    place = {target.target: index for index, target in enumerate(report.targets)}
+    columns.sort(key=lambda cell: place.get(cell.target, len(place)))
+    models = every = list(dict.fromkeys(cell.model for cell in report.cells))
+    if len(models) > _ROWS:
+        worst = sorted(
+            (cell for cell in report.cells if cell.verdict in VERDICTS[:4]), key=lambda c: VERDICTS.index(c.verdict)
+        )
+        models = list(dict.fromkeys(cell.model for cell in worst))[:_ROWS]
+    across = max(1, (terminal.width() - min(_NAME_WIDTH, max(map(len, models), default=0))) // _COLUMN_WIDTH)
+    if len(columns) > across and 0 < len(models) < min(across, 4):
+        rows = ([column.target, *(_label(cells.get((model, column.target))) for model in models)] for column in columns)
+        terminal.table(["target", *map(one_line, models)], rows)
+        return
+    for start in range(0, len(columns) if models else 0, across):
+        part = columns[start : start + across]
+        names = [[c.runtime, c.version, " ".join(filter(None, [c.provider, c.device, c.label]))] for c in part]
+        if start:
+            click.echo()
+        rows = ([model, *(_label(cells.get((model, column.target))) for column in part)] for model in models)
+        terminal.table(["model", *("\n".join(map(one_line, name)) for name in names)], rows)
+    if len(models) < len(every):
+        terminal.say(f"{len(every) - len(models):,} more models are in the report.")

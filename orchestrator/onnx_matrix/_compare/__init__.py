@@ -1,0 +1,1 @@
+"""Pure functions over outputs, samples and stored records."""

@@ -1,0 +1,1 @@
+"""Resolves, builds and starts the isolated environments."""

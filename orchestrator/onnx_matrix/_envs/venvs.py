@@ -1,0 +1,187 @@
+"""The cache of environments.
+
+envs/KEY.lock          held to build, lease or remove one
+envs/KEY/ATTEMPT/      a venv; each try has its own, since a killed run's uv may still be writing
+envs/KEY/ready.json    names the attempt that passed an inference; written last
+envs/KEY/*.lease       locked by each run that uses it
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import csv
+import json
+import os
+import shutil
+import sys
+import threading
+import uuid
+from collections import defaultdict
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from onnx_matrix._envs import pythons, uv
+from onnx_matrix._envs.recipe import Recipe
+from onnx_matrix._envs.runner import Environment, Failure, Runner
+from onnx_matrix._errors import EnvError
+from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._locks import held
+from onnx_matrix._progress import Progress
+from onnx_matrix_schemas import wire
+
+READY = "ready.json"
+_PROOF_TIMEOUT_S = 300
+
+
+class Environments:
+    """The environments that one command uses. They cannot be pruned until it closes."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._known: dict[str, Environment | EnvError] = {}
+        self._guards: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._leases: list[BaseFileLock] = []
+
+    def close(self) -> None:
+        for lease in self._leases:
+            lease.release()
+            with contextlib.suppress(OSError):
+                os.unlink(lease.lock_file)
+
+    def get(self, recipe: Recipe, *, suspect: Environment | None = None) -> Environment:
+        """``suspect`` is one whose runner just failed to start; it is checked again."""
+        key = recipe.key
+        with self._guards[key]:
+            if key not in self._known or self._known[key] is suspect:
+                try:
+                    self._known[key] = own_interpreter(recipe.interpreter) if recipe.interpreter else self._venv(recipe)
+                except (EnvError, OSError) as error:
+                    self._known[key] = EnvError(f"the environment could not be built: {error}")
+            found = self._known[key]
+        if isinstance(found, EnvError):
+            raise found
+        return found
+
+    def _venv(self, recipe: Recipe) -> Environment:
+        home = cache_folder("envs") / recipe.key
+        with held(home.with_suffix(".lock"), lambda: self._progress.status("waiting for another run's install")):
+            home.mkdir(exist_ok=True)
+            venv = _marked_ready(home)
+            if venv is None or not _python_in(venv).exists():
+                venv = self._build(recipe, home, fresh=False)
+            elif damaged := _first_damaged_file(venv, (home / READY).stat().st_mtime):
+                self._progress.notice(f"Rebuilding a damaged environment: {damaged} has changed.")
+                # uv links files from its own cache, so that copy may be damaged too.
+                venv = self._build(recipe, home, fresh=True)
+            lease = FileLock(home / f"{uuid.uuid4().hex[:8]}.lease", thread_local=False)
+            lease.acquire()
+            self._leases.append(lease)
+            os.utime(home)
+        return Environment(_python_in(venv), variables=recipe.variables)
+
+    def _build(self, recipe: Recipe, home: Path, fresh: bool) -> Path:
+        self._progress.status(f"installing {headline(recipe.packages)}")
+        (home / READY).unlink(missing_ok=True)
+        for leftover in home.iterdir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        venv = home / uuid.uuid4().hex[:6]
+        try:
+            uv.create_venv(venv, pythons.executable(recipe.python))
+            uv.install(_python_in(venv), recipe.pins(), fresh=fresh)
+            if not fresh and _first_damaged_file(venv, 0):
+                return self._build(recipe, home, fresh=True)
+            _prove(Environment(_python_in(venv), variables=recipe.variables), recipe.adapter)
+        except EnvError:
+            shutil.rmtree(venv, ignore_errors=True)
+            raise
+        marker = {"venv": venv.name, "python": recipe.python, "packages": recipe.packages}
+        write_atomic(home / READY, json.dumps(marker).encode(), durable=True)
+        return venv
+
+
+def headline(packages: dict[str, str]) -> str:
+    runtimes = [f"{name} {version}" for name, version in packages.items() if name.startswith(("onnxr", "openv"))]
+    return ", ".join(runtimes) or "packages"
+
+
+def is_leased(home: Path) -> bool:
+    for path in home.glob("*.lease"):
+        try:
+            with FileLock(path, blocking=False):
+                continue
+        except Timeout:
+            return True
+    return False
+
+
+def own_interpreter(interpreter: str) -> Environment:
+    """The user's environment is never changed: msgpack goes into a folder of ours."""
+    side = cache_folder("side") / digest([interpreter, os.path.realpath(interpreter)])[:16]
+    with held(side.with_suffix(".lock")):
+        if not (side / READY).exists():
+            shutil.rmtree(side, ignore_errors=True)
+            uv.install(Path(interpreter), ["msgpack"], into=side)
+            write_atomic(side / READY, b"{}")
+    return Environment(Path(interpreter), side)
+
+
+def proof_job() -> wire.Message:
+    path = cache_folder("builtin") / "proof-1.onnx"
+    if not path.exists():
+        from onnx_matrix._models.builtin import negation
+
+        write_atomic(path, negation().SerializeToString())
+    return {"path": str(path), "inputs": {"x": wire.tensor(1, [1], b"\0\0\x80\x3f")}, "output_types": [1]}
+
+
+def _prove(environment: Environment, adapter: str) -> None:
+    # An import is no proof: old releases import beside numpy 2, and crash on their first inference.
+    try:
+        with Runner(environment, _PROOF_TIMEOUT_S) as runner:
+            runner.call("start", adapter=adapter)
+            runner.call("load", job=proof_job())
+            outputs = runner.call("run", twice=False)["outputs"]
+    except Failure as failure:
+        raise EnvError(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
+    if outputs != [wire.tensor(1, [1], b"\0\0\x80\xbf")]:
+        raise EnvError("it gave a wrong answer in a trial inference")
+
+
+def _python_in(venv: Path) -> Path:
+    return venv / "Scripts" / "python.exe" if sys.platform == "win32" else venv / "bin" / "python"
+
+
+def _marked_ready(home: Path) -> Path | None:
+    try:
+        venv = home / str(json.loads((home / READY).read_bytes())["venv"])
+        base = (venv / "pyvenv.cfg").read_text(encoding="utf-8").partition("home = ")[2].splitlines()[0]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return venv if os.path.isdir(base) else None
+
+
+def _first_damaged_file(venv: Path, trusted_until: float) -> str | None:
+    """Compare with each wheel's RECORD: every file's size, and the hash of those written since a moment."""
+    records = [*venv.glob("lib/python*/site-packages/*/RECORD"), *venv.glob("Lib/site-packages/*/RECORD")]
+    if not any(record.parent.name.startswith("msgpack") for record in records):
+        return "site-packages"
+    for record in records:
+        site = str(record.parent.parent)
+        try:
+            for name, checksum, size in csv.reader(record.read_text(encoding="utf-8").splitlines()):
+                if not size or not checksum.startswith("sha256=") or name.endswith(".pyc") or name.startswith(".."):
+                    continue
+                path = os.path.join(site, name)
+                stat = os.stat(path)
+                if stat.st_size != int(size) or (stat.st_mtime > trusted_until and not _has_hash(path, checksum[7:])):
+                    return name
+        except (OSError, ValueError, csv.Error):
+            return record.parent.name
+    return None
+
+
+def _has_hash(path: str, recorded: str) -> bool:
+    actual = file_sha256(Path(path))
+    return recorded.rstrip("=") in (actual, base64.urlsafe_b64encode(bytes.fromhex(actual)).decode().rstrip("="))

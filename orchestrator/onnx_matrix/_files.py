@@ -1,0 +1,70 @@
+"""The cache folder, content hashes, and writes that are whole or absent."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("ONNX_MATRIX_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("onnx-matrix", False)
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def safe_name(text: str) -> str:
+    """A file name for any text; the hash keeps apart texts that differ only in what was replaced."""
+    plain = re.sub(r"[^A-Za-z0-9._-]+", "_", text).strip("._-")[:80]
+    return plain if plain == text else f"{plain}-{digest(text)[:6]}".lstrip("-")
+
+
+def write_atomic(path: Path, data: bytes, *, durable: bool = False) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        _replace(temporary, path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def _replace(source: Path, destination: Path) -> None:
+    # Windows refuses while a reader or a virus scanner has the file open.
+    for _ in range(20 if os.name == "nt" else 0):
+        try:
+            source.replace(destination)
+            return
+        except PermissionError:
+            time.sleep(0.1)
+    source.replace(destination)
+
+
+def resolved_path(text: str, folder: Path) -> Path:
+    """A path as a user wrote it, with ~ and either kind of slash."""
+    path = folder / os.path.expanduser(text)
+    return path if os.path.lexists(path) else folder / os.path.expanduser(text.replace("\\", "/"))

@@ -1,0 +1,79 @@
+"""Facts about this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
+
+import psutil
+
+from onnx_matrix._files import digest
+from onnx_matrix_schemas.results import Host
+
+MEGABYTE = 1024**2
+
+
+def platform_name() -> str:
+    return {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+
+
+def cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def free_memory_mb() -> float:
+    free = int(psutil.virtual_memory().available)
+    # In a container the host's free memory is not ours.
+    with contextlib.suppress(OSError, ValueError):
+        group = Path("/sys/fs/cgroup")
+        used = int((group / "memory.stat").read_text().partition("anon ")[2].split()[0])
+        free = min(free, int((group / "memory.max").read_text()) - used)
+    return free / MEGABYTE
+
+
+def peak_memory_mb(pid: int) -> float | None:
+    try:
+        if sys.platform == "linux":
+            return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        memory = psutil.Process(pid).memory_info()
+        return float(getattr(memory, "peak_wset", memory.rss)) / MEGABYTE
+    except (OSError, IndexError, psutil.Error):
+        return None
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@functools.cache
+def this_host() -> Host:
+    system, processor = f"{platform_name()}-{platform.machine().lower()}", _processor()
+    return Host(
+        # The kind of machine, not its name: a CI runner has a new name every night.
+        id=digest([system, processor, cores()])[:12],
+        name=platform.node(),
+        platform=system,
+        processor=processor,
+        cores=cores(),
+        memory_mb=psutil.virtual_memory().total // MEGABYTE,
+    )
+
+
+def has_nvidia_gpu() -> bool:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        return bool(pynvml.nvmlDeviceGetCount())
+    except pynvml.NVMLError:
+        return False

@@ -1,0 +1,1 @@
+"""Fetches and reads models, and makes their inputs."""

@@ -1,0 +1,102 @@
+"""Chooses realistic sizes for free dimensions. A size of 1 would hide many faults."""
+
+from __future__ import annotations
+
+import re
+
+from onnx import TypeProto, ValueInfoProto
+
+from onnx_matrix._models.graph import Graph, all_graphs
+
+_TOKENS, _PIXELS, _TABLE_ROWS = 128, 224, 16
+_BY_NAME = (
+    ("height|width|^[hw]$", _PIXELS),
+    ("channel|^c$", 3),
+    ("samples|audio|wave", 16000),
+)
+
+
+def tensor_type_of(declared: TypeProto) -> TypeProto.Tensor:
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return declared.tensor_type
+
+
+def dimension_names(graph: Graph) -> set[str]:
+    whole = {dim.dim_param for port in graph.inputs for dim in tensor_type_of(port.type).shape.dim if dim.dim_param}
+    return whole | {term.strip() for name in whole for term in name.split("+") if not term.strip().isdigit()}
+
+
+class Dimensions:
+    def __init__(self, graph: Graph, given: dict[str, int]) -> None:
+        self._graph, self._given = graph, given
+        self.chosen: dict[str, int] = {}
+        pasts = [port for port in graph.inputs if re.search("past|cache", port.name.lower())]
+        dims = [dim for port in pasts for dim in tensor_type_of(port.type).shape.dim[1:] if dim.dim_param]
+        self._past = dims[0].dim_param if dims else None
+
+    def learn(self, port: ValueInfoProto, shape: list[int]) -> None:
+        """Take the sizes of an input that the user gave, so that generated ones agree with it."""
+        for dim, size in zip(tensor_type_of(port.type).shape.dim, shape, strict=False):
+            if dim.dim_param:
+                self.chosen.setdefault(dim.dim_param, size)
+
+    def shape(self, port: ValueInfoProto) -> list[int]:
+        declared = tensor_type_of(port.type)
+        if not declared.HasField("shape"):
+            return [1, self._tokens()]
+        rank, shape = len(declared.shape.dim), []
+        for axis, dim in enumerate(declared.shape.dim):
+            if dim.HasField("dim_value") and dim.dim_value >= 0:
+                shape.append(dim.dim_value)
+            elif self._past and "mask" in port.name and axis == rank - 1 and dim.dim_param not in self._given:
+                # Whatever the exporter called it, a decoder's mask covers the past and the new tokens.
+                shape.append(self.past_length() + self._new_tokens())
+            elif dim.dim_param:
+                shape.append(self._named(dim.dim_param, port, axis, rank))
+            else:
+                shape.append(self.chosen.setdefault(f"{port.name}[{axis}]", self._guess("", port, axis, rank)))
+        return shape
+
+    def past_length(self) -> int:
+        return self._named(self._past, ValueInfoProto(), 2, 5) if self._past else 0
+
+    def _new_tokens(self) -> int:
+        first = self._graph.inputs[0]
+        shape = self.shape(first) if "mask" not in first.name else []
+        return shape[1] if len(shape) > 1 else 1
+
+    def _named(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
+        if name.isdigit():
+            return int(name)
+        if name not in self.chosen:
+            if name in self._given:
+                self.chosen[name] = self._given[name]
+            elif "+" in name:
+                return sum(self._named(term.strip(), port, axis, rank) for term in name.split("+"))
+            else:
+                self.chosen[name] = self._guess(name, port, axis, rank)
+        return self.chosen[name]
+
+    def _guess(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
+        lower = name.lower()
+        is_tabular = any(node.domain == "ai.onnx.ml" for node in self._graph.model.graph.node)
+        others = [tensor_type_of(other.type).shape.dim for other in self._graph.inputs]
+        batched = rank > 1 or is_tabular or any(len(dims) > 1 and dims[0].dim_param == name for dims in others)
+        if "batch" in lower or (axis == 0 and batched and not re.search("seq|len|time|token|node", lower)):
+            return _TABLE_ROWS if is_tabular else 1
+        if self._past and "encoder" not in lower and (name == self._past or re.search("seq|len|token", lower)):
+            # One decoding step.
+            return self._tokens() - 1 if name == self._past else 1
+        for pattern, size in _BY_NAME:
+            if re.search(pattern, lower):
+                return size
+        if rank == 4 and not re.search("seq|len|time|frame", lower):
+            last = tensor_type_of(port.type).shape.dim[-1].dim_value
+            return 3 if axis == 1 and last not in (1, 3, 4) else _PIXELS
+        return self._tokens() if rank < 5 else 16
+
+    def _tokens(self) -> int:
+        tables = [tensor for graph in all_graphs(self._graph.model) for tensor in graph.initializer]
+        positions = [t.dims[0] for t in tables if len(t.dims) == 2 and re.search("pos.*emb|wpe", t.name.lower())]
+        return min([_TOKENS, *(rows for rows in positions if rows > 1)])

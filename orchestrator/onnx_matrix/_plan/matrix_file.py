@@ -1,0 +1,187 @@
+"""Reads a matrix as people save it, and reports all of its mistakes at once."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli
+from pydantic import BaseModel, ValidationError
+
+from onnx_matrix import _limits
+from onnx_matrix._errors import MatrixError, spelling_hint
+from onnx_matrix._plan.model_files import model_problems
+from onnx_matrix._plan.rules import Place, runtime_problems
+from onnx_matrix._text import redact
+from onnx_matrix_schemas import matrix as schema
+from onnx_matrix_schemas.matrix import Matrix
+
+_TABLES: dict[str, type[BaseModel]] = {
+    "measure": schema.Measure,
+    "runtime": schema.Runtime,
+    "model": schema.Model,
+    "known": schema.Known,
+    "tune": schema.Tune,
+    "tolerance": schema.Tolerance,
+}
+_PATH_KEYS = ("path", "inputs", "expected", "interpreter", "packages")
+_BACKSLASH_HINT = (
+    "in double quotes a backslash starts an escape such as \\n or \\t; write the path with / or in 'single quotes'"
+)
+
+
+@dataclass(frozen=True)
+class MatrixFile:
+    matrix: Matrix
+    folder: Path
+    """Paths in the matrix are relative to it."""
+    path: Path | None = None
+    text: str = field(default="", repr=False)
+
+    def problem(self, place: Place, message: str) -> str:
+        return _problem(self.path, self.text, place, message)
+
+
+def read_matrix(path: Path) -> MatrixFile:
+    text = _decoded(path)
+    try:
+        document = tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        line = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
+        raise MatrixError(f"{path}, line {error.lineno}: {_syntax_hint(line, error.msg)}") from None
+    except (RecursionError, ValueError):
+        raise MatrixError(f"{path}: a value is too long or nested too deeply to read") from None
+    return validated(document, path.absolute().parent, path, text)
+
+
+def validated(document: dict[str, Any], folder: Path, path: Path | None = None, text: str = "") -> MatrixFile:
+
+    found = list(_escaped_paths(document))
+    try:
+        matrix = Matrix.model_validate(document)
+    except ValidationError as invalid:
+        found += [_explained(error) for error in invalid.errors()]
+    # Entries are checked one by one, so that a mistake in one does not hide those in another.
+    for index, entry in _usable_entries(document, "runtime"):
+        found += [(("runtime", index, *place), problem) for place, problem in runtime_problems(entry, folder)]
+    for index, entry in _usable_entries(document, "model"):
+        found += [(("model", index, *place), problem) for place, problem in model_problems(entry, folder)]
+    first_of_each = dict(reversed(found))
+    if found:
+        ordered = (
+            sorted(first_of_each.items(), key=lambda item: _line_of(text, item[0]) or 0) if len(found) < 200 else found
+        )
+        raise MatrixError(*(_problem(path, text, place, message) for place, message in ordered[:200]))
+    return MatrixFile(matrix, folder, path, text)
+
+
+def _decoded(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_limits.MATRIX_BYTES + 1)
+    except FileNotFoundError:
+        raise MatrixError(f"{path}: no such file; `orchestrate init` writes a matrix to start from") from None
+    except OSError as error:
+        raise MatrixError(f"{path}: cannot be read ({error.strerror}); give the path of a matrix file") from None
+    if len(data) > _limits.MATRIX_BYTES:
+        raise MatrixError(f"{path}: past the limit of 4 MiB for a matrix; name many models with a glob or a folder")
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise MatrixError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+    return re.sub(r"\r+\n?", "\n", text.removeprefix("\ufeff").removesuffix("\x1a"))
+
+
+def _syntax_hint(line: str, said: str) -> str:
+    if re.search("[“”‘’„]", line):
+        return 'curly quotes are not TOML; replace them with straight ones (")'
+    if re.search("[\u00a0\u200b\u3000]", line):
+        return "this line has a non-breaking or invisible space; replace it with a plain one"
+    if re.search(r'"[^"]*\\', line):
+        return _BACKSLASH_HINT
+    if re.match(r"\s*\[(runtime|model|known)\]", line):
+        return f"write [{line.strip()}], with double brackets, before each entry"
+    if re.search(r"=\s*\[?\s*(v?\d+\.\d+\.\d|[A-Za-z./~])", line) and "overwrite" not in said:
+        return f"{said}; put text and versions in quotes, and write true and false in lower case"
+    return f"{said}; this line is not valid TOML"
+
+
+def _entries(document: dict[str, Any], table: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    listed = document.get(table, [])
+    for index, entry in enumerate(listed if isinstance(listed, list) else [listed]):
+        if isinstance(entry, dict):
+            yield index, entry
+
+
+def _usable_entries(document: dict[str, Any], table: str) -> Iterator[tuple[int, Any]]:
+    for index, entry in _entries(document, table):
+        for _ in range(2):
+            try:
+                yield index, _TABLES[table].model_validate(entry)
+                break
+            except ValidationError as invalid:
+                wrong = {error["loc"][0] for error in invalid.errors()}
+                entry = {key: value for key, value in entry.items() if key not in wrong}
+
+
+def _escaped_paths(document: dict[str, Any]) -> Iterator[tuple[Place, str]]:
+    for table in ("model", "runtime"):
+        for index, entry in _entries(document, table):
+            for key in _PATH_KEYS:
+                values = entry[key] if isinstance(entry.get(key), list) else [entry.get(key)]
+                if any(isinstance(value, str) and re.search("[\x07-\x0d\x1b]", value.rstrip()) for value in values):
+                    yield (table, index, key), f"holds a control character: {_BACKSLASH_HINT}"
+
+
+def _explained(error: Any) -> tuple[Place, str]:
+    place: Place = error["loc"]
+    key = str(place[-1])
+    if error["type"] == "extra_forbidden":
+        owner = next((_TABLES[part] for part in place[-2::-1] if part in _TABLES), Matrix) if place[1:] else Matrix
+        homes = [f"[{name}]" for name, table in _TABLES.items() if key in table.model_fields and table is not owner]
+        if key in Matrix.model_fields:
+            return place, "belongs at the top of the file, before the first [table]"
+        hint = f"it belongs under {' or '.join(homes)}" if homes else spelling_hint(key, owner.model_fields)
+        return place, f"unknown key; {hint}"
+    if error["type"] == "missing":
+        return place, f"missing; add a [[{key}]] entry" if key in _TABLES else "missing; add this key"
+    if error["type"] == "literal_error":
+        choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        return place, f'"{error["input"]}" is not known; {spelling_hint(str(error["input"]), choices)}'
+    if error["type"] == "value_error":
+        return place, str(error["ctx"]["error"])
+    if error["type"] == "string_pattern_mismatch" and key == "python":
+        return place, 'write a Python version from 3.10, such as "3.12"; for the path of one, use interpreter'
+    said = "should be a table" if error["type"] == "model_type" else error["msg"].removeprefix("Input ")
+    return place, f"{said[0].lower()}{said[1:]}, not {str(error['input'])[:60]!r}"
+
+
+def _problem(path: Path | None, text: str, place: Place, message: str) -> str:
+    line = _line_of(text, place)
+    # Entries are counted from 1, as a reader would.
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    return redact(f"{path or 'command line'}{f', line {line}' if line else ''}: {key}: {message}")
+
+
+def _line_of(text: str, place: Place) -> int | None:
+    start, keys = 0, [part for part in place if isinstance(part, str)]
+    headers = list(re.finditer(rf"^[ \t]*\[\[?\s*{re.escape(keys[0])}\s*\]", text, re.M))
+    index = place[1] if place[1:] and isinstance(place[1], int) else 0
+    if index < len(headers):
+        start, keys = headers[index].start(), keys[1:]
+    key = keys and re.compile(rf"^[ \t]*{re.escape(keys[0])}\s*[=.]", re.M).search(text, start)
+    if key and "\n[[" not in text[start : key.start()]:
+        start = key.start()
+    elif not headers:
+        return None
+    return text.count("\n", 0, start) + 1

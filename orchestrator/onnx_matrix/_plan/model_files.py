@@ -1,0 +1,164 @@
+"""Finds the files that model entries name, and gives each model its name."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import itertools
+import math
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from onnx_matrix import _limits
+from onnx_matrix._errors import MatrixError, spelling_hint
+from onnx_matrix._files import resolved_path
+from onnx_matrix._plan.rules import Problems
+from onnx_matrix_schemas.matrix import Model
+
+BUILTINS = ("encoder", "cnn", "control_flow")
+_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?/(?P<file>.+)")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """One row of the matrix."""
+
+    name: str
+    entry: Model
+    index: int
+    source: str
+    """builtin:NAME, hf://..., or the file's absolute path."""
+    alone: bool
+    """False for one of many that a glob or a folder gave."""
+    inputs: Path | None = None
+    expected: Path | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    precision: str = "fp32"
+    family: str = ""
+    """The name of the float32 row. A family is checked together, on one host."""
+
+
+def hub_address(source: str) -> re.Match[str] | None:
+    return _HUB.fullmatch(source)
+
+
+def model_problems(entry: Model, folder: Path) -> Problems:
+    if entry.path.lower().startswith("builtin:"):
+        if (name := _builtin_name(entry.path)) not in BUILTINS:
+            yield ("path",), f'there is no builtin model "{name}"; {spelling_hint(name, BUILTINS)}'
+    elif "://" in entry.path:
+        if not hub_address(entry.path):
+            yield ("path",), "write a hub model as hf://OWNER/REPO/FILE.onnx; download any other URL first"
+    elif not model_files(entry.path, folder):
+        path = resolved_path(entry.path, folder)
+        beside = [item.name for item in path.parent.glob("*.onnx")] if os.path.isdir(path.parent) else []
+        hint = spelling_hint(path.name, beside) if beside else "paths are relative to the matrix file"
+        yield ("path",), f"no ONNX file at {path}; {hint}"
+    for key, text in (("inputs", entry.inputs), ("expected", entry.expected)):
+        if text and not os.path.exists(resolved_path(text, folder)):
+            yield (key,), f"no such file: {resolved_path(text, folder)}; paths are relative to the matrix file"
+    if entry.keep_fp32 and entry.precisions == ["fp32"]:
+        yield ("keep_fp32",), 'nothing is converted, so this would be ignored; add precisions = ["fp32", "fp16"]'
+    for name in sorted(set(entry.values) & set(entry.ranges)):
+        yield ("ranges", name), "this input is in values too; keep one"
+
+
+def model_specs(entries: list[Model], folder: Path, targets: int) -> list[ModelSpec]:
+    files = [spec for index, entry in enumerate(entries) for spec in _entry_files(entry, index, folder)]
+    rows = sum(math.prod(map(len, spec.entry.dims.values())) * len(spec.entry.precisions) for spec in files)
+    if rows * targets > _limits.CELLS:
+        raise MatrixError(f"{rows * targets:,} cells are past the limit of {_limits.CELLS:,}; split the matrix")
+    return [row for spec in _told_apart(files) for row in _swept(spec)]
+
+
+def _builtin_name(path: str) -> str:
+    return path.partition(":")[2].strip().lower().replace("-", "_")
+
+
+def model_files(text: str, folder: Path) -> dict[Path, str]:
+    """Each file, with the part of its path that tells it from the others."""
+    path = resolved_path(text, folder)
+    if os.path.isfile(path):
+        return {path: ""}
+    if os.path.isdir(path):
+        root, matched = path, [path]
+    else:
+        pattern = os.path.expanduser(text.replace("\\", "/"))
+        root = folder / os.path.dirname(re.split(r"[*?[]", pattern)[0])
+        matched = [folder / item for item in glob.glob(pattern, root_dir=folder, recursive=True)]
+    found = [file for item in matched for file in (_models_under(item) if item.is_dir() else [item])]
+    return {file: os.path.relpath(file, root) for file in sorted(found) if file.suffix.lower() == ".onnx"}
+
+
+def _models_under(folder: Path) -> list[Path]:
+    found = []
+    for at, folders, names in os.walk(folder):
+        # Venvs hold sample models, and a results folder holds reproductions.
+        if at != str(folder) and {"pyvenv.cfg", "results.msgpack"} & set(names):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(at, name) for name in names if not name.startswith(".")]
+    return found
+
+
+def _name_from(path: str) -> str:
+    """The path without its suffix; a file that is only called model is named after its folder."""
+    plain = PurePosixPath(path.replace("\\", "/")).with_suffix("")
+    named_by_folder = plain.name == "model" and plain.parent.name not in ("", "..", "~")
+    return str(plain.parent if named_by_folder else plain)
+
+
+def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
+    inputs, expected = (resolved_path(text, folder) if text else None for text in (entry.inputs, entry.expected))
+    spec = ModelSpec("", entry, index, entry.path, True, inputs, expected)
+    if entry.path.lower().startswith("builtin:"):
+        name = _builtin_name(entry.path)
+        return [dataclasses.replace(spec, name=entry.name or name, source=f"builtin:{name}")]
+    if address := hub_address(entry.path):
+        name = _name_from(f"{address['repo'].partition('/')[2]}/{address['file'].rpartition('/')[2]}")
+        return [dataclasses.replace(spec, name=entry.name or name)]
+    found, files = [], model_files(entry.path, folder)
+    for file, relative in files.items():
+        name = _name_from(relative) if relative else _name_from(entry.path).rpartition("/")[2]
+        if name == "model" and relative:
+            name = _name_from(f"{entry.path}/model.onnx").rpartition("/")[2] if "*" not in entry.path else name
+        if entry.name:
+            name = entry.name if len(files) == 1 else f"{entry.name}/{name}"
+        own_data = entry.inputs or entry.values or entry.ranges or entry.dims or entry.shapes
+        data_sets = [] if own_data or file.stem != "model" else sorted(file.parent.glob("test_data_set_*"))
+        for data_set in data_sets or [None]:
+            shown = f"{name}[{data_set.name}]" if data_set and len(data_sets) > 1 else name
+            found.append(ModelSpec(shown, entry, index, str(file), not relative, data_set or inputs, expected))
+    return found
+
+
+def _told_apart(specs: list[ModelSpec]) -> list[ModelSpec]:
+    uses = Counter(spec.name for spec in specs)
+    specs = [
+        dataclasses.replace(spec, name=_name_from(spec.entry.path) + ("" if spec.alone else f"/{spec.name}"))
+        if uses[spec.name] > 1 and not spec.entry.name
+        else spec
+        for spec in specs
+    ]
+    first: dict[str, ModelSpec] = {}
+    for spec in specs:
+        if (other := first.setdefault(spec.name, spec)) is not spec:
+            where = f"model[{other.index + 1}] and model[{spec.index + 1}]"
+            raise MatrixError(f'{where} are both called "{spec.name}"; give each its own name = "..."')
+    return specs
+
+
+def _swept(spec: ModelSpec) -> list[ModelSpec]:
+    rows, sizes = [], {name: list(dict.fromkeys(values)) for name, values in spec.entry.dims.items()}
+    for values in itertools.product(*sizes.values()):
+        dims = dict(zip(sizes, values, strict=True))
+        varied = ",".join(f"{name}={size}" for name, size in dims.items() if len(sizes[name]) > 1)
+        family = f"{spec.name}[{varied}]" if varied else spec.name
+        for precision in sorted(set(spec.entry.precisions), key=["fp32", "fp16", "int8"].index):
+            name = family if precision == "fp32" else f"{family}[{precision}]"
+            rows.append(dataclasses.replace(spec, name=name, dims=dims, precision=precision, family=family))
+    return rows

@@ -1,0 +1,103 @@
+"""The whole plan: targets, models, baselines, and the cells that this run takes."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onnx_matrix._errors import MatrixError, spelling_hint
+from onnx_matrix._files import digest
+from onnx_matrix._plan.matrix_file import MatrixFile
+from onnx_matrix._plan.model_files import ModelSpec, model_specs
+from onnx_matrix._plan.targets import Resolver, Target
+from onnx_matrix_schemas.matrix import Matrix
+
+
+@dataclass
+class Plan:
+    file: MatrixFile
+    targets: list[Target]
+    models: list[ModelSpec]
+    baselines: dict[str, str]
+    """Each target's id, to its baseline's."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.file.matrix
+
+    def fingerprint(self) -> str:
+        return digest(self.matrix.model_dump(exclude_defaults=True, exclude={"known", "tune", "fail_on"}))
+
+    def target(self, name: str) -> Target:
+        return next(target for target in self.targets if target.id == name)
+
+    def cells(self, select: Sequence[str] = ()) -> dict[str, list[Target]]:
+        """Each model's targets. A picked cell brings its baseline, since alone it could only pass."""
+        picked = {}
+        for model in self.models:
+            wanted = {
+                target.id
+                for target in self.targets
+                if not select or any(_picks(pattern, model.name, target.id) for pattern in select)
+            }
+            wanted |= {self.baselines[name] for name in wanted}
+            if wanted:
+                picked[model.name] = [target for target in self.targets if target.id in wanted]
+        if not picked:
+            names = [*(model.name for model in self.models), *(target.id for target in self.targets)]
+            raise MatrixError(f"-k {select[0]} picks no cell; {spelling_hint(select[0], names)}")
+        return picked
+
+    def models_called(self, name: str | None) -> list[ModelSpec]:
+        found = [model for model in self.models if name in (None, model.name, model.family, model.entry.name)]
+        if not found:
+            hint = spelling_hint(str(name), [model.name for model in self.models])
+            raise MatrixError(f'the matrix has no model "{name}"; {hint}')
+        return found
+
+    def shard(self, index: int, count: int) -> list[str]:
+        """Whole families, so that a baseline and its candidates meet the same host."""
+        mine = set(sorted({model.family for model in self.models})[index - 1 :: count])
+        return [model.name for model in self.models if model.family in mine]
+
+
+def make_plan(resolver: Resolver) -> Plan:
+    file = resolver.file
+    # Before resolving, so that too large a matrix is refused at once.
+    model_specs(file.matrix.model, file.folder, sum(len(entry.versions or "1") for entry in file.matrix.runtime))
+    targets = resolver.targets()
+    models = model_specs(file.matrix.model, file.folder, len(targets))
+    return Plan(file, targets, models, _baselines(file, targets), list(dict.fromkeys(resolver.warnings)))
+
+
+def _picks(pattern: str, model: str, target: str) -> bool:
+    if "::" in pattern:
+        wanted_model, _, wanted_target = pattern.rpartition("::")
+        return wanted_model in ("", model) and wanted_target in ("", target)
+    names = (model.lower(), target.lower())
+    return all(
+        any(word in name or fnmatch.fnmatchcase(name, word) for name in names)
+        for word in pattern.lower().split()
+        if word != "and"
+    )
+
+
+def _baselines(file: MatrixFile, targets: list[Target]) -> dict[str, str]:
+    name = file.matrix.baseline
+    runnable = [target for target in targets if not target.info.skipped]
+    if name is None:
+        return {target.id: _on_device(runnable, target, target).id for target in targets}
+    named = [target for target in targets if name in (target.id, target.info.label)]
+    named = named or [target for target in targets if target.is_called(name)]
+    # While the index is down, a target is known only by its spec.
+    named = named or [target for target in targets if target.info.error and name.startswith(target.info.runtime)]
+    if not named:
+        hint = spelling_hint(name, [target.id for target in targets])
+        raise MatrixError(file.problem(("baseline",), f'no target is called "{name}"; {hint}'))
+    return {target.id: _on_device(named, target, named[0]).id for target in targets}
+
+
+def _on_device(candidates: list[Target], target: Target, default: Target) -> Target:
+    return next((other for other in candidates if other.info.device == target.info.device), default)

@@ -1,0 +1,195 @@
+"""Turns a version spec into releases, and a release into a full set of packages."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from onnx_matrix._envs import pythons, uv
+from onnx_matrix._envs.recipe import Recipe
+from onnx_matrix._errors import EnvError, MatrixError
+from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._host import platform_name
+from onnx_matrix._plan.runtimes import NEVER_INSTALLED, ORT_DISTRIBUTIONS, Packaging
+from onnx_matrix._process import in_parallel
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    python: str
+    packages: dict[str, str]
+    plugin: str | None = None
+
+
+def is_exact(spec: str) -> bool:
+    return bool(re.match(r"(==)?\d+\.\d+\.\d[^,*]*$", spec))
+
+
+def is_open(spec: str) -> bool:
+    """Whether a later release can join it: latest, or a range."""
+    return not spec[:1].isdigit() and not is_exact(spec)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The releases of one runtime, for one provider and platform, beside the user's own packages."""
+
+    adapter: str
+    packagings: tuple[Packaging, ...]
+    user_packages: tuple[Requirement, ...]
+    python: str | None
+    platform: str
+
+    def releases(self, spec: str, *, refresh: bool = False) -> list[Release]:
+        if is_exact(spec):
+            return [self.release(spec.lstrip("="), refresh=refresh)]
+        versions = self.versions(spec)
+        refresh = refresh or is_open(spec) or bool(self.user_packages)
+        return in_parallel(lambda version: self.release(version, refresh=refresh), versions, 4)
+
+    def versions(self, spec: str) -> list[str]:
+        """Oldest first. A range gives each release in it, and any other spec its newest."""
+        found: list[str] = []
+        for packaging in self.packagings:
+            if spec[:1].isdigit():
+                found += self._newest_in_series(packaging, spec) if not found else []
+            else:
+                found += self._walk(packaging, spec, [version for version in found if spec != "latest"])
+        if not found:
+            raise self._nothing_matches(spec)
+        found = sorted(set(found), key=Version)
+        return found[-1:] if spec == "latest" else found
+
+    def release(self, version: str, *, refresh: bool = False) -> Release:
+        identity = [version, [str(item) for item in self.user_packages], self._wheel_hashes(), self.platform]
+        identity += [self.python or pythons.OURS, [[row.distribution, row.companions] for row in self.packagings]]
+        remembered = cache_folder("resolved") / f"{digest(identity)[:24]}.json"
+        if not refresh:
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                return Release(**json.loads(remembered.read_bytes()))
+        release = self._resolve(version)
+        with contextlib.suppress(OSError):
+            write_atomic(remembered, json.dumps(vars(release)).encode())
+        return release
+
+    def recipe(self, release: Release) -> Recipe:
+        direct = {str(canonicalize_name(item.name)): item.url for item in self.user_packages if item.url}
+        packaging = next((row for row in self.packagings if row.plugin == release.plugin), self.packagings[0])
+        variables = packaging.variables(release.version)
+        return Recipe(self.adapter, release.python, release.packages, direct, self._wheel_hashes(), variables)
+
+    def _wheel_hashes(self) -> tuple[str, ...]:
+        urls = [item.url for item in self.user_packages if item.url]
+        paths = {url: Path(url2pathname(urlparse(url).path)) for url in urls if url.startswith("file:")}
+        return tuple(file_sha256(paths[url]) if url in paths and paths[url].is_file() else digest(url) for url in urls)
+
+    def _pythons(self) -> Iterable[str]:
+        return [self.python] if self.python else pythons.in_order()
+
+    def _uv_platform(self) -> str | None:
+        return None if self.platform == platform_name() else self.platform
+
+    def _newest(self, packaging: Packaging, clause: str, python: str) -> str | None:
+        wanted = [f"{packaging.distribution}{clause}"]
+        related = (packaging.distribution, packaging.partner)
+        wanted += [str(item) for item in self.user_packages if canonicalize_name(item.name) in related]
+        wanted += [f"{packaging.partner}[with-ort]"] if packaging.partner else []
+        try:
+            packages = uv.resolve(wanted, python, self._uv_platform(), alone=not packaging.partner)
+        except uv.NoSolution:
+            return None
+        return _shown(packaging, packages[packaging.distribution])
+
+    def _newest_in_series(self, packaging: Packaging, series: str) -> list[str]:
+        floor = f",>={packaging.oldest}" if packaging.plugin else ""
+        newest = (self._newest(packaging, f"=={series}.*{floor}", python) for python in self._pythons())
+        return next(([version] for version in newest if version), [])
+
+    def _walk(self, packaging: Packaging, spec: str, known: list[str]) -> list[str]:
+        # With every Python: ours alone would miss the releases that have dropped it, and call an old one latest.
+        def beyond(python: str, seen: list[str]) -> list[str]:
+            new: list[str] = []
+            while not (spec == "latest" and new):
+                if spec == "latest":
+                    clauses = [f">={version},!={_exactly(packaging, version)}" for version in seen]
+                else:
+                    clauses = [spec, *(f"!={_exactly(packaging, version)}" for version in [*seen, *new])]
+                version = self._newest(packaging, ",".join([f">={packaging.oldest}", *clauses]), python)
+                if version is None or version in new or version in seen:
+                    break
+                new.append(version)
+            return new
+
+        found = beyond(self.python or pythons.OURS, known)
+        others = [] if self.python else [python for python in pythons.KNOWN if python != pythons.OURS]
+        more = in_parallel(lambda python: beyond(python, [*known, *found]), others, 4)
+        return [*found, *(version for versions in more for version in versions)]
+
+    def _resolve(self, version: str) -> Release:
+        conflict = None
+        for packaging in self.packagings:
+            if packaging.plugin and Version(version) < Version(packaging.oldest):
+                continue
+            clause = f"=={_exactly(packaging, version)}"
+            wanted = [f"{packaging.distribution}{packaging.extras}{clause}", "msgpack"]
+            wanted += [*packaging.needs(version, self.platform), *map(str, self.user_packages)]
+            wanted += [f"{packaging.partner}[with-ort]"] if packaging.partner else []
+            # Helpers such as onnxruntime-qnn ask for the plain wheel, which would overwrite any other.
+            plain = ["onnxruntime"] if packaging.distribution in ORT_DISTRIBUTIONS - {"onnxruntime"} else []
+            for python in self._pythons():
+                try:
+                    packages = uv.resolve(wanted, python, self._uv_platform(), omit=[*NEVER_INSTALLED, *plain])
+                except uv.NoSolution as error:
+                    conflict = conflict or (error if self._newest(packaging, clause, python) else None)
+                    continue
+                if packaging.distribution not in packages:
+                    raise EnvError(f"uv left out {packaging.distribution}; remove the override from your uv.toml")
+                if len(clashing := sorted(ORT_DISTRIBUTIONS & set(packages))) > 1:
+                    raise MatrixError(f"{' and '.join(clashing)} would overwrite each other; remove what asks for one")
+                return Release(version, python, packages, packaging.plugin or _plugin_among(packages))
+        raise conflict or self._nothing_matches(version)
+
+    def _nothing_matches(self, spec: str) -> Exception:
+        packaging = self.packagings[0]
+        name, partner = packaging.distribution, packaging.partner
+        pins = [item for item in self.user_packages if canonicalize_name(item.name) in (name, partner)]
+        if pins:
+            try:
+                unpinned = Catalogue(self.adapter, self.packagings, (), self.python, self.platform)
+                right = unpinned.release(unpinned.versions(spec)[-1])
+            except EnvError as error:
+                return error
+            mend = "remove versions or that package"
+            if partner:
+                mend = f"{name} {right.version} pairs with {partner} {right.packages[partner]}"
+                with contextlib.suppress(EnvError):
+                    [theirs] = self._walk(packaging, "latest", [])[-1:] or ["no release"]
+                    mend += f", and {pins[0]} with {theirs}; remove the pin"
+            return MatrixError(f"{pins[0]} does not go with {name} {spec}: {mend}")
+        where = f"{self.platform} and Python {self.python}" if self.python else self.platform
+        what = f"with a released {partner} partner" if partner else f"with wheels for {where}"
+        return uv.NoSolution(f"the index has no {name} {spec} {what}; check the version and your index settings")
+
+
+def _exactly(packaging: Packaging, version: str) -> str:
+    # Builds with a partner carry a timestamp as a fourth number.
+    return f"{version}.*" if packaging.partner and version.count(".") < 3 else version
+
+
+def _shown(packaging: Packaging, version: str) -> str:
+    return ".".join(version.split(".")[:3]) if packaging.partner else version
+
+
+def _plugin_among(packages: dict[str, str]) -> str | None:
+    return next((name.replace("-", "_") for name in packages if name.startswith("onnxruntime-ep-")), None)

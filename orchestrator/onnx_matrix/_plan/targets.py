@@ -1,0 +1,190 @@
+"""Expands the runtime entries into targets."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from onnx_matrix import _host
+from onnx_matrix._envs.recipe import Recipe
+from onnx_matrix._envs.runner import Failure, Runner
+from onnx_matrix._envs.venvs import own_interpreter
+from onnx_matrix._errors import EnvError, MatrixError
+from onnx_matrix._plan import runtimes
+from onnx_matrix._plan.lockfile import Pins
+from onnx_matrix._plan.matrix_file import MatrixFile
+from onnx_matrix._plan.releases import Catalogue, Release
+from onnx_matrix._plan.rules import interpreter_path, requirement_of
+from onnx_matrix._plan.runtimes import ORT_DISTRIBUTIONS, RUNTIMES
+from onnx_matrix._process import in_parallel
+from onnx_matrix._text import redact
+from onnx_matrix_schemas.matrix import Runtime
+from onnx_matrix_schemas.results import TargetInfo
+
+_OPTION_TABLES = ("session_options", "provider_options", "properties")
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    info: TargetInfo
+    entry: Runtime
+    settings: dict[str, Any]
+    """threads, and whichever of session_options, provider_options, properties and compute_precision are set."""
+    recipe: Recipe | None = None
+    plugin: str | None = None
+    catalogue: Catalogue | None = None
+
+    @property
+    def id(self) -> str:
+        return self.info.target
+
+    @property
+    def api(self) -> str:
+        return RUNTIMES[self.info.runtime].api
+
+    def with_settings(self, changes: dict[str, Any]) -> Target:
+        merged = {key: {**self.settings.get(key, {}), **changes[key]} for key in _OPTION_TABLES if key in changes}
+        return dataclasses.replace(self, settings={**self.settings, **changes, **merged})
+
+    def at(self, release: Release) -> Target:
+        """The same entry, device and settings on another release."""
+        assert self.catalogue
+        info = _named(self.info, release.version, python=release.python, packages=release.packages)
+        return dataclasses.replace(self, info=info, recipe=self.catalogue.recipe(release), plugin=release.plugin)
+
+    def is_called(self, name: str) -> bool:
+        name, own = name.lower(), self.id.lower()
+        if name in (own, (self.info.label or "").lower()) or fnmatch.fnmatchcase(own, name):
+            return True
+        # Whole parts only: onnxruntime-1.2 is not the start of onnxruntime-1.24.
+        name = name.replace("@", "-").replace("ort-", "onnxruntime-", name.startswith("ort"))
+        return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
+
+
+@dataclass
+class Resolver:
+    file: MatrixFile
+    platform: str = field(default_factory=_host.platform_name)
+    lock: Pins | None = None
+    refresh: bool = False
+    for_this_host: bool = True
+    pins: Pins = field(default_factory=dict)
+    """What was resolved, in the form of a lock."""
+    warnings: list[str] = field(default_factory=list)
+
+    def targets(self) -> list[Target]:
+        wanted = [
+            (index, spec, device)
+            for index, entry in enumerate(self.file.matrix.runtime)
+            for spec in dict.fromkeys(entry.versions or ["latest"])
+            for device in runtimes.devices_of(entry)
+        ]
+        problems: list[str] = []
+        unique: dict[str, Target] = {}
+        for outcome in in_parallel(lambda item: self._expand_or_refuse(*item), wanted, 6):
+            if isinstance(outcome, str):
+                problems.append(outcome)
+                continue
+            for target in outcome:
+                first = unique.setdefault(target.id, target)
+                if first.info.entry != target.info.entry and not _same_but_for_spec(first, target):
+                    message = f'gives {target.id}, as runtime[{first.info.entry + 1}] does; add label = "NAME" to one'
+                    problems.append(self.file.problem(("runtime", target.info.entry), message))
+        if problems:
+            raise MatrixError(*dict.fromkeys(problems))
+        return list(unique.values())
+
+    def _expand_or_refuse(self, index: int, spec: str, device: str) -> list[Target] | str:
+        try:
+            return self._expand(index, spec, device)
+        except MatrixError as error:
+            return self.file.problem(("runtime", index, "packages"), str(error))
+
+    def _expand(self, index: int, spec: str, device: str) -> list[Target]:
+        entry = self.file.matrix.runtime[index]
+        provider = runtimes.provider_on(entry, device)
+        info = TargetInfo(target="", runtime=entry.name, version="", device=device, provider=provider)
+        info = _named(info, spec, label=entry.label, spec=spec, entry=index)
+        settings = {"threads": entry.threads or self.file.matrix.measure.threads}
+        settings.update(entry.model_dump(include={*_OPTION_TABLES, "compute_precision"}, exclude_defaults=True))
+        if entry.interpreter:
+            return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
+        catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
+        known = (RUNTIMES[entry.name].providers or {}).get(provider or "")
+        if catalogue.platform != self.platform:
+            info.skipped = f"{provider if known else entry.name} runs only on {catalogue.platform.title()}"
+        elif known and known.needs_nvidia and self.for_this_host and not _host.has_nvidia_gpu():
+            # Found out here, to save gigabytes of downloads.
+            absent = "an NVIDIA GPU is not available here; available: cpu"
+            info.skipped, info.error = (None, absent) if entry.require_device else (absent, None)
+        target = Target(info, entry, settings, catalogue=catalogue)
+        try:
+            return [target.at(release) for release in self._releases(catalogue, entry, provider, spec)]
+        except (EnvError, OSError) as error:
+            info.error = None if info.skipped else str(error)
+            return [target]
+
+    def _releases(self, catalogue: Catalogue, entry: Runtime, provider: str | None, spec: str) -> list[Release]:
+        python = entry.python and f"python {entry.python}"
+        packages = [redact(text).rpartition("/")[2] for text in entry.packages]
+        key = " ".join(filter(None, [f"{catalogue.platform}:", entry.name, spec, provider, python, *packages]))
+        if self.lock is not None and key not in self.lock:
+            self.warnings.append(f'The lock file has no entry for "{key}"; run `orchestrate lock` again.')
+        self.pins[key] = (self.lock or {}).get(key) or catalogue.releases(spec, refresh=self.refresh)
+        return self.pins[key]
+
+
+def catalogue_of(entry: Runtime, provider: str | None, folder: Path, platform: str) -> Catalogue:
+    facts = RUNTIMES[entry.name]
+    requirements = tuple(requirement_of(text, folder) for text in entry.packages)
+    names = {canonicalize_name(item.name) for item in requirements}
+    known = (facts.providers or {}).get(provider or "")
+    packagings = known.packagings if known else (facts.packaging,)
+    # A plugin or a wheel in the user's packages chooses among the ways to get the provider.
+    chosen = [row for row in packagings if row.plugin and row.plugin.replace("_", "-") in names]
+    packagings = tuple(chosen or [row for row in packagings if row.distribution in names] or packagings)
+    if facts.providers is not None and (own := names & ORT_DISTRIBUTIONS):
+        packagings = (dataclasses.replace(packagings[0], distribution=own.pop()),)
+    platforms = packagings[0].platforms
+    return Catalogue(
+        entry.name, packagings, requirements, entry.python, platform if platform in platforms else platforms[0]
+    )
+
+
+def _named(info: TargetInfo, version: str, **changes: Any) -> TargetInfo:
+    info = info.model_copy(update={"version": version, **changes})
+    info.target = "-".join(filter(None, [info.runtime, version, info.provider, info.device, info.label]))
+    return info
+
+
+def _same_but_for_spec(first: Target, second: Target) -> bool:
+    # "latest" may well be a release that another entry names.
+    alike = first.entry.model_dump(exclude={"versions", "devices"}) == second.entry.model_dump(
+        exclude={"versions", "devices"}
+    )
+    return alike and first.info.spec != second.info.spec
+
+
+def _own_interpreter_target(target: Target, folder: Path) -> Target:
+    python = str(interpreter_path(str(target.entry.interpreter), folder))
+    try:
+        with Runner(own_interpreter(python), timeout=120) as runner:
+            version = runner.call("start", adapter=target.info.runtime)["version"]
+            found = runner.call("packages")
+    except (EnvError, Failure, OSError) as error:
+        problem = f"{python} cannot run {target.info.runtime}: {error}; install it there, on Python 3.10 or later"
+        return dataclasses.replace(target, info=_named(target.info, "unknown", error=problem))
+    packages = {str(canonicalize_name(name)): number for name, number in sorted(found["packages"].items())}
+    known = runtimes.known_provider(target.info.provider)
+    plugins = [row.plugin for row in (known.packagings if known else ()) if row.plugin]
+    # A plugin sits beside a runtime; onnxruntime-qnn 1.x is a whole runtime by itself.
+    beside_a_runtime = ORT_DISTRIBUTIONS & set(packages)
+    plugin = next((name for name in plugins if beside_a_runtime and name.replace("_", "-") in packages), None)
+    recipe = Recipe(target.info.runtime, found["python"], packages, interpreter=python)
+    info = _named(target.info, version, python=found["python"], packages=packages, spec="interpreter")
+    return dataclasses.replace(target, info=info, recipe=recipe, plugin=plugin)

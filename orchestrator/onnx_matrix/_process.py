@@ -1,0 +1,175 @@
+"""The one place where processes are started and killed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, TypeVar
+
+if sys.platform == "win32":
+    from onnx_matrix._windows_job import Job
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WINDOWS_CRASHES = {
+    0xC0000005: "ACCESS_VIOLATION",
+    0xC000001D: "ILLEGAL_INSTRUCTION",
+    0xC0000094: "INTEGER_DIVIDE_BY_ZERO",
+    0xC00000FD: "STACK_OVERFLOW",
+    0xC0000374: "HEAP_CORRUPTION",
+    0xC0000409: "FAIL_FAST",
+}
+_CREATE_SUSPENDED = 0x4
+_alive: set[Child] = set()
+_stopping = threading.Event()
+
+
+class Child:
+    """A process and everything that it starts."""
+
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: Path | None = None) -> None:
+        self._ended = threading.Event()
+        started: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        # Linux sends the parent-death signal when the spawning thread ends, so that thread stays with the child.
+        threading.Thread(target=self._own, args=(command, environment, folder, started), daemon=True).start()
+        if error := started.get():
+            raise error
+        if _stopping.is_set():
+            self.kill()
+            raise KeyboardInterrupt
+
+    def _own(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        folder: Path | None,
+        started: queue.SimpleQueue[Exception | None],
+    ) -> None:
+        try:
+            self._spawn(command, environment, folder)
+        except Exception as error:
+            started.put(error)
+            return
+        _alive.add(self)
+        started.put(None)
+        self._process.wait()
+        # Its own children may still hold our pipes open.
+        self.kill()
+        _alive.discard(self)
+        self._ended.set()
+
+    def _spawn(self, command: Sequence[str], environment: Mapping[str, str], folder: Path | None) -> None:
+        flags = 0
+        if sys.platform == "win32":
+            # Suspended, so that a venv's launcher cannot start the real Python outside the job.
+            flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=environment,
+            cwd=folder,
+            start_new_session=True,
+            creationflags=flags,
+        )
+        assert process.stdin and process.stdout and process.stderr
+        self._process, self.stdin, self.stdout, self.stderr = process, process.stdin, process.stdout, process.stderr
+        if sys.platform == "win32":
+            self._job = Job(process.pid)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def kill(self) -> None:
+        if self._ended.is_set():
+            return
+        if sys.platform == "win32":
+            self._job.close()
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit code, or None if it still runs."""
+        return self._process.returncode if self._ended.wait(seconds) else None
+
+
+def signal_name(exit_code: int) -> str | None:
+    if sys.platform == "win32" or exit_code >= 0:
+        return _WINDOWS_CRASHES.get(exit_code & 0xFFFFFFFF)
+    try:
+        return signal.Signals(-exit_code).name
+    except ValueError:
+        return f"signal {-exit_code}"
+
+
+def run_to_end(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, text: str, seconds: float
+) -> tuple[int, str, str]:
+    """Return the exit code, stdout and stderr."""
+    child = Child(command, environment, folder)
+    try:
+        out, err = child._process.communicate(text.encode(), seconds)
+    except subprocess.TimeoutExpired:
+        return -1, "", f"no answer within {seconds:.0f} seconds"
+    finally:
+        child.kill()
+    check_not_stopping()
+    return child._process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
+
+
+def check_not_stopping() -> None:
+    """Ends a worker thread's task once the main thread has been interrupted."""
+    if _stopping.is_set():
+        raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def supervised(*pools: ThreadPoolExecutor) -> Iterator[None]:
+    """Shut the pools down on the way out. On Ctrl-C, first kill every process that their threads wait for."""
+    interrupted = False
+    try:
+        yield
+    except KeyboardInterrupt:
+        interrupted = threading.current_thread() is threading.main_thread()
+        if interrupted:
+            _stopping.set()
+            for child in list(_alive):
+                child.kill()
+        raise
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+        if interrupted:
+            _stopping.clear()
+
+
+def result_of(future: Future[Result]) -> Result:
+    # On Windows, Ctrl-C does not break a wait that has no timeout.
+    while True:
+        with contextlib.suppress(TimeoutError):
+            future.exception(0.5)
+            break
+    return future.result()
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> list[Result]:
+    pool = ThreadPoolExecutor(max(1, workers))
+    with supervised(pool):
+        return [result_of(future) for future in [pool.submit(work, item) for item in items]]

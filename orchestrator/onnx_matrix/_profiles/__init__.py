@@ -1,0 +1,1 @@
+"""Readers for each runtime's profile, behind one event schema."""

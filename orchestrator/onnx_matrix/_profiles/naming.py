@@ -1,0 +1,106 @@
+"""Maps a runtime's fused and renamed nodes back to the model's, and its operator names to common ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from onnx import ModelProto, NodeProto
+
+from onnx_matrix._compare.operators import Kernel
+from onnx_matrix._models.graph import nested, node_label
+from onnx_matrix._profiles.events import NodeTimes, Trace
+
+_COMMON_NAMES = {
+    "LayerNormalization": "SkipLayerNormalization MVN",
+    "RMSNormalization": "SimplifiedLayerNormalization SkipSimplifiedLayerNormalization RMS",
+    "MatMul": "FullyConnected FusedMatMul DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits",
+    "Gemm": "FusedGemm",
+    "Conv": "Convolution GroupConvolution FusedConv NhwcFusedConv",
+    "ConvTranspose": "Deconvolution ConvolutionBackpropData",
+    "Gelu": "BiasGelu FastGelu",
+    "Attention": "MultiHeadAttention ScaledDotProductAttention MHA",
+    "Reorder": "ReorderInput ReorderOutput",
+    "Cast": "Convert",
+    "Mul": "Multiply",
+    "Sub": "Subtract",
+    "Div": "Divide",
+    "Pow": "Power",
+    "Shape": "ShapeOf",
+    "Softmax": "SoftMax",
+    "Resize": "Interpolate",
+    "Slice": "StridedSlice",
+    "Where": "Select",
+    "Loop": "TensorIterator",
+}
+_COMMON = {alias: name for name, aliases in _COMMON_NAMES.items() for alias in aliases.split()}
+_HEAVY = {"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "Conv", "ConvInteger", "QLinearConv", "ConvTranspose"}
+_ADDED = re.compile(r"(_token_\d+|_nchwc|/sink_port_\d+|/[A-Za-z]*Fusion/?)+$")
+
+
+class Names:
+    def __init__(self, model: ModelProto, optimised: ModelProto | None) -> None:
+        self._nodes = list(nested(model.graph.node))
+        self._labels = [node_label(node) for node in self._nodes]
+        self._maker = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
+        self._named = {**self._maker, **{node.name: index for index, node in enumerate(self._nodes) if node.name}}
+        # ONNX Runtime's profile calls an unnamed node by its type and its place in the graph.
+        for index, node in enumerate(model.graph.node):
+            if not node.name and node.output and node.output[0] in self._maker:
+                self._named.setdefault(f"{node.op_type}_{index}", self._maker[node.output[0]])
+        self._varying = {port.name for port in model.graph.input} - {t.name for t in model.graph.initializer}
+        for node in self._nodes:
+            if any(name in self._varying for name in node.input) or node.op_type in ("If", "Loop", "Scan"):
+                self._varying.update(node.output)
+        self._fused = self._fusions(list(nested(optimised.graph.node))) if optimised else {}
+
+    def kernels(self, trace: Trace) -> list[Kernel]:
+        return [self._kernel(times, len(trace.runs)) for times in trace.nodes()]
+
+    def _kernel(self, times: NodeTimes, runs: int) -> Kernel:
+        span = times.first
+        found = self._fused.get(span.name) or sorted(self._found(span.sources or [span.name]))
+        ops = [self._nodes[index].op_type for index in found]
+        op = _COMMON.get(span.op, span.op)
+        heavy = [index for index, name in zip(found, ops, strict=True) if name in _HEAVY]
+        if span.op.startswith(span.provider) or "subgraph_" in span.op:
+            # A partition's name holds a hash or a counter, which differs between sessions.
+            op, found = f"{span.provider.removesuffix('ExecutionProvider')} partition", []
+        elif op == "Reorder":
+            found = []
+        elif len(heavy) > 1 and "Softmax" in ops:
+            op = "Attention"
+        elif heavy and op in (*_HEAVY, "Subgraph"):
+            op = self._nodes[heavy[0]].op_type
+        elif len(found) == 1 and (span.category == "accelerator" or op not in _COMMON_NAMES):
+            op = ops[0] if span.sources or span.category == "accelerator" else op
+        principal = self._labels[(heavy or found[-1:])[0]] if found else op if op.endswith(" partition") else span.name
+        labels = frozenset(self._labels[index] for index in found)
+        return Kernel(op, principal, span.op, labels, times.calls / runs, [us / 1e3 for us in times.us])
+
+    def _found(self, names: Iterable[str]) -> set[int]:
+        candidates = ((name, _ADDED.sub("", name), name.rpartition("/")[0]) for name in names)
+        found = (next((self._named[name] for name in forms if name in self._named), None) for forms in candidates)
+        return {index for index in found if index is not None}
+
+    def _fusions(self, optimised: list[NodeProto]) -> dict[str, list[int]]:
+        """Each optimised node stands for the model's nodes between its outputs and any other's."""
+        ends = [
+            {self._maker[name] for name in node.output if name in self._maker} or self._found([node.name])
+            for node in optimised
+        ]
+        # A reorder only hands on a tensor that the node before it computed.
+        ends = [set() if node.op_type.startswith("Reorder") else end for node, end in zip(optimised, ends, strict=True)]
+        taken, fusions = set[int]().union(*ends), {}
+        for node, end in zip(optimised, ends, strict=True):
+            covered, pending = set(end), list(end)
+            while pending:
+                for name in self._nodes[pending.pop()].input:
+                    index = self._maker.get(name)
+                    if index is not None and name in self._varying and index not in taken and index not in covered:
+                        if name not in node.input:
+                            covered.add(index)
+                            pending.append(index)
+            if node.name:
+                fusions[node.name] = sorted(covered)
+        return fusions

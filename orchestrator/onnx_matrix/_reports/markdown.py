@@ -1,0 +1,84 @@
+"""Markdown that fits a pull-request comment or a step summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from onnx_matrix._compare.verdicts import VERDICTS
+from onnx_matrix._reports import wording
+from onnx_matrix._text import one_line
+from onnx_matrix_schemas.results import CellChange, Report
+
+# GitHub refuses a comment of more than 65,536 characters.
+_LONGEST, _ITEMS, _ROWS, _COLUMNS = 60_000, 20, 30, 10
+
+
+def markdown(report: Report) -> str:
+    changes = report.changes
+    blocks = [f"## onnx-matrix: {wording.outcome(report)}"]
+    answers = [[_text(item.target), f"**{item.headline}**", _text(item.why)] for item in wording.answers(report)]
+    blocks += _table(["Target", "Can we upgrade?", "Why"], answers, 70)
+    blocks += _list("Warnings", report.warnings)
+    if changes.previous_run:
+        for title, listed in (("New", changes.new), ("Fixed", changes.fixed), ("Still failing", changes.still_failing)):
+            blocks += _list(title, [_change(item) for item in listed])
+        blocks += _list("Arrived since the last run", changes.arrivals)
+    blocks += _list("Marked as known, but passing now", [_change(item) for item in changes.known_now_passing])
+    blocks += _list("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
+    for found in report.findings[:10]:
+        title = f"Why {_text(found.model)} is {found.kind} on {_text(found.target)}".replace("is mismatch", "differs")
+        blocks += _list(title, [f"{name}: {text}" for name, text in wording.explanation_lines(found)])
+    blocks += _list("Not run", wording.gaps(report))
+    variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
+    blocks += _list(
+        "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
+    )
+    blocks += _list("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
+    blocks += _matrix(report)
+    kept, size = [], 0
+    for block in blocks:
+        if (size := size + len(block.encode()) + 2) > _LONGEST:
+            kept.append("The rest is in report.html.")
+            break
+        kept.append(block)
+    return "\n\n".join(kept) + "\n"
+
+
+def _text(text: str) -> str:
+    """Entities, not backslashes: those would not stop an @mention or a bare link."""
+    special = r"[\\`*\[\]<>|&~$@#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|^[-+=]|(?<=www)\."
+    return re.sub(special, lambda found: f"&#{ord(found[0])};", one_line(text, 900))
+
+
+def _change(change: CellChange) -> str:
+    return f"{change.model} on {change.target}: {', '.join(change.kinds)}"
+
+
+def _more(total: int, shown: int) -> list[str]:
+    return [f"{total - shown:,} more are in report.html."] if total > shown else []
+
+
+def _list(title: str, items: Sequence[str]) -> list[str]:
+    lines = "\n".join(f"- {_text(item)}" for item in items[:_ITEMS])
+    return [f"### {title}\n\n{lines}", *_more(len(items), _ITEMS)] if items else []
+
+
+def _table(header: list[str], rows: list[list[str]], most: int) -> list[str]:
+    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows[:most])]
+    return ["\n".join(lines), *_more(len(rows), most)] if rows else []
+
+
+def _matrix(report: Report) -> list[str]:
+    cells = {(cell.model, cell.target): cell for cell in report.cells}
+    targets = list(dict.fromkeys(cell.target for cell in report.cells if cell.status != "skipped"))
+    if not 0 < len(targets) <= _COLUMNS:
+        return []
+    worst_first = sorted(report.cells, key=lambda cell: VERDICTS.index(cell.verdict))
+    rows = []
+    for model in dict.fromkeys(cell.model for cell in worst_first):
+        row = [cells.get((model, target)) for target in targets]
+        labels = [" ".join(wording.short_label(cell)).strip() if cell else "" for cell in row]
+        marks = ["**" if cell and cell.verdict in VERDICTS[:3] else "" for cell in row]
+        rows.append([_text(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
+    return ["### Matrix", *_table(["Model", *map(_text, targets)], rows, _ROWS)]

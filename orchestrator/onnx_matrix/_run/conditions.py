@@ -1,0 +1,68 @@
+"""What the machine was doing while we measured."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from onnx_matrix import _host
+
+_HEAVY_SHARE = 0.2
+
+
+class LoadWatch:
+    """Other programs' CPU use during timed turns."""
+
+    def __init__(self) -> None:
+        self._wall = self._busy = self.own_seconds = 0.0
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        wall, busy = time.monotonic(), _busy_seconds()
+        yield
+        self._wall += time.monotonic() - wall
+        self._busy += _busy_seconds() - busy
+
+    def warnings(self) -> list[str]:
+        said = []
+        capacity = self._wall * (psutil.cpu_count() or 1)
+        if self._wall > 0.5 and (self._busy - self.own_seconds) / capacity > _HEAVY_SHARE:
+            said.append("The machine was under heavy load while measuring: times are inflated, and ratios less sure.")
+        with contextlib.suppress(AttributeError, OSError):
+            if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
+                said.append("The machine ran on battery power, which throttles it; plug it in for timings.")
+        return said
+
+
+def _busy_seconds() -> float:
+    times = psutil.cpu_times()
+    return float(times.user + times.system + getattr(times, "nice", 0) + getattr(times, "steal", 0))
+
+
+def cpu_seconds(pid: int) -> float:
+    try:
+        times = psutil.Process(pid).cpu_times()
+    except psutil.Error:
+        return 0
+    return float(times.user + times.system)
+
+
+def gpu_use(pid: int) -> tuple[float, float] | None:
+    """The busiest NVIDIA GPU's utilisation, and the megabytes that the process holds there."""
+    import pynvml
+
+    if not _host.has_nvidia_gpu():
+        return None
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        percent = [pynvml.nvmlDeviceGetUtilizationRates(handle).gpu for handle in handles]
+        busiest = handles[percent.index(max(percent))]
+        mine = [p.usedGpuMemory for p in pynvml.nvmlDeviceGetComputeRunningProcesses(busiest) if p.pid == pid]
+        # In a container, NVML lists the host's process ids.
+        used = next(filter(None, mine), None) or pynvml.nvmlDeviceGetMemoryInfo(busiest).used
+    except pynvml.NVMLError:
+        return None
+    return float(max(percent)), used / _host.MEGABYTE

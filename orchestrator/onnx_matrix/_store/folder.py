@@ -1,0 +1,153 @@
+"""The layout of a results folder, and reading it. docs/results.md describes the files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from onnx_matrix._errors import StoreError, spelling_hint
+from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document
+from onnx_matrix._store.join import join
+from onnx_matrix._store.summary import Summary, summary_of
+from onnx_matrix_schemas.results import Cell, Run
+
+HEADER = "header.msgpack"
+_SHARDS_WITHIN_S = 6 * 3600
+
+
+class ResultsFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.runs = path, path / "runs"
+        self.latest = path / "results.msgpack"
+        self.warnings: list[str] = []
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.runs.mkdir(parents=True, exist_ok=True)
+            lock.acquire(poll_interval=0.02)
+        except OSError as error:
+            raise unwritable(self.path, error) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def run_ids(self) -> list[str]:
+        """Oldest first: an id starts with its time."""
+        names = os.listdir(self.runs) if self.runs.is_dir() else []
+        whole = {name.removesuffix(".msgpack") for name in names if name.endswith(".msgpack")}
+        return sorted(whole | {name for name in names if "." not in name and (self.runs / name / HEADER).exists()})
+
+    def is_running(self, run_id: str) -> bool:
+        if not (self.runs / run_id / "lock").exists():
+            return False
+        try:
+            with FileLock(self.runs / run_id / "lock", blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
+
+    def read_run(self, run_id: str) -> Run:
+        journal, whole = self.runs / run_id, self.runs / f"{run_id}.msgpack"
+        with contextlib.suppress(FileNotFoundError):
+            run = parsed(Run, read_document(journal / HEADER), journal / HEADER)
+            cells = {
+                (cell.model, cell.target): cell for cell in (self._compacted(whole).cells if whole.exists() else [])
+            }
+            for path in sorted(journal.glob("cell-*.msgpack")):
+                try:
+                    cell = parsed(Cell, read_document(path).get("cell"), path)
+                    cells[cell.model, cell.target] = cell
+                except Damaged as error:
+                    self.warnings.append(str(error))
+            run.cells = list(cells.values())
+            if (journal / HEADER).exists():
+                return run
+        return self._compacted(whole)
+
+    def _compacted(self, path: Path) -> Run:
+        try:
+            return parsed(Run, read_document(path), path)
+        except FileNotFoundError:
+            raise StoreError(f"{path}: no such run; {spelling_hint(path.stem, self.run_ids()[::-1])}") from None
+
+    def write_run(self, run: Run) -> None:
+        write_document(self.runs / f"{run.id}.msgpack", run.model_dump(exclude_defaults=True), durable=True)
+        write_document(self.runs / f"{run.id}.summary", summary_of(run).model_dump())
+        # The header goes first: without it, what is left of the journal is not read.
+        (self.runs / run.id / HEADER).unlink(missing_ok=True)
+
+    def summary(self, run_id: str) -> Summary | None:
+        path = self.runs / f"{run_id}.summary"
+        if not (self.runs / run_id / HEADER).exists():
+            with contextlib.suppress(FileNotFoundError, Damaged):
+                return parsed(Summary, read_document(path), path)
+        try:
+            return summary_of(self.read_run(run_id))
+        except Damaged as error:
+            self.warnings.append(str(error))
+            return None
+
+    def summaries(self, before: str | None = None) -> Iterator[Summary]:
+        """Newest first."""
+        older = (run_id for run_id in reversed(self.run_ids()) if before is None or run_id < before)
+        return filter(None, map(self.summary, older))
+
+    def everything(self) -> Run:
+        """The newest record of every cell that any run stored."""
+        try:
+            return parsed(Run, read_document(self.latest), self.latest)
+        except FileNotFoundError:
+            raise StoreError(f"{self.path}: holds no results; give the folder that a run's --out named") from None
+
+    def newest(self) -> Run:
+        """The newest run, with those that belong to it: runs that overlapped it, and its other shards."""
+        ids = self.run_ids()
+        if not ids or self.latest.exists():
+            # Always opened: a damaged or newer file must not pass unnoticed because runs/ can stand in.
+            try:
+                everything = self.everything()
+            except Damaged as error:
+                if not ids:
+                    raise
+                self.warnings.append(str(error))
+            if not ids:
+                return everything
+        runs = [self.read_run(ids[-1])]
+        for other in self.summaries(before=ids[-1]):
+            if not _belongs(other, runs):
+                break
+            runs.append(self.read_run(other.id))
+        return runs[0] if len(runs) == 1 else join(runs)
+
+    def prune(self, keep: int) -> int:
+        """Remove all but the newest runs, and return how many went."""
+        with self.locked():
+            old = [run_id for run_id in self.run_ids()[:-keep] if not self.is_running(run_id)]
+            for run_id in old:
+                for path in self.runs.glob(f"{run_id}.*"):
+                    path.unlink()
+                shutil.rmtree(self.runs / run_id, ignore_errors=True)
+            if old and self.latest.exists():
+                document, gone = read_document(self.latest), set(old)
+                document["cells"] = [cell for cell in document.get("cells", []) if cell.get("run") not in gone]
+                write_document(self.latest, document, durable=True)
+        return len(old)
+
+
+def _belongs(other: Summary, runs: list[Run]) -> bool:
+    last = runs[0]
+    if other.merged_from or last.merged_from:
+        return False
+    if other.shard and last.shard and (other.matrix_sha256, other.shard[1]) == (last.matrix_sha256, last.shard[1]):
+        return other.shard not in [run.shard for run in runs] and last.started - other.started < _SHARDS_WITHIN_S
+    return other.finished is not None and other.finished > min(run.started for run in runs)

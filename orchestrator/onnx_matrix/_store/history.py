@@ -1,0 +1,136 @@
+"""Sets a run against those before it: what is new, what is fixed, what arrived, and how ratios moved."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from onnx_matrix._compare.steps import find_steps
+from onnx_matrix._compare.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
+from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._store.summary import Row, Summary, lineage, summary_of
+from onnx_matrix_schemas.results import Cell, CellChange, Changes, Kind, Report, Run, TargetInfo
+
+NIGHTS = 60
+
+
+@dataclass
+class Trend:
+    """Oldest first. Each break and step is the index of the first point after it."""
+
+    nights: list[int] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
+    breaks: list[int] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+
+
+class History:
+    def __init__(self, run: Run, folder: ResultsFolder | None = None) -> None:
+        self._run = run
+        earlier = folder.summaries(before=run.id) if folder else iter(())
+        parts = set(run.merged_from)
+        others = (item for item in earlier if item.id not in parts and not parts & set(item.merged_from))
+        self.earlier = list(itertools.islice(others, NIGHTS - 1))
+        self._rows = [{(row.model, row.target): row for row in item.rows} for item in self.earlier]
+        self._names = [_predecessors(run.targets, item) for item in self.earlier]
+
+    def _past(self, model: str, target: str) -> Iterator[tuple[int, Row]]:
+        """Newest first, with how many runs ago."""
+        for ago, (rows, names) in enumerate(zip(self._rows, self._names, strict=True), 1):
+            if row := rows.get((model, names.get(target, target))):
+                yield ago, row
+
+    def _had(self, cell: Cell, kind: Kind) -> bool:
+        decided = (row for _, row in self._past(cell.model, cell.target) if kind in row.kinds or kind in row.cleared)
+        return next((kind in row.kinds for row in decided), False)
+
+    def report(self) -> Report:
+        run, cells = self._run, _with_missing(self._run)
+        changes = Changes(previous_run=self.earlier[0].id if self.earlier else None, arrivals=self._arrivals())
+        found: set[Kind] = set()
+        for cell in cells:
+            cell.verdict = verdict_of(cell)
+            now, cleared = kinds_of(cell), cleared_kinds(cell)
+            new = [kind for kind in now if not self._had(cell, kind)]
+            passing = (
+                cell.known
+                and not now
+                and all(kind in cleared for kind in cell.known_kinds if len(cell.known_kinds) == 1)
+            )
+            for listed, kinds in (
+                (changes.new, new),
+                (changes.still_failing, [kind for kind in now if kind not in new]),
+                (changes.fixed, [kind for kind in cleared if self._had(cell, kind)]),
+                (
+                    changes.known_now_passing,
+                    cell.known_kinds if passing and cleared and cell.baseline != cell.target else [],
+                ),
+            ):
+                if kinds:
+                    listed.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
+            found.update(kind for kind in open_kinds(cell) if kind in new or not run.only_new)
+        facts = {**dict(run), "cells": cells, "changes": changes, "exit_code": exit_code(cells, found, run.fail_on)}
+        return Report.model_construct(**facts)
+
+    def _arrivals(self) -> list[str]:
+        if not self.earlier:
+            return []
+        before, said = {target.target: target for target in self.earlier[0].targets}, []
+        specs = {lineage(target) for target in before.values()}
+        for target in self._run.targets:
+            if target.skipped or target.error:
+                continue
+            old = before.get(self._names[0].get(target.target, target.target))
+            if old is None or old.version != target.version:
+                how = f'arrived through "{target.spec}"' if lineage(target) in specs else "was added to the matrix"
+                said.append(f"{target.runtime} {target.version} {how}" + (f", after {old.version}" if old else ""))
+            if old and old.packages:
+                said += [
+                    f"{name} {old.packages.get(name, 'absent')} became {version} in {target.target}"
+                    for name, version in target.packages.items()
+                    if old.packages.get(name) != version and not version.startswith(target.version)
+                ]
+        return list(dict.fromkeys(said))
+
+    def trends(self) -> dict[tuple[str, str], Trend]:
+        """``nights`` counts runs ago, so that lines share one axis."""
+        trends = {}
+        for row in summary_of(self._run).rows:
+            points = [(ago, old) for ago, old in [(0, row), *self._past(row.model, row.target)] if old.ratio][::-1]
+            if len(points) < 2:
+                continue
+            trend = trends[row.model, row.target] = Trend(
+                [ago for ago, _ in points], [old.ratio or 1 for _, old in points]
+            )
+            trend.breaks = [i for i in range(1, len(points)) if points[i][1].conditions != points[i - 1][1].conditions]
+            for start, end in itertools.pairwise([0, *trend.breaks, len(points)]):
+                trend.steps += [start + step for step in find_steps(trend.ratios[start:end], self._run.margin)]
+        return trends
+
+
+def _predecessors(targets: list[TargetInfo], earlier: Summary) -> dict[str, str]:
+    """The target that each new one replaced, as when latest moves on. In a range, old releases stay and none is."""
+    now, then = {target.target for target in targets}, {target.target for target in earlier.targets}
+    gone = defaultdict(list)
+    for target in earlier.targets:
+        if target.target not in now:
+            gone[lineage(target)].append(target.target)
+    return {new.target: gone[lineage(new)][-1] for new in targets if new.target not in then and gone[lineage(new)]}
+
+
+def _with_missing(run: Run) -> list[Cell]:
+    """In the matrix's order, with a cell for each that was planned and never reported."""
+    cells = {(cell.model, cell.target): cell for cell in run.cells}
+    mine, ordered = None if run.own_models is None else set(run.own_models), []
+    for model, indexes in run.planned.items():
+        for target in (run.targets[index] for index in indexes):
+            if (model, target.target) in cells:
+                ordered.append(cells.pop((model, target.target)))
+            elif mine is None or model in mine:
+                why = (
+                    "no shard or host reported this cell" if run.merged_from else "the run stopped first; use --resume"
+                )
+                ordered.append(target.cell(model, "missing", why))
+    return [*ordered, *cells.values()]

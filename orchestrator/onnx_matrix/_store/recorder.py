@@ -1,0 +1,112 @@
+"""Stores a run as it goes: each cell at once in a file of its own, then merged into results.msgpack."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import threading
+import time
+import uuid
+from datetime import UTC, datetime
+
+from filelock import FileLock
+
+from onnx_matrix._files import digest
+from onnx_matrix._store.documents import Damaged, Document, read_document, unwritable, write_document
+from onnx_matrix._store.folder import HEADER, ResultsFolder
+from onnx_matrix_schemas.results import Cell, Run
+
+# A merge rewrites the whole file. Spacing merges by their own cost keeps a large sweep linear.
+_WORK_BETWEEN_MERGES = 20
+
+
+def new_run_id(started: float) -> str:
+    return f"{datetime.fromtimestamp(started, UTC):%Y%m%dT%H%M%S%f}"[:-3] + f"-{uuid.uuid4().hex[:6]}"
+
+
+class Recorder:
+    def __init__(self, folder: ResultsFolder, run: Run) -> None:
+        self.run, self._folder, self._journal = run, folder, folder.runs / run.id
+        self._guard = threading.Lock()
+        self._cells = {(cell.model, cell.target): cell for cell in run.cells}
+        self._unmerged = list(run.cells)
+        self._next_merge = 0.0
+        self._alive = FileLock(self._journal / "lock", thread_local=False)
+        with folder.locked():
+            # Now, so that results of a newer format stop the run before it starts.
+            _latest_cells(folder)
+            try:
+                self._journal.mkdir(exist_ok=True)
+                self._alive.acquire(timeout=5)
+            except OSError as error:
+                raise unwritable(self._journal, error) from error
+            write_document(self._journal / HEADER, run.model_dump(exclude={"cells"}), durable=True)
+
+    def add(self, cells: list[Cell]) -> None:
+        with self._guard:
+            for cell in cells:
+                cell.run, cell.finished = self.run.id, cell.finished or time.time()
+                path = self._journal / f"cell-{digest([cell.model, cell.target])[:20]}.msgpack"
+                write_document(path, {"cell": cell.model_dump(exclude_defaults=True)})
+                self._cells[cell.model, cell.target] = cell
+                self._unmerged.append(cell)
+            if (started := time.monotonic()) >= self._next_merge:
+                with self._folder.locked():
+                    merge_into_latest(self._folder, self.run, self._unmerged)
+                self._unmerged = []
+                self._next_merge = started + (time.monotonic() - started) * _WORK_BETWEEN_MERGES
+
+    def close(self, complete: bool) -> Run:
+        run = self.run
+        run.cells, run.finished = list(self._cells.values()), time.time()
+        run.state = "complete" if complete else "interrupted"
+        try:
+            with self._guard, self._folder.locked():
+                merge_into_latest(self._folder, run, self._unmerged)
+                if complete:
+                    self._folder.write_run(run)
+                else:
+                    write_document(self._journal / HEADER, run.model_dump(exclude={"cells"}))
+        finally:
+            self._alive.release()
+        if complete:
+            shutil.rmtree(self._journal, ignore_errors=True)
+        return run
+
+
+def store_whole(folder: ResultsFolder, run: Run) -> None:
+    with folder.locked():
+        merge_into_latest(folder, run, run.cells)
+        folder.write_run(run)
+
+
+def merge_into_latest(folder: ResultsFolder, run: Run, cells: list[Cell]) -> None:
+    """The caller holds the folder's lock."""
+    header, stored = _latest_cells(folder)
+    for cell in cells:
+        before = stored.get((cell.model, cell.target), {}).get("finished")
+        if not isinstance(before, int | float) or before <= (cell.finished or 0):
+            stored[cell.model, cell.target] = cell.model_dump(exclude_defaults=True)
+    if str(header.get("id", "")) <= run.id:
+        header = run.model_dump(exclude={"cells"})
+    write_document(folder.latest, {**header, "cells": [stored[key] for key in sorted(stored)]}, durable=True)
+
+
+def _latest_cells(folder: ResultsFolder) -> tuple[Document, dict[tuple[str, str], Document]]:
+    try:
+        document = read_document(folder.latest)
+        return document, {(str(cell["model"]), str(cell["target"])): cell for cell in document.pop("cells")}
+    except FileNotFoundError:
+        return {}, {}
+    except (Damaged, LookupError, TypeError):
+        return _rebuilt(folder)
+
+
+def _rebuilt(folder: ResultsFolder) -> tuple[Document, dict[tuple[str, str], Document]]:
+    aside = folder.latest.replace(folder.path / f"results.damaged-{uuid.uuid4().hex[:6]}")
+    folder.warnings.append(f"{folder.latest} was damaged. It is rebuilt from runs/, and kept as {aside.name}.")
+    for run_id in folder.run_ids():
+        with contextlib.suppress(Damaged):
+            run = folder.read_run(run_id)
+            merge_into_latest(folder, run, run.cells)
+    return _latest_cells(folder)

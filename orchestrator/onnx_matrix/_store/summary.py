@@ -1,0 +1,52 @@
+"""The few facts of a run that later reports need, so that history costs little to read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnx_matrix._compare.verdicts import cleared_kinds, kinds_of
+from onnx_matrix._files import digest
+from onnx_matrix_schemas.results import Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
+
+
+class Row(NamedTuple):
+    model: str
+    target: str
+    kinds: list[Kind]
+    cleared: list[Kind]
+    ratio: Ratio | None
+    conditions: str
+    """A hash of all that must stay the same for two ratios to lie on one line."""
+
+
+class Summary(Record):
+    id: RunId
+    started: Moment
+    finished: Moment | None
+    state: str
+    matrix_sha256: str
+    shard: tuple[int, int] | None
+    select: list[str]
+    merged_from: list[str]
+    targets: list[TargetInfo]
+    rows: list[Row]
+
+
+def summary_of(run: Run) -> Summary:
+    facts = {name: getattr(run, name) for name in Summary.model_fields if name != "rows"}
+    return Summary(**facts, rows=[_row(cell) for cell in run.cells])
+
+
+def lineage(target: TargetInfo) -> tuple[str | None, ...]:
+    """What stays the same when a new release takes a target's place."""
+    return target.runtime, target.spec, target.provider, target.device, target.label
+
+
+def _row(cell: Cell) -> Row:
+    latency, model = cell.latency, cell.model_info
+    ratio = latency.ratio if latency and latency.verdict != "baseline" else None
+    conditions = ""
+    if latency and ratio:
+        content = model and [model.sha256, model.inputs_sha256]
+        conditions = digest([cell.host and cell.host.id, content, latency.baseline, cell.settings])[:8]
+    return Row(cell.model, cell.target, kinds_of(cell), cleared_kinds(cell), ratio, conditions)

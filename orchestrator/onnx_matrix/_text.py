@@ -1,0 +1,70 @@
+"""Makes text from users, runtimes and other hosts safe to store and show."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any
+from urllib.parse import unquote
+
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|_KEY$|_PAT$|_AUTH$", re.I)
+_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
+_URL_QUERY = re.compile(r"(https?://[^\s?]+\?)[^\s)'\"`]+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SHORTEST_SECRET = 6
+_learned: set[str] = set()
+
+
+def remember_credentials(url: str) -> None:
+    """Hide this URL's password from now on, wherever it turns up."""
+    for user in _URL_USER.findall(url):
+        secret = user[:-1].rpartition(":")[2]
+        _learned.update((secret, unquote(secret)))
+
+
+@functools.cache
+def _environment_secrets() -> frozenset[str]:
+    for value in os.environ.values():
+        remember_credentials(value)
+    return frozenset(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_environment_secrets() | _learned, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text))
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which would drive a terminal or break XML. Newlines and tabs stay."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def scrub(text: str) -> str:
+    """What a runtime or installer printed, fit to be stored."""
+    return printable(redact(_COLOUR.sub("", text).replace("\r\n", "\n"))).strip()
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = printable(" ".join(text.split()))
+    return line if width is None or len(line) <= width else line[: width - 3] + "..."
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def redacted_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    def hidden(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return redacted_settings(value)
+        return value if not isinstance(value, str) else "***" if is_secret_name(name) else redact(value)
+
+    return {name: hidden(name, value) for name, value in settings.items()}

@@ -1,0 +1,185 @@
+"""ONNX Runtime, 1.15 and later."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import math
+import os
+import re
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnx_matrix_runner import values
+from onnx_matrix_runner.adapters import Job, UnsupportedType, as_text
+from onnx_matrix_runner.adapters.ort_providers import Choice, Providers
+from onnx_matrix_schemas import wire
+
+_LEVELS = {
+    "disable": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}
+_OPTIMIZER_WORD = re.compile(
+    rb"[A-Za-z_]*(?:Fus|Eliminat|Transformer|Rewrite|Optimiz|Propagation|Folding)[A-Za-z0-9_]*"
+)
+
+
+def start() -> OrtAdapter:
+    return OrtAdapter(Providers(import_runtime()))
+
+
+def import_runtime() -> Any:
+    ort = importlib.import_module("onnxruntime")
+    ort.disable_telemetry_events()
+    return ort
+
+
+class OrtAdapter:
+    def __init__(self, providers: Providers) -> None:
+        self._providers = providers
+        self.version: str = providers.ort.__version__
+
+    def load(self, job: Job) -> OrtSession:
+        ort = self._providers.ort
+        choice = self._providers.choose(job)
+        session = choice.create(
+            lambda: _session_options(ort, job, choice),
+            lambda options, providers: ort.InferenceSession(
+                job.path,
+                options,
+                providers=providers,
+                disabled_optimizers=set(job.session_options.get("disabled_optimizers", ())),
+                enable_fallback=0,
+            ),
+        )
+        session.disable_fallback()
+        return OrtSession(ort, session, job, choice)
+
+    def optimizer_names(self) -> list[str]:
+        # No API lists the rewrite rules, but their names and classes are strings in the library.
+        library = importlib.import_module("onnxruntime.capi.onnxruntime_pybind11_state").__file__
+        words: set[bytes] = set()
+        for text in re.findall(rb"[A-Za-z0-9_]{8,80}", Path(str(library)).read_bytes()):
+            for word in _OPTIMIZER_WORD.findall(text):
+                words.add(word)
+                if text.startswith(b"N11onnxruntime"):
+                    words.add(word.removesuffix(b"E"))
+        return sorted(word.decode() for word in words)
+
+
+def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    if choice.accelerated:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    for key, value in {**choice.session_options, **job.session_options}.items():
+        if key == "graph_optimization_level":
+            options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[value])
+        elif key == "execution_mode":
+            options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{value.upper()}")
+        elif "." in key:
+            options.add_session_config_entry(key, as_text(value, "1", "0"))
+        elif key not in ("disabled_optimizers", "io_binding"):
+            setattr(options, key, value)
+    if job.profile_dir:
+        options.enable_profiling = True
+        options.profile_file_prefix = os.path.join(job.profile_dir, uuid.uuid4().hex)
+    if job.save_graph and not choice.accelerated:
+        options.optimized_model_filepath = job.save_graph
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.data")
+    if job.verbose:
+        options.log_severity_level = 1
+    return options
+
+
+class OrtSession:
+    infer: Callable[[], Any]
+
+    def __init__(self, ort: Any, session: Any, job: Job, choice: Choice) -> None:
+        self._ort, self._session, self._job, self._choice = ort, session, job, choice
+        types = [value.get("type", 0) for value in job.inputs.values()] + job.output_types
+        self._as_bits = any(values.needs_bits(element_type) for element_type in types)
+        if self._as_bits:
+            names = [output.name for output in session.get_outputs()]
+            feed = {name: self._ort_value(value) for name, value in job.inputs.items()}
+            self.infer = functools.partial(session.run_with_ort_values, names, feed)
+            return
+        feed = {name: values.from_wire(value) for name, value in job.inputs.items()}
+        if job.session_options.get("io_binding"):
+            self.infer = self._bound(feed)
+        else:
+            self.infer = functools.partial(session.run, None, feed)
+
+    def _bound(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        session, binding = self._session, self._session.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        names = [output.name for output in session.get_outputs()]
+
+        def infer() -> Any:
+            # Bound anew each time, because an output's shape may change between runs.
+            for name in names:
+                binding.bind_output(name)
+            session.run_with_iobinding(binding)
+            return binding.copy_outputs_to_cpu()
+
+        self._bound_inputs = feed  # The binding borrows their memory.
+        return infer
+
+    def _ort_value(self, value: wire.Value) -> Any:
+        if value["kind"] != "tensor" or value["type"] == wire.STRING:
+            raise UnsupportedType("strings or sequences beside a type that numpy lacks")
+        if not values.needs_bits(value["type"]):
+            return self._ort.OrtValue.ortvalue_from_numpy(values.from_wire(value))
+        try:
+            result = self._ort.OrtValue.ortvalue_from_shape_and_type(value["shape"], value["type"])
+        except Exception as error:
+            raise UnsupportedType(f"an input of ONNX element type {value['type']}") from error
+        ctypes.memmove(result.data_ptr(), value["data"], len(value["data"]))
+        return result
+
+    def outputs(self) -> list[wire.Value]:
+        try:
+            results = self.infer()
+        except RuntimeError as error:
+            if "No corresponding Numpy type" in str(error):
+                raise UnsupportedType("an output of a type that numpy lacks") from error
+            raise
+        if not self._as_bits:
+            return [values.to_wire(result) for result in results]
+        return [self._bits(result) for result in results]
+
+    def _bits(self, result: Any) -> wire.Value:
+        if not result.is_tensor():
+            raise UnsupportedType("a sequence beside a type that numpy lacks")
+        element_type, shape = int(result.element_type()), result.shape()
+        if not values.needs_bits(element_type):
+            return values.to_wire(np.asarray(result.numpy()))
+        size = math.ceil(math.prod(shape) * _BITS.get(element_type, 8) / 8)
+        return wire.tensor(element_type, shape, ctypes.string_at(result.data_ptr(), size) if size else b"")
+
+    def describe(self) -> wire.Message:
+        choice = self._choice
+        facts = {"device_used": choice.device, "simulated": choice.simulated, "versions": choice.versions}
+        if not choice.accelerated:
+            return facts
+        nodes: Counter[str] = Counter()
+        if hasattr(self._session, "get_provider_graph_assignment_info"):
+            for part in self._session.get_provider_graph_assignment_info():
+                nodes[part.ep_name] += len(part.get_nodes())
+        return {**facts, "provider": choice.name, "nodes": dict(nodes)}
+
+    def end_profile(self) -> wire.Message:
+        path = self._session.end_profiling()
+        # QNN may hold rows back until its session is gone.
+        del self.infer, self._session
+        return {"format": "ort", "path": path, "qnn_csv": self._choice.qnn_csv}

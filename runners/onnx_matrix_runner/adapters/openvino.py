@@ -1,0 +1,148 @@
+"""Native OpenVINO, 2023.0 and later. It reads the ONNX file itself."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import os
+import uuid
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from onnx_matrix_runner import values
+from onnx_matrix_runner.adapters import DeviceAbsent, Job, UnsupportedType, as_text
+from onnx_matrix_schemas import wire
+
+# OpenVINO's names for the ONNX element types that numpy lacks.
+_BIT_TYPES = {16: "bf16", 17: "f8e4m3", 19: "f8e5m2", 21: "u4", 22: "i4", 23: "f4e2m1", 24: "f8e8m0", 25: "u2"}
+_BIT_TYPE_NUMBERS = {name: number for number, name in _BIT_TYPES.items()}
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def start() -> OpenVinoAdapter:
+    ov = importlib.import_module("openvino")
+    return OpenVinoAdapter(ov if hasattr(ov, "Core") else importlib.import_module("openvino.runtime"))
+
+
+class OpenVinoAdapter:
+    def __init__(self, ov: Any) -> None:
+        self._ov = ov
+        self.version: str = ov.get_version().split("-")[0]
+
+    def load(self, job: Job) -> OpenVinoSession:
+        core = self._ov.Core()
+        device = job.device.upper()
+        if device not in ("CPU", "AUTO") and not any(name.startswith(device) for name in core.available_devices):
+            raise DeviceAbsent(f"OpenVINO's {device}", core.available_devices)
+        config = {key: as_text(value, "YES", "NO") for key, value in job.properties.items()}
+        cpu = {"INFERENCE_NUM_THREADS": str(job.threads)}
+        if job.compute_precision == "model" and not {"INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"} & set(config):
+            # The default is bfloat16 where the CPU has it, and the hint alone leaves dynamic quantisation on.
+            cpu.update(INFERENCE_PRECISION_HINT="f32", EXECUTION_MODE_HINT="ACCURACY")
+        if device == "CPU":
+            config = {**cpu, **config}
+        elif device == "AUTO":
+            core.set_property("CPU", cpu)
+            # AUTO would serve the first inferences from the CPU while it compiles for another device.
+            config.setdefault("ENABLE_STARTUP_FALLBACK", "NO")
+        if job.profile_dir:
+            config["PERF_COUNT"] = "YES"
+        return OpenVinoSession(self._ov, core, core.compile_model(job.path, device, config), job)
+
+    def optimizer_names(self) -> list[str]:
+        return []
+
+
+class OpenVinoSession:
+    infer: Callable[[], Any]
+
+    def __init__(self, ov: Any, core: Any, compiled: Any, job: Job) -> None:
+        self._ov, self._core, self._compiled, self._job = ov, core, compiled, job
+        if len(compiled.outputs) != len(job.output_types):
+            raise RuntimeError(f"OpenVINO gives {len(compiled.outputs)} outputs; the model has {len(job.output_types)}")
+        self._request = compiled.create_infer_request()
+        self._counters: list[list[dict[str, Any]]] = []
+        self._infer = functools.partial(self._request.infer, self._feed())
+        self.infer = self._infer_and_count if job.profile_dir else self._infer
+
+    def _feed(self) -> dict[int, Any]:
+        ports, given = self._compiled.inputs, self._job.inputs
+        feed = {}
+        for index, port in enumerate(ports):
+            # Unused inputs vanish in some releases, and one that leads straight to an output may take its name.
+            name = next((name for name in given if name in port.get_names()), None)
+            if name is None and len(ports) != len(given):
+                raise RuntimeError(f"OpenVINO asks for an input that the model lacks: {sorted(port.get_names())}")
+            feed[index] = self._input(given[name or list(given)[index]])
+        return feed
+
+    def _input(self, value: wire.Value) -> Any:
+        if value["kind"] != "tensor":
+            raise UnsupportedType(f"a {value['kind']} input" if value["kind"] != "none" else "an empty optional")
+        if value["type"] == wire.STRING:
+            return values.from_wire(value).astype(str)
+        if not values.needs_bits(value["type"]):
+            return values.from_wire(value)
+        element_type = getattr(self._ov.Type, _BIT_TYPES.get(value["type"], "none"), None)
+        if element_type is None:
+            raise UnsupportedType(f"an input of ONNX element type {value['type']}")
+        tensor = self._ov.Tensor(element_type, self._ov.Shape(value["shape"]))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(value["data"], np.uint8)
+        return tensor
+
+    def outputs(self) -> list[wire.Value]:
+        self.infer()
+        # By position: names are merged or lost when Identity and Dropout are removed.
+        return [self._output(self._request.get_output_tensor(index)) for index in range(len(self._job.output_types))]
+
+    def _output(self, tensor: Any) -> wire.Value:
+        name = tensor.element_type.get_type_name()
+        if name == "string":
+            return values.to_wire(tensor.str_data)
+        if name in _BIT_TYPE_NUMBERS:
+            # numpy shows these under a wrong label, such as bfloat16 as float16.
+            return wire.tensor(_BIT_TYPE_NUMBERS[name], tensor.shape, tensor.data.tobytes())
+        return values.to_wire(tensor.data)
+
+    def describe(self) -> wire.Message:
+        used = self._compiled.get_property("EXECUTION_DEVICES")
+        used = [used] if isinstance(used, str) else used
+        device = "+".join(name.strip("()").split(".")[0].lower() for name in used)
+        try:
+            if self._job.device == "auto":
+                hint = self._core.get_property(device.upper(), "INFERENCE_PRECISION_HINT")
+            else:
+                hint = self._compiled.get_property("INFERENCE_PRECISION_HINT")
+        except RuntimeError:
+            return {"device_used": device}
+        return {"device_used": device, "compute_precision": hint.get_type_name()}
+
+    def _infer_and_count(self) -> None:
+        self._infer()
+        self._counters.append(
+            [
+                {
+                    "node_name": entry.node_name,
+                    "node_type": entry.node_type,
+                    "status": entry.status.name,
+                    "real_time_us": entry.real_time // _MICROSECOND,
+                }
+                for entry in self._request.profiling_info
+            ]
+        )
+
+    def end_profile(self) -> wire.Message:
+        graph = {}
+        for op in self._compiled.get_runtime_model().get_ordered_ops():
+            names = op.get_rt_info()["originalLayersNames"]
+            graph[op.get_friendly_name()] = {
+                "originalLayersNames": names.astype(str) if hasattr(names, "astype") else names
+            }
+        path = os.path.join(str(self._job.profile_dir), f"{uuid.uuid4().hex}.json")
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"runs": self._counters, "runtime_model": graph, "device": self.describe()["device_used"]}, file)
+        return {"format": "openvino", "path": path}

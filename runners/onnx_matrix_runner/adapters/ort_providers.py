@@ -1,0 +1,179 @@
+"""Selects an ONNX Runtime execution provider and device, or says that it is not there."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_matrix_runner.adapters import DeviceAbsent, Job, as_text
+
+CPU = "CPUExecutionProvider"
+_NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+_PARTIAL_OFFLOAD = "assigned to the default CPU EP"
+
+
+def short_name(provider: str) -> str:
+    name = provider.lower().replace("executionprovider", "")
+    return "directml" if name == "dml" else name
+
+
+@dataclass
+class Choice:
+    name: str
+    device: str
+    options: dict[str, str] = field(default_factory=dict)
+    ep_device: Any = None
+    helpers: list[str] = field(default_factory=list)
+    session_options: dict[str, Any] = field(default_factory=dict)
+    simulated: bool = False
+    forbid_inner_fallback: bool = False
+    qnn_csv: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def accelerated(self) -> bool:
+        return self.name != CPU
+
+    def create(self, make_options: Callable[[], Any], make_session: Callable[[Any, Any], Any]) -> Any:
+        if self.forbid_inner_fallback:
+            try:
+                return self._create(make_options, make_session, strict=True)
+            except Exception as error:
+                # This refusal comes after compiling, so the device did take its share.
+                if _PARTIAL_OFFLOAD not in str(error) and "Conflicting session configuration" not in str(error):
+                    raise
+        return self._create(make_options, make_session, strict=False)
+
+    def _create(self, make_options: Callable[[], Any], make_session: Callable[[Any, Any], Any], strict: bool) -> Any:
+        options = make_options()
+        if strict:
+            options.add_session_config_entry(_NO_CPU_FALLBACK, "1")
+        if self.ep_device is not None:
+            options.add_provider_for_devices([self.ep_device], self.options)
+            session = make_session(options, None)
+        else:
+            session = make_session(options, [(self.name, self.options), *((name, {}) for name in self.helpers)])
+        if self.accelerated and self.name not in session.get_providers():
+            raise DeviceAbsent(f"{self.name} on {self.device}", session.get_providers(), " (it did not start)")
+        return session
+
+
+class Providers:
+    def __init__(self, ort: Any) -> None:
+        self.ort = ort
+        self._plugins: dict[str, Any] = {}
+
+    def choose(self, job: Job) -> Choice:
+        if job.provider is None and job.device == "cpu":
+            return Choice(CPU, "cpu")
+        choice = self.find(job)
+        prepare = _PREPARATIONS.get(short_name(choice.name))
+        if prepare:
+            prepare(self, choice, job)
+        choice.options.update({key: as_text(value, "True", "False") for key, value in job.provider_options.items()})
+        return choice
+
+    def find(self, job: Job) -> Choice:
+        if job.plugin:
+            return self.among_devices(job, [self.plugin(job.plugin).get_ep_name()])
+        available = self.ort.get_available_providers()
+        for name in available:
+            if short_name(name) == job.provider:
+                return Choice(name, job.device)
+        raise DeviceAbsent(f"the provider {job.provider}", available)
+
+    def plugin(self, module: str) -> Any:
+        if module not in self._plugins:
+            plugin = importlib.import_module(module)
+            self.ort.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
+            self._plugins[module] = plugin
+        return self._plugins[module]
+
+    def among_devices(self, job: Job, names: list[str]) -> Choice:
+        devices = self.ort.get_ep_devices()
+        for kind in ("npu", "gpu", "cpu") if job.device == "auto" else (job.device,):
+            for device in devices:
+                if device.ep_name in names and device.device.type.name.lower() == kind:
+                    return Choice(device.ep_name, kind, ep_device=device)
+        present = [f"{device.device.type.name.lower()} ({device.ep_name})" for device in devices]
+        raise DeviceAbsent(f"{job.device} through {' or '.join(names) or 'any provider'}", present)
+
+
+def _openvino(providers: Providers, choice: Choice, job: Job) -> None:
+    choice.forbid_inner_fallback = choice.device == "npu"
+    if choice.ep_device is not None:
+        choice.options["load_config"] = f'{{"CPU": {{"INFERENCE_NUM_THREADS": "{job.threads}"}}}}'
+        return
+    if sys.platform == "win32":
+        importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
+    wanted = job.device.upper()
+    lister = getattr(providers.ort.capi._pybind_state, "get_available_openvino_device_ids", None)
+    if lister and wanted != "CPU" and not any(device.startswith(wanted) for device in lister()):
+        raise DeviceAbsent(f"OpenVINO's {wanted}", lister())
+    old = providers.ort.__version__.startswith(("1.15", "1.16", "1.17"))
+    choice.options["device_type"] = f"{wanted}_FP32" if old and wanted != "NPU" else wanted
+    choice.options["num_of_threads"] = str(job.threads)
+
+
+def _qnn(providers: Providers, choice: Choice, job: Job) -> None:
+    choice.simulated = choice.device == "cpu"
+    if job.plugin:
+        choice.options["backend_path"] = providers.plugin(job.plugin).get_qnn_htp_path()
+    elif choice.ep_device is None:
+        # The built-in provider would run its simulator on x64, under the same name.
+        if job.device != "cpu" and "arm64" not in sys.version.lower():
+            raise DeviceAbsent(f"a QNN {job.device}", ["cpu (simulated)"])
+        choice.options["backend_path"] = "QnnHtp.dll"
+    if job.device == "gpu":
+        backend = choice.options.pop("backend_path", None)
+        choice.options.update({"backend_path": backend.replace("Htp", "Gpu")} if backend else {"backend_type": "gpu"})
+    if "backend_type" in job.provider_options:
+        choice.options.pop("backend_path", None)
+    if job.profile_dir:
+        # QNN appends to a file that exists.
+        choice.qnn_csv = os.path.join(job.profile_dir, f"{uuid.uuid4().hex}.csv")
+        choice.options.update(profiling_level="detailed", profiling_file_path=choice.qnn_csv)
+
+
+def _cuda(providers: Providers, choice: Choice, job: Job) -> None:
+    if choice.ep_device is not None:
+        return
+    try:
+        has_gpu = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        has_gpu = False
+    if not has_gpu:
+        raise DeviceAbsent("an NVIDIA GPU", ["cpu"])
+    if hasattr(providers.ort, "preload_dlls"):
+        providers.ort.preload_dlls()
+
+
+def _tensorrt(providers: Providers, choice: Choice, job: Job) -> None:
+    _cuda(providers, choice, job)
+    choice.helpers = ["CUDAExecutionProvider"]
+    if importlib.util.find_spec("tensorrt_libs"):
+        importlib.import_module("tensorrt_libs")  # Loads the libraries of NVIDIA's wheel.
+
+
+def _directml(providers: Providers, choice: Choice, job: Job) -> None:
+    choice.session_options["enable_mem_pattern"] = False
+
+
+def _webgpu(providers: Providers, choice: Choice, job: Job) -> None:
+    choice.simulated = choice.device == "cpu"
+
+
+_PREPARATIONS = {
+    "openvino": _openvino,
+    "qnn": _qnn,
+    "cuda": _cuda,
+    "tensorrt": _tensorrt,
+    "directml": _directml,
+    "webgpu": _webgpu,
+}

@@ -1,0 +1,232 @@
+"""The shape of matrix.toml. Rules that depend on a runtime are in the parent's planner."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+
+Scalar = bool | int | float | str
+_ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
+_PRECISION_ALIASES = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16"}
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _runtime_name(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    name = re.sub(r"[\s_-]", "", value.lower())
+    return _ALIASES.get(name, name)
+
+
+def _provider_name(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    name = value.strip().lower().removesuffix("executionprovider")
+    return _ALIASES.get(name, name)
+
+
+def _precision_name(value: Any) -> Any:
+    return _PRECISION_ALIASES.get(_word(value), _word(value)) if isinstance(value, str) else value
+
+
+def _quoted(value: Any) -> Any:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        raise ValueError(f"put the version in quotes: unquoted, 1.20 is the number 1.2 (this one reads as {value})")
+    return value
+
+
+def _version_spec(text: str) -> str:
+    spec = re.sub(r"(?<![a-z])v(?=\d)", "", "".join(text.lower().split()))
+    if spec == "latest":
+        return spec
+    spec = re.sub(r"^(?:==)?(\d+(?:\.\d+)?)\.[*x]$", r"\1", spec)
+    try:
+        return str(Version(spec)) if spec[:1].isdigit() or not spec else str(SpecifierSet(spec))
+    except (InvalidVersion, InvalidSpecifier):
+        raise ValueError(f'"{text}" is not a version; write "1.24", "1.24.4", "latest" or ">=1.20,<1.28"') from None
+
+
+def _flattened(value: Any) -> Any:
+    """TOML reads the unquoted key session.x as a nested table; runtimes want the dotted name."""
+    if not isinstance(value, dict):
+        return value
+    flat = {}
+    for key, item in value.items():
+        if isinstance(item, dict):
+            flat.update({f"{key}.{inner}": leaf for inner, leaf in _flattened(item).items()})
+        else:
+            flat[key] = item
+    return flat
+
+
+def _ordered(bounds: list[float]) -> list[float]:
+    if not bounds[0] <= bounds[1]:
+        raise ValueError("write the range as [lowest, highest]")
+    return bounds
+
+
+Listed = BeforeValidator(_listed)
+Word = BeforeValidator(_word)
+Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Count = Annotated[StrictInt, Field(ge=1, le=1024)]
+Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
+Size = Annotated[StrictInt, Field(ge=0)]
+Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
+Finding = Annotated[Literal["broken", "mismatch", "slower"], Word]
+Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
+Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
+VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
+Range = Annotated[list[int | float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", str_strip_whitespace=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Measure(Table):
+    latency: bool = True
+    """False: only load, run and compare."""
+    profile: bool | None = None
+    """Per-operator times. Defaults to the value of latency."""
+    threads: Count = 1
+    """Threads for one inference, the same for every runtime."""
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The smallest change in latency that matters, as a fraction."""
+    timeout: Seconds = 120
+    """Seconds for one load or one inference."""
+    preset: Annotated[Literal["quick", "default", "rigorous"], Word] = "default"
+    """How much evidence to gather."""
+    budget: Seconds | None = None
+    """Seconds of timing for each model."""
+    warmup: Annotated[StrictInt, Field(ge=0, le=1_000_000)] | None = None
+    """A fixed number of warm-up inferences in each block."""
+    iterations: Annotated[StrictInt, Field(ge=1, le=1_000_000)] | None = None
+    """A fixed number of timed inferences in each block."""
+    memory_limit_mb: Annotated[float, Field(gt=0)] | None = None
+    """A runner that uses more is stopped and reported as out_of_memory."""
+    seed: Size = 0
+    """Seeds generated inputs and the order of turns."""
+
+
+class Runtime(Table):
+    name: Annotated[str, BeforeValidator(_runtime_name)]
+    """onnxruntime, openvino or windowsml."""
+    versions: Annotated[list[VersionSpec], Listed, Field(min_length=1)] | None = None
+    """"1.24" (its newest patch), "1.24.4", "latest" (the default) or a range (each release in it)."""
+    devices: Annotated[list[Device], Listed, Field(min_length=1)] | None = None
+    """Default: cpu, or the provider's usual device."""
+    provider: Annotated[str, BeforeValidator(_provider_name), Field(pattern=r"^[a-z][a-z0-9_]*$")] | None = None
+    """An ONNX Runtime execution provider."""
+    packages: Annotated[list[Text], Listed] = []
+    """More requirements, or local wheels."""
+    label: Annotated[str, Field(min_length=1, max_length=60)] | None = None
+    """Tells apart entries that would share an id."""
+    python: Annotated[str, BeforeValidator(_quoted), Field(pattern=r"^3\.[1-9]\d(\.\d+)?$")] | None = None
+    """The environment's Python, 3.10 or later. Default: one that has wheels for the release."""
+    interpreter: Text | None = None
+    """Your own Python, with the runtime already installed."""
+    threads: Count | None = None
+    """Overrides measure.threads for this entry."""
+    session_options: Options = {}
+    """ONNX Runtime session options and dotted configuration entries."""
+    provider_options: Options = {}
+    """Options of the execution provider."""
+    properties: Options = {}
+    """OpenVINO properties."""
+    compute_precision: Annotated[Literal["model", "default"], Word] | None = None
+    """OpenVINO on CPU: the model's own precision, or OpenVINO's default."""
+    require_device: bool = False
+    """An absent device makes the run incomplete instead of skipped."""
+    allow_partial: bool = True
+    """False: a model that runs partly on the CPU provider is a fallback."""
+    allow_download: bool = False
+    """windowsml may download a provider from its catalog."""
+
+
+class Limits(Table):
+    rtol: Annotated[float, Field(ge=0)] | None = None
+    atol: Annotated[float, Field(ge=0)] | None = None
+    cosine: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The lowest cosine similarity that passes."""
+    top_k: Annotated[StrictInt, Field(ge=1)] | None = None
+    """The k largest entries along the last axis must be the same ones."""
+
+
+class Tolerance(Limits):
+    outputs: dict[str, Limits] = {}
+    """Limits for single outputs, by name."""
+
+
+class Model(Table):
+    path: Text
+    """A file, a glob, a folder, hf://OWNER/REPO/FILE or builtin:NAME."""
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    dims: dict[str, Annotated[list[Size], Listed, Field(min_length=1)]] = {}
+    """Sizes of free dimensions. A list sweeps the dimension."""
+    shapes: dict[str, list[Size]] = {}
+    """Whole shapes of single inputs, for dimensions that have no name."""
+    inputs: Text | None = None
+    """An .npz file or a test_data_set_N folder."""
+    expected: Text | None = None
+    """An .npz file with the right outputs."""
+    values: dict[str, Any] = {}
+    """The value of single inputs: one number or string to fill with, or a nested list."""
+    ranges: dict[str, Range] = {}
+    """[lowest, highest] for single generated inputs, both included."""
+    tolerance: Tolerance | None = None
+    precisions: Annotated[list[Precision], Listed, Field(min_length=1)] = ["fp32"]
+    """fp32 is the file as it is; fp16 and int8 are derived from it."""
+    keep_fp32: Annotated[list[Text], Listed] = []
+    """Operator types or node names that conversion leaves alone."""
+
+
+class Known(Table):
+    model: Text = "*"
+    """A model's name; * and ? are wildcards."""
+    target: Text = "*"
+    """A target's id, its start, a label or a wildcard."""
+    verdict: Finding | None = None
+    """Default: any finding."""
+    reason: Text
+
+
+class Tune(Table):
+    budget: Seconds = 120
+    """Seconds of search for each model and target."""
+    threads: Annotated[list[Count], Listed, Field(min_length=1)] | None = None
+    """Thread counts to try."""
+    session_options: Annotated[dict[str, Annotated[list[Scalar], Listed]], BeforeValidator(_flattened)] = {}
+    """Values to try for each session option."""
+    provider_options: Annotated[dict[str, Annotated[list[Scalar], Listed]], BeforeValidator(_flattened)] = {}
+    """Values to try for each provider option."""
+    properties: dict[str, Annotated[list[Scalar], Listed]] = {}
+    """Values to try for each OpenVINO property."""
+    only_listed: bool = False
+    """True: search only the settings listed here."""
+
+
+class Matrix(Table):
+    """An onnx-matrix run matrix."""
+
+    fail_on: Annotated[list[Finding], Listed] = ["broken", "mismatch", "slower"]
+    """The findings that make the exit code 1."""
+    baseline: Annotated[Text, BeforeValidator(_quoted)] | None = None
+    """A target's id, its start, or a label. Default: the first target with the same device."""
+    measure: Measure = Measure()
+    runtime: Annotated[list[Runtime], Listed, Field(min_length=1)]
+    model: Annotated[list[Model], Listed, Field(min_length=1)]
+    known: Annotated[list[Known], Listed] = []
+    tune: Tune = Tune()

@@ -1,0 +1,352 @@
+"""Stored results. ``--json`` and report.json print the same records."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+FORMAT = 1
+
+Status = Literal[
+    "ok",
+    "load_error",
+    "run_error",
+    "crashed",
+    "timeout",
+    "out_of_memory",
+    "fallback",
+    "bad_input",
+    "env_error",
+    "skipped",
+    "missing",
+]
+Kind = Literal["broken", "mismatch", "slower"]
+Verdict = Literal["pass", "broken", "mismatch", "slower", "skipped", "incomplete"]
+AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
+SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
+# Run ids become file names, and may come from another host.
+RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
+Moment = Annotated[float, Field(ge=0, le=2**35)]
+Ratio = Annotated[float, Field(ge=1e-12, le=1e12)]
+Duration = Annotated[float, Field(ge=0, le=1e15)]
+Change = Annotated[float, Field(ge=-1e15, le=1e15)]
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so that results written by a later release pass through a merge whole.
+    model_config = ConfigDict(extra="allow", defer_build=True, protected_namespaces=(), ser_json_bytes="base64")
+
+
+class Host(Record):
+    id: str
+    name: str
+    platform: str
+    processor: str
+    cores: int
+    memory_mb: int
+
+
+class InputInfo(Record):
+    name: str
+    dtype: str
+    shape: list[int] | None
+    source: str
+
+
+class ModelInfo(Record):
+    source: str
+    path: str
+    sha256: str
+    inputs_sha256: str
+    precision: str = "fp32"
+    original: str | None = None
+    dims: dict[str, int] = {}
+    inputs: list[InputInfo] = []
+
+
+class WorstElement(Record):
+    index: list[int]
+    actual: str
+    reference: str
+
+
+class OutputAccuracy(Record):
+    name: str
+    verdict: AccuracyVerdict
+    reason: str | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    cosine: float | None = None
+    wrong: int | None = None
+    size: int | None = None
+    worst: WorstElement | None = None
+    tolerance: dict[str, float] = {}
+
+
+class Accuracy(Record):
+    verdict: AccuracyVerdict
+    reference: str | None = None
+    reason: str | None = None
+    deterministic: bool = True
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    cosine: float | None = None
+    outputs: list[OutputAccuracy] = []
+
+
+class Comparison(Record):
+    verdict: SpeedVerdict | None = None
+    ratio: Ratio | None = None
+    interval: tuple[Ratio, Ratio] | None = None
+    confidence: float | None = None
+    reason: str | None = None
+
+
+class Block(Record):
+    """One fresh process: its warm-up, and the inferences of each of its turns."""
+
+    load_ms: Duration
+    peak_memory_mb: Duration | None
+    warmup_ms: list[Duration]
+    turns_ms: list[list[Duration]]
+
+
+class Latency(Comparison):
+    baseline: str | None = None
+    p50_ms: Duration
+    p90_ms: Duration
+    p99_ms: Duration
+    unsupported_percentiles: list[str] = []
+    throughput_per_s: float
+    load_ms: Duration
+    first_ms: Duration
+    peak_memory_mb: Duration | None = None
+    load: Comparison | None = None
+    memory: Comparison | None = None
+    cpu_percent: float | None = None
+    gpu_percent: float | None = None
+    gpu_memory_mb: float | None = None
+    samples: int
+    blocks: list[Block] = []
+
+
+class OperatorTime(Record):
+    op: str
+    node: str | None = None
+    ms: Duration
+    baseline_ms: Duration | None = None
+    delta_ms: Change | None = None
+    share: Change | None = None
+    significant: bool | None = None
+    calls: float = 0
+    kernels: list[str] = []
+    model_nodes: list[str] = []
+
+
+class Event(Record):
+    category: str
+    name: str
+    op: str
+    provider: str
+    process: int
+    thread: int
+    start_us: Change
+    duration_us: Duration
+
+
+class Profile(Record):
+    runs: int
+    accelerator_us: float | None = None
+    nodes: list[OperatorTime] = []
+    events: list[Event] = []
+
+
+class Placement(Record):
+    provider: str
+    nodes: int | None = None
+    partitions: int | None = None
+
+
+class Cell(Record):
+    model: str
+    target: str
+    label: str | None = None
+    runtime: str
+    version: str
+    device: str
+    provider: str | None = None
+    status: Status
+    message: str | None = None
+    verdict: Verdict = "incomplete"
+    accuracy: Accuracy | None = None
+    latency: Latency | None = None
+    operators: list[OperatorTime] | None = None
+    profile: Profile | None = None
+    against_original: Accuracy | None = None
+    baseline: str | None = None
+    stage: str | None = None
+    signal: str | None = None
+    log: str | None = None
+    notes: list[str] = []
+    device_used: str | None = None
+    simulated: bool = False
+    placement: list[Placement] | None = None
+    compute_precision: str | None = None
+    known: str | None = None
+    known_kinds: list[Kind] = []
+    settings: dict[str, Any] = {}
+    python: str | None = None
+    packages: dict[str, str] = {}
+    model_info: ModelInfo | None = None
+    host: Host | None = None
+    run: RunId | None = None
+    finished: Moment | None = None
+
+
+class TargetInfo(Record):
+    target: str
+    runtime: str
+    version: str
+    device: str
+    provider: str | None = None
+    label: str | None = None
+    spec: str = ""
+    entry: int = 0
+    python: str | None = None
+    packages: dict[str, str] = {}
+    skipped: str | None = None
+    error: str | None = None
+
+    def cell(self, model: str, status: Status, message: str | None = None) -> Cell:
+        shared = ("target", "label", "runtime", "version", "device", "provider", "python", "packages")
+        return Cell(model=model, status=status, message=message, **{name: getattr(self, name) for name in shared})
+
+
+class Workaround(Record):
+    settings: dict[str, Any]
+    python: str
+    matrix: str
+    note: str | None = None
+    cost: Comparison | None = None
+
+
+class Reproduction(Record):
+    folder: str
+    nodes: int
+    original_nodes: int
+    random_data: bool
+    note: str
+
+
+class Explanation(Record):
+    model: str
+    target: str
+    runtime: str
+    kind: Kind
+    last_good: str | None = None
+    first_bad: str | None = None
+    first_fixed: str | None = None
+    tried: dict[str, str] = {}
+    advice: str | None = None
+    operator: str | None = None
+    nodes: list[str] = []
+    optimization_level: str | None = None
+    optimizers: list[str] = []
+    workaround: str | None = None
+    workaround_details: Workaround | None = None
+    judgement: str | None = None
+    evidence: list[str] = []
+    reproduction: Reproduction | None = None
+    not_found: list[str] = []
+
+
+class Trial(Record):
+    settings: dict[str, Any]
+    status: Status | Literal["mismatch"]
+    message: str | None = None
+    signal: str | None = None
+    ratio: Ratio | None = None
+
+
+class Tuned(Record):
+    model: str
+    target: str
+    improved: bool
+    settings: dict[str, Any]
+    ratio: Ratio | None = None
+    interval: tuple[Ratio, Ratio] | None = None
+    p50_ms: Duration | None = None
+    message: str
+    python: str | None = None
+    matrix: str | None = None
+    trials: list[Trial] = []
+
+
+class Recommendation(Record):
+    model: str
+    variant: str | None = None
+    target: str | None = None
+    settings: dict[str, Any] = {}
+    p50_ms: Duration | None = None
+    message: str
+
+
+class RunHeader(Record):
+    """What a run set out to do. A planned cell with no record is ``missing``."""
+
+    format: int = FORMAT
+    id: RunId
+    tool_version: str = ""
+    started: Moment
+    finished: Moment | None = None
+    state: Literal["running", "complete", "interrupted"] = "running"
+    command: list[str] = []
+    matrix_sha256: str = ""
+    shard: tuple[int, int] | None = None
+    own_models: list[str] | None = None
+    select: list[str] = []
+    merged_from: list[RunId] = []
+    fail_on: list[Kind] = []
+    only_new: bool = False
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    targets: list[TargetInfo] = []
+    planned: dict[str, list[int]] = {}
+    warnings: list[str] = []
+    findings: list[Explanation] = []
+    tuned: list[Tuned] = []
+    recommendations: list[Recommendation] = []
+
+    @model_validator(mode="after")
+    def _check_plan(self) -> Self:
+        if not all(0 <= index < len(self.targets) for indexes in self.planned.values() for index in indexes):
+            raise ValueError("planned names a target that the run lacks")
+        if sum(map(len, self.planned.values())) > 1_000_000:
+            raise ValueError("planned holds more than a million cells")
+        return self
+
+
+class Run(RunHeader):
+    cells: list[Cell] = []
+
+
+class CellChange(Record):
+    model: str
+    target: str
+    kinds: list[Kind]
+
+
+class Changes(Record):
+    previous_run: str | None = None
+    new: list[CellChange] = []
+    fixed: list[CellChange] = []
+    still_failing: list[CellChange] = []
+    known_now_passing: list[CellChange] = []
+    arrivals: list[str] = []
+
+
+class Report(Run):
+    """An onnx-matrix report: one run, set against the runs before it."""
+
+    changes: Changes = Changes()
+    exit_code: int = 0

@@ -1,0 +1,81 @@
+"""What crosses between the parent and a runner: msgpack maps, each behind its length.
+
+A value is a map with a ``kind``:
+
+    tensor    type (ONNX's element type number), shape, data (ONNX's raw layout, or a list of strings)
+    sequence  items
+    map       keys, values
+    none      an empty optional
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import IO, Any
+
+import msgpack
+
+Message = dict[str, Any]
+Value = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 2 * 1024**3
+STRING = 8
+# The element types that numpy has; all others travel as bits.
+NUMPY_TYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+}
+TYPE_OF_NUMPY = {name: number for number, name in NUMPY_TYPES.items()}
+_LENGTH = struct.Struct("<Q")
+
+
+class WireError(Exception):
+    """The stream does not hold a message."""
+
+
+def tensor(element_type: int, shape: Any, data: bytes | list[str]) -> Value:
+    return {"kind": "tensor", "type": element_type, "shape": [int(size) for size in shape], "data": data}
+
+
+def send(stream: IO[bytes], message: Message) -> None:
+    body = msgpack.packb(message, unicode_errors="surrogateescape")
+    _check_size(len(body))
+    stream.write(_LENGTH.pack(len(body)))
+    stream.write(body)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Message | None:
+    """Return the next message, or None when the other side has gone, even in the middle of one."""
+    header = stream.read(_LENGTH.size)
+    if len(header) < _LENGTH.size:
+        return None
+    (size,) = _LENGTH.unpack(header)
+    _check_size(size)
+    body = stream.read(size)
+    if len(body) < size:
+        return None
+    try:
+        message = msgpack.unpackb(body, unicode_errors="surrogateescape")
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise WireError(f"unreadable message: {error}") from error
+    if not isinstance(message, dict):
+        raise WireError("a message must be a map")
+    return message
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise WireError(f"a message of {size:,} bytes is past the limit of 2 GiB; use smaller inputs or outputs")
