@@ -9,6 +9,7 @@ import re
 import time
 import uuid
 from pathlib import Path
+from urllib.parse import urlparse
 
 import platformdirs
 
@@ -68,3 +69,9 @@ def resolved_path(text: str, folder: Path) -> Path:
     """A path as a user wrote it, with ~ and either kind of slash."""
     path = folder / os.path.expanduser(text)
     return path if os.path.lexists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
+
+
+def local_file(url: str) -> Path | None:
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(urlparse(url).path)) if url.startswith("file:") else None

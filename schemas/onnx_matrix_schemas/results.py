@@ -229,6 +229,7 @@ class Workaround(Record):
     matrix: str
     note: str | None = None
     cost: Comparison | None = None
+    cost_against: str | None = None
 
 
 class Reproduction(Record):

@@ -48,13 +48,13 @@ _quick = click.option("--quick", is_flag=True, help="Fewer and shorter blocks.")
 @click.option(
     "--worker-wait",
     type=options.SECONDS,
-    default=60,
+    default=30,
     metavar="SECONDS",
-    help="How long to wait while no worker fits. Default: 60.",
+    help="How long to wait while no worker fits. Default: 30.",
 )
 @click.option("--tls-ca-file", type=_FILE, help="The cluster's certificate authority.")
-@click.option("--tls-cert", type=_FILE, help="This client's certificate.")
-@click.option("--tls-key", type=_FILE, help="This client's private key.")
+@click.option("--tls-cert", "tls_client_cert", type=_FILE, help="This client's certificate.")
+@click.option("--tls-key", "tls_client_key", type=_FILE, help="This client's private key.")
 def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path | None, **flags: Any) -> None:
     """Run a matrix. This is the default command."""
     from onnx_matrix._cli.results import finish
@@ -63,7 +63,7 @@ def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
 
     if flags["quick"] and flags["rigorous"]:
         raise click.UsageError("choose one of --quick and --rigorous")
-    tls = {name: flags[name] for name in ("tls_ca_file", "tls_cert", "tls_key") if flags[name]}
+    tls = {name: flags[name] for name in ("tls_ca_file", "tls_client_cert", "tls_client_key") if flags[name]}
     if tls and not flags["scheduler"]:
         raise click.UsageError("the TLS options need --scheduler")
     preset = next((name for name in ("quick", "rigorous") if flags[name]), None)

@@ -31,9 +31,8 @@ def records(rows: list[dict[str, Any]], when_empty: str) -> None:
 
 def plan(planned: Plan) -> None:
     cells = len(planned.models) * len(planned.targets)
-    terminal.say(
-        f"{counted(len(planned.models), 'model')} on {counted(len(planned.targets), 'target')}: {counted(cells, 'cell')}."
-    )
+    sizes = f"{counted(len(planned.models), 'model')} on {counted(len(planned.targets), 'target')}"
+    terminal.say(f"{sizes}: {counted(cells, 'cell')}.")
     for info in (target.info for target in planned.targets):
         is_baseline = planned.baselines[info.target] == info.target and not info.skipped
         terminal.heading(info.target + (" (baseline)" if is_baseline else ""))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -45,17 +46,12 @@ def show_report(report: Report, folder: Path) -> None:
 def _notes(cells: list[Cell]) -> list[str]:
     subjects: dict[str, list[str]] = {}
     for cell in cells:
-        unchecked = (
-            cell.accuracy
-            and cell.accuracy.verdict == "unchecked"
-            and (cell.accuracy.outputs or not cell.accuracy.deterministic)
-        )
-        undecided = (
-            cell.latency
-            and cell.latency.verdict == "inconclusive"
-            and f"speed on {cell.target} is undecided: {cell.latency.reason}"
-        )
-        for note in filter(None, [*cell.notes, unchecked and cell.accuracy and cell.accuracy.reason, undecided]):
+        notes, accuracy = list(cell.notes), cell.accuracy
+        if accuracy and accuracy.verdict == "unchecked" and (accuracy.outputs or not accuracy.deterministic):
+            notes.append(str(accuracy.reason))
+        if cell.latency and cell.latency.verdict == "inconclusive":
+            notes.append(f"speed on {cell.target} is undecided: {cell.latency.reason}")
+        for note in notes:
             subjects.setdefault(note, []).append(cell.model)
     distinct = {note: list(dict.fromkeys(models)) for note, models in subjects.items()}
     return [f"{', '.join(m) if len(m) < 4 else counted(len(m), 'model')}: {note}." for note, m in distinct.items()]
@@ -80,7 +76,9 @@ def _matrix(report: Report) -> None:
         models = list(dict.fromkeys(cell.model for cell in worst))[:_ROWS]
     across = max(1, (terminal.width() - min(_NAME_WIDTH, max(map(len, models), default=0))) // _COLUMN_WIDTH)
     if len(columns) > across and 0 < len(models) < min(across, 4):
-        rows = ([column.target, *(_label(cells.get((model, column.target))) for model in models)] for column in columns)
+        rows: Iterable[list[str | Text]] = (
+            [column.target, *(_label(cells.get((model, column.target))) for model in models)] for column in columns
+        )
         terminal.table(["target", *map(one_line, models)], rows)
         return
     for start in range(0, len(columns) if models else 0, across):

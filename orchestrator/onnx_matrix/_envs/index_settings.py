@@ -6,12 +6,11 @@ import configparser
 import os
 import sys
 from pathlib import Path
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import platformdirs
 import tomli
 
+from onnx_matrix._files import local_file
 from onnx_matrix._text import remember_credentials
 
 _CHANGE_THE_PACKAGES = {"UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_RESOLUTION", "UV_PRERELEASE"}
@@ -66,7 +65,7 @@ def _locations(text: str) -> list[str]:
     """pip passes over a local folder that is absent; uv would stop."""
     found = []
     for location in [text] if os.path.isdir(text) else text.split():
-        local = url2pathname(urlparse(location).path) if location.startswith("file:") else _anchored(location)
+        local = str(local_file(location) or _anchored(location))
         if "://" in local:
             found.append(location)
         elif os.path.exists(local):

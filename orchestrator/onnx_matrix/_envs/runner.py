@@ -84,6 +84,12 @@ class Runner:
         # Scrubbed before the last cut, which could otherwise split a secret and leave half.
         return scrub(self._log.decode(errors="replace"))[-self.log_limit :] or None
 
+    def final_log(self) -> str | None:
+        """End the runner, and return all that it wrote."""
+        self.close()
+        self._log_reader.join(1)
+        return self.log()
+
     def peak_memory_mb(self) -> float | None:
         return _host.peak_memory_mb(self.pid)
 
@@ -157,9 +163,7 @@ class Runner:
         return failure
 
     def _ended(self, status: Status, message: str) -> Failure:
-        self.close()
-        self._log_reader.join(1)
-        return Failure(status, message, self._stage, log=self.log())
+        return Failure(status, message, self._stage, log=self.final_log())
 
     def _converse(self) -> None:
         # On a thread, because a hung runner would block a large write for ever.

@@ -50,7 +50,7 @@ class Tracer:
 
     def demands(self, name: str) -> Demands:
         found, shape = Demands(), self._shapes.get(name, [])
-        columns = tuple(range(shape[1])) if len(shape) == 2 and shape[1] <= 4096 else None
+        columns: Columns = tuple(range(shape[1])) if len(shape) == 2 and shape[1] <= 4096 else None
         pending: list[tuple[str, int, Columns]] = [(name, 0, columns)]
         seen = set()
         while pending:

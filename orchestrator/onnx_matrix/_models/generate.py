@@ -38,7 +38,8 @@ class Generator:
         self._bytes += count * dtype_of(element_type).itemsize
         if self._bytes > _limits.INPUT_BYTES or (element_type == STRING and count > _LARGEST_STRING_TENSOR):
             raise BadInput(
-                f"the input {port.name} of shape {shape} is past the limit of 1 GiB for generated inputs (a million for strings); set smaller dims"
+                f"the input {port.name} of shape {shape} is past the limit for generated inputs "
+                "(1 GiB, or a million strings); set smaller dims"
             )
         return shape
 

@@ -88,7 +88,8 @@ def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> 
             kept = (back == array) & ((cast.astype(np.float64) < 0) == (array < 0))
     if not kept.all():
         raise BadInput(
-            f"{place} holds {array.dtype}, and a cast to the model's {name} would change {array[~kept].flat[0]}; save values that fit {name}"
+            f"{place} holds {array.dtype}, and a cast to the model's {name} would change "
+            f"{array[~kept].flat[0]}; save values that fit {name}"
         )
     notes.append(f"{place} was cast from {array.dtype} to {name}")
     return from_array(cast)

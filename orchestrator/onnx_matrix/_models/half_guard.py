@@ -7,6 +7,7 @@ a model and others reject it, even when the function never uses the attribute, s
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, shape_inference
@@ -64,10 +65,8 @@ def _defines(graph: GraphProto, tensor: str) -> bool:
 
 def _types(model: ModelProto) -> dict[str, int]:
     """Each tensor's type in the graph that defines it: a stale declaration inside a subgraph is the fault itself."""
-    try:
+    with contextlib.suppress(shape_inference.InferenceError):
         model = shape_inference.infer_shapes(model)
-    except shape_inference.InferenceError:
-        pass
     types = {}
     for graph in all_graphs(model):
         declared = {

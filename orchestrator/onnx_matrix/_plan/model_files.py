@@ -129,7 +129,9 @@ def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
         if entry.name:
             name = entry.name if len(files) == 1 else f"{entry.name}/{name}"
         own_data = entry.inputs or entry.values or entry.ranges or entry.dims or entry.shapes
-        data_sets = [] if own_data or file.stem != "model" else sorted(file.parent.glob("test_data_set_*"))
+        data_sets: list[Path | None] = (
+            [] if own_data or file.stem != "model" else [*sorted(file.parent.glob("test_data_set_*"))]
+        )
         for data_set in data_sets or [None]:
             shown = f"{name}[{data_set.name}]" if data_set and len(data_sets) > 1 else name
             found.append(ModelSpec(shown, entry, index, str(file), not relative, data_set or inputs, expected))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import digest
@@ -28,7 +29,12 @@ class Plan:
         return self.file.matrix
 
     def fingerprint(self) -> str:
-        return digest(self.matrix.model_dump(exclude_defaults=True, exclude={"known", "tune", "fail_on"}))
+        """What decides a cell's result. The flags that only set how much is measured are left out."""
+        ignored: Any = {"known": True, "tune": True, "fail_on": True, "measure": True}
+        measure = self.matrix.measure.model_dump(
+            exclude={"preset", "budget", "latency", "profile"}, exclude_defaults=True
+        )
+        return digest([self.matrix.model_dump(exclude_defaults=True, exclude=ignored), measure])
 
     def target(self, name: str) -> Target:
         return next(target for target in self.targets if target.id == name)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,7 +16,7 @@ from packaging.version import Version
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._errors import EnvError, MatrixError
-from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._files import cache_folder, digest, file_sha256, local_file, write_atomic
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.runtimes import NEVER_INSTALLED, ORT_DISTRIBUTIONS, Packaging
 from onnx_matrix._process import in_parallel
@@ -72,7 +70,12 @@ class Catalogue:
         return found[-1:] if spec == "latest" else found
 
     def release(self, version: str, *, refresh: bool = False) -> Release:
-        identity = [version, [str(item) for item in self.user_packages], self._wheel_hashes(), self.platform]
+        identity: list[object] = [
+            version,
+            [str(item) for item in self.user_packages],
+            self._wheel_hashes(),
+            self.platform,
+        ]
         identity += [self.python or pythons.OURS, [[row.distribution, row.companions] for row in self.packagings]]
         remembered = cache_folder("resolved") / f"{digest(identity)[:24]}.json"
         if not refresh:
@@ -83,6 +86,12 @@ class Catalogue:
             write_atomic(remembered, json.dumps(vars(release)).encode())
         return release
 
+    def unpinned(self) -> Catalogue:
+        """Without the user's pin or wheel of the runtime itself, so that its other releases can be tried."""
+        own = {name for row in self.packagings for name in (row.distribution, row.partner)}
+        others = tuple(item for item in self.user_packages if canonicalize_name(item.name) not in own)
+        return dataclasses.replace(self, user_packages=others)
+
     def recipe(self, release: Release) -> Recipe:
         direct = {str(canonicalize_name(item.name)): item.url for item in self.user_packages if item.url}
         packaging = next((row for row in self.packagings if row.plugin == release.plugin), self.packagings[0])
@@ -91,8 +100,7 @@ class Catalogue:
 
     def _wheel_hashes(self) -> tuple[str, ...]:
         urls = [item.url for item in self.user_packages if item.url]
-        paths = {url: Path(url2pathname(urlparse(url).path)) for url in urls if url.startswith("file:")}
-        return tuple(file_sha256(paths[url]) if url in paths and paths[url].is_file() else digest(url) for url in urls)
+        return tuple(file_sha256(path) if (path := local_file(url)) and path.is_file() else digest(url) for url in urls)
 
     def _pythons(self) -> Iterable[str]:
         return [self.python] if self.python else pythons.in_order()
@@ -166,7 +174,7 @@ class Catalogue:
         pins = [item for item in self.user_packages if canonicalize_name(item.name) in (name, partner)]
         if pins:
             try:
-                unpinned = Catalogue(self.adapter, self.packagings, (), self.python, self.platform)
+                unpinned = self.unpinned()
                 right = unpinned.release(unpinned.versions(spec)[-1])
             except EnvError as error:
                 return error

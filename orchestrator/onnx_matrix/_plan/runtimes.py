@@ -143,7 +143,7 @@ def provider_names() -> list[str]:
 
 def devices_of(entry: Runtime) -> list[str]:
     provider = known_provider(entry.provider)
-    return list(dict.fromkeys(entry.devices or [provider.devices[0] if provider else "cpu"]))
+    return [*dict.fromkeys(entry.devices)] if entry.devices else [provider.devices[0] if provider else "cpu"]
 
 
 def provider_on(entry: Runtime, device: str) -> str | None:

@@ -45,7 +45,7 @@ class Target:
 
     @property
     def api(self) -> str:
-        return RUNTIMES[self.info.runtime].api
+        return RUNTIMES[self.info.runtime].api if self.info.runtime in RUNTIMES else self.info.runtime
 
     def with_settings(self, changes: dict[str, Any]) -> Target:
         merged = {key: {**self.settings.get(key, {}), **changes[key]} for key in _OPTION_TABLES if key in changes}

@@ -97,10 +97,10 @@ class Names:
             while pending:
                 for name in self._nodes[pending.pop()].input:
                     index = self._maker.get(name)
-                    if index is not None and name in self._varying and index not in taken and index not in covered:
-                        if name not in node.input:
-                            covered.add(index)
-                            pending.append(index)
+                    inside = name in self._varying and name not in node.input
+                    if inside and index is not None and index not in taken and index not in covered:
+                        covered.add(index)
+                        pending.append(index)
             if node.name:
                 fusions[node.name] = sorted(covered)
         return fusions

@@ -52,7 +52,7 @@ def page(report: Report, history: History) -> str:
         "cells": [_cell_data(report, cell, rows[cell.model].get(cell.baseline or "")) for cell in report.cells],
         "models": {cell.model: cell.model_info.model_dump() for cell in report.cells if cell.model_info},
         "explained": explained,
-        "nights": [_moment(item.started) for item in (report, *history.earlier)],
+        "nights": [_moment(report.started), *(_moment(item.started) for item in history.earlier)],
         "trends": {index[key]: vars(trend) for key, trend in history.trends().items() if key in index},
         "releases": _release_lines(report, index),
     }

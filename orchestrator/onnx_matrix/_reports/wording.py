@@ -172,7 +172,11 @@ def error_figures(accuracy: Accuracy) -> str:
 def explanation_lines(found: Explanation) -> list[tuple[str, str]]:
     bounds = (("last good", found.last_good), ("first bad", found.first_bad), ("first fixed", found.first_fixed))
     details, small = found.workaround_details, found.reproduction
-    cost = f" It takes {with_interval(details.cost)} as long as without." if details and details.cost else ""
+    cost = (
+        f" It takes {with_interval(details.cost)} as long as {details.cost_against} without it."
+        if details and details.cost
+        else ""
+    )
     nodes = ", ".join(found.nodes[:6]) + (f" and {len(found.nodes) - 6} more" if found.nodes[6:] else "")
     level = found.optimization_level and f'graph_optimization_level = "{found.optimization_level}" avoids it'
     lines = [

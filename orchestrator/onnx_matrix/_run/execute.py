@@ -14,6 +14,7 @@ from onnx_matrix._errors import Error, MatrixError, StoreError
 from onnx_matrix._models.prepare import check_named_models
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.matrix_file import MatrixFile
+from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan, make_plan
 from onnx_matrix._plan.targets import Resolver, Target
 from onnx_matrix._progress import Progress
@@ -31,7 +32,7 @@ from onnx_matrix_schemas.results import Cell, Report, Run
 class Cluster:
     address: str
     tls: dict[str, str] = field(default_factory=dict)
-    patience_s: float = 60
+    patience_s: float = 30
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,11 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     specs = [spec for spec in plan.models if spec.name in mine]
     check_named_models(specs, plan.file, progress)
     comparisons = sum(can_run(t) and plan.baselines[t.id] != t.id for targets in chosen.values() for t in targets)
-    with Lab(plan.matrix.measure, progress) as lab:
+    with Lab(plan.matrix.measure, progress) as lab, contextlib.ExitStack() as stack:
+        if options.cluster:
+            from onnx_matrix._cluster.client import Dispatcher, connected
+
+            client = stack.enter_context(connected(options.cluster.address, options.cluster.tls))
         work: Work = [(spec, chosen[spec.name]) for spec in specs]
         if options.resume:
             work = _resumed(run, work, folder, plan, lab)
@@ -69,9 +74,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         sweep = Sweep(lab, plan.baselines, plan.matrix.known, comparisons)
         try:
             if options.cluster:
-                from onnx_matrix._cluster.client import run_on_cluster
-
-                run_on_cluster(options.cluster, plan, work, sweep, recorder.add)
+                Dispatcher(client, options.cluster.patience_s, plan, sweep, recorder.add).run(work)
             else:
                 sweep.run(work, recorder.add)
         except BaseException:
@@ -107,7 +110,7 @@ def _new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> R
 
 def _resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -> Work:
     """Continue the newest run of this matrix under its own id, and return what is left to do."""
-    same = (run.matrix_sha256, run.shard, run.select, [])
+    same = (run.matrix_sha256, run.shard, run.select, run.merged_from)
     alike = (old for old in folder.summaries() if (old.matrix_sha256, old.shard, old.select, old.merged_from) == same)
     last = next(alike, None)
     if last is None:
@@ -120,23 +123,29 @@ def _resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) 
     stored = {(cell.model, cell.target): cell for cell in before.cells}
     left = []
     for spec, targets in work:
-        cells = [stored.get((spec.name, target.id)) for target in targets]
         # A model's cells are compared with each other, so they are kept or redone together.
-        if all(_still_holds(cell, target) for cell, target in zip(cells, targets, strict=True)):
-            with contextlib.suppress(Error):
-                hashes = {(c.model_info.sha256, c.model_info.inputs_sha256) for c in cells if c and c.model_info}
-                info = prepared(spec, lab)[0].info if hashes else None
-                if info is None or hashes == {(info.sha256, info.inputs_sha256)}:
-                    run.cells += [conclude(c, t, plan.matrix.known) for c, t in zip(cells, targets, strict=True) if c]
-                    continue
-        left.append((spec, targets))
+        pairs = [(stored[spec.name, target.id], target) for target in targets if (spec.name, target.id) in stored]
+        whole = len(pairs) == len(targets) and all(_still_holds(*pair, lab.settings.latency) for pair in pairs)
+        if whole and is_current(spec, [cell for cell, _ in pairs], lab):
+            run.cells += [conclude(cell, target, plan.matrix.known) for cell, target in pairs]
+        else:
+            left.append((spec, targets))
     lab.progress.notice(
         f"Resuming {run.id}: {counted(len(run.cells), 'cell')} kept, {counted(len(left), 'model')} to go."
     )
     return left
 
 
-def _still_holds(cell: Cell | None, target: Target) -> bool:
-    if cell is None or verdict_of(cell) == "incomplete":
-        return False
-    return target.info.packages.items() <= cell.packages.items()
+def _still_holds(cell: Cell, target: Target, timed: bool) -> bool:
+    unfinished = verdict_of(cell) == "incomplete" or (timed and cell.status == "ok" and cell.latency is None)
+    return not unfinished and target.info.packages.items() <= cell.packages.items()
+
+
+def is_current(spec: ModelSpec, cells: Sequence[Cell], lab: Lab) -> bool:
+    """Whether the cells were made from the model and inputs as they are now."""
+    hashes = {(info.sha256, info.inputs_sha256) for cell in cells if (info := cell.model_info)}
+    try:
+        info = prepared(spec, lab)[0].info
+    except Error:
+        return not hashes
+    return hashes <= {(info.sha256, info.inputs_sha256)} and all(cell.status != "bad_input" or hashes for cell in cells)

@@ -47,6 +47,7 @@ class Sweep:
     comparisons: int
     """In the whole matrix, whatever share of it this sweep takes."""
     warnings: list[str] = field(default_factory=list)
+    prepare: Callable[[ModelSpec, Lab], tuple[Prepared, Prepared]] = prepared
 
     def run(self, work: Work, finished: Callable[[list[Cell]], None]) -> None:
         settings = self.lab.settings
@@ -79,7 +80,7 @@ class Sweep:
         if not runnable:
             return lambda: concluded({}), True
         try:
-            model, original = prepared(spec, self.lab)
+            model, original = self.prepare(spec, self.lab)
         except (BadInput, EnvError, OSError) as error:
             status: Status = "bad_input" if isinstance(error, BadInput) else "env_error"
             cells = {target.id: unrun_cell(spec.name, target, status, str(error)) for target in runnable}

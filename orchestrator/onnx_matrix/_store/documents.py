@@ -54,12 +54,10 @@ def read_document(path: Path) -> Document:
     if not isinstance(document, dict) or type(document.get("format")) is not int or document["format"] < 1:
         raise Damaged(f"{path}: cut short or damaged; restore it from a copy, or delete it")
     if document["format"] > FORMAT:
-        raise StoreError(
-            f"{path}: written in the newer format {document['format']} (this release reads {FORMAT}); upgrade onnx-matrix"
-        )
+        raise StoreError(f"{path}: written in the newer format {document['format']}; upgrade onnx-matrix")
     while document["format"] < FORMAT:
         document = {**_MIGRATIONS[document["format"]](document), "format": document["format"] + 1}
-    return document
+    return dict(document)
 
 
 def parsed(model: type[Model], document: object, path: Path) -> Model:

@@ -86,7 +86,8 @@ def _disagreements(runs: list[Run]) -> list[str]:
         for key, found in versions.items():
             meanings[key].add(tuple(found))
     said = [
-        f'The runs did not agree on what {key[0]} "{key[1]}" means: {" and ".join(sorted(", ".join(v) for v in found))}.'
+        f'The runs did not agree on what {key[0]} "{key[1]}" means: '
+        f"{' and '.join(sorted(', '.join(versions) for versions in found))}."
         " Give them one lock file, from `orchestrate lock`."
         for key, found in meanings.items()
         if len(found) > 1

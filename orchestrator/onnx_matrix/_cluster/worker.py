@@ -1,0 +1,109 @@
+"""What runs on a Dask worker. Each function may run twice, and does no harm then."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import uuid
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from onnx_matrix import _host
+from onnx_matrix._files import cache_folder, file_sha256
+from onnx_matrix._models.graph import stamp_of
+from onnx_matrix._models.prepare import Prepared
+from onnx_matrix._plan.model_files import ModelSpec
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._progress import Progress
+from onnx_matrix._run.lab import Lab
+from onnx_matrix._run.sweep import Sweep
+from onnx_matrix_schemas.matrix import Known, Measure
+from onnx_matrix_schemas.results import Cell
+
+
+@dataclass(frozen=True)
+class Abilities:
+    version: str
+    host: str
+    platform: str
+    devices: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """One file. It is stored as ``received/FOLDER/NAME``, where FOLDER is a hash of what belongs together."""
+
+    folder: str
+    name: str
+    sha256: str
+
+    @property
+    def path(self) -> Path:
+        root = cache_folder("received") / self.folder
+        if not (root / self.name).resolve().is_relative_to(root.resolve()):
+            raise ValueError(f"{self.name} is outside the model's folder")
+        return root / self.name
+
+
+@dataclass(frozen=True)
+class Task:
+    """One model on the targets that must meet the same host."""
+
+    spec: ModelSpec
+    models: list[tuple[Prepared, list[Parcel]]]
+    """The model, then its float32 original if it is a variant."""
+    targets: list[Target]
+    wheels: dict[str, Parcel]
+    baselines: dict[str, str]
+    measure: Measure
+    known: list[Known]
+    comparisons: int
+
+
+def abilities() -> Abilities:
+    nodes = {"gpu": Path("/dev/dri").glob("renderD*"), "npu": Path("/dev/accel").glob("accel*")}
+    devices = {"cpu", "auto", *(name for name, found in nodes.items() if any(found))}
+    gpu = ["gpu"] if _host.has_nvidia_gpu() else []
+    host = _host.this_host().name
+    return Abilities(metadata.version("onnx-matrix"), host, _host.platform_name(), frozenset([*devices, *gpu]))
+
+
+def lacking(parcels: list[Parcel]) -> list[Parcel]:
+    return [parcel for parcel in parcels if not parcel.path.exists()]
+
+
+def receive(parcel: Parcel, transfer: str, offset: int, chunk: bytes, last: bool) -> None:
+    parcel.path.parent.mkdir(parents=True, exist_ok=True)
+    partial = parcel.path.with_name(f".{uuid.UUID(transfer).hex}.part")
+    partial.touch()
+    with partial.open("r+b") as file:
+        file.seek(offset)
+        file.write(chunk)
+    if last and file_sha256(partial) == parcel.sha256:
+        os.replace(partial, parcel.path)
+    elif last:
+        partial.unlink()
+        if not parcel.path.exists():
+            raise ValueError(f"{parcel.name} changed while it was sent")
+
+
+def run_task(task: Task) -> tuple[list[Cell], list[str]]:
+    models = [
+        dataclasses.replace(model, path=parcels[0].path, stamps={item.path: stamp_of(item.path) for item in parcels})
+        for model, parcels in task.models
+    ]
+    targets, cells = [], list[Cell]()
+    for target in task.targets:
+        assert target.recipe
+        direct = {
+            name: task.wheels[url].path.as_uri() if url in task.wheels else url
+            for name, url in target.recipe.direct.items()
+        }
+        targets.append(dataclasses.replace(target, recipe=dataclasses.replace(target.recipe, direct=direct)))
+    with Lab(task.measure, Progress()) as lab:
+        sweep = Sweep(
+            lab, task.baselines, task.known, task.comparisons, prepare=lambda spec, lab: (models[0], models[-1])
+        )
+        sweep.run([(task.spec, targets)], cells.extend)
+    return cells, sweep.warnings

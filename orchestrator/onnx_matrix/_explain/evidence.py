@@ -1,0 +1,73 @@
+"""Changed, or worse? Asks witnesses which side of a mismatch they agree with."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from onnx_matrix._compare.accuracy import compare
+from onnx_matrix._errors import Error
+from onnx_matrix._explain.fault import Fault
+from onnx_matrix._explain.settings import at_level
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
+from onnx_matrix._run.cells import named_outputs
+from onnx_matrix._run.lab import Attempt
+
+
+def weigh(fault: Fault, targets: Sequence[Target]) -> None:
+    found = fault.found
+    if fault.model.expected:
+        found.judgement = "Worse: it differs from the expected outputs."
+        return
+    assert fault.baseline and fault.reference
+    sides = {fault.baseline.id: fault.reference, fault.bad.id: fault.seen}
+    votes = dict.fromkeys(sides, 0)
+    for name, weight, witness in _witnesses(fault, targets):
+        fault.say(f"asking {name}")
+        attempt = fault.run(witness) if witness and fault.has_time() else None
+        if attempt is None or attempt.failure:
+            found.evidence.append(f"{name} could not run it.")
+            continue
+        said, side = _testimony(fault, attempt, sides)
+        found.evidence.append(f"{name} {said}.")
+        if side:
+            votes[side] += weight
+    for_baseline, for_bad = votes.values()
+    lead = abs(for_baseline - for_bad)
+    strength = "strong" if lead >= 4 else "moderate" if lead >= 2 else "weak"
+    if lead == 0:
+        found.judgement = "Changed: nothing shows either side to be the wrong one."
+    elif for_baseline > for_bad:
+        found.judgement = f"Worse, on {strength} evidence."
+    else:
+        found.judgement = f"Better: the baseline is the wrong side, on {strength} evidence."
+
+
+def _witnesses(fault: Fault, targets: Sequence[Target]) -> Iterator[tuple[str, int, Target | None]]:
+    """An independent implementation counts twice: an unoptimised graph shares its runtime's kernels and faults."""
+    reference = other = None
+    with contextlib.suppress(Error):
+        reference = reference_evaluator()
+    yield "onnx.reference", 2, reference
+    assert fault.baseline
+    if fault.baseline.api == fault.bad.api:
+        with contextlib.suppress(Error):
+            other = other_runtime(fault.bad, targets)
+        yield other.id if other else "The other runtime", 2, other
+    if fault.bad.api == "onnxruntime":
+        yield f"The unoptimised graph on {fault.bad.info.version}", 1, fault.bad.with_settings(at_level("disable"))
+
+
+def _testimony(fault: Fault, witness: Attempt, sides: dict[str, Attempt]) -> tuple[str, str | None]:
+    truth = named_outputs(fault.model, witness.outputs)
+    results = {name: compare(side.outputs, truth, fault.model.judging, "") for name, side in sides.items()}
+    agreeing = [name for name, result in results.items() if result.verdict == "match"]
+    if agreeing:
+        return (f"agrees with {agreeing[0]}", agreeing[0]) if len(agreeing) == 1 else ("agrees with both", None)
+    errors = {name: result.max_abs_error for name, result in results.items() if result.max_abs_error}
+    distances = " and ".join(f"{error:.3g} from {name}" for name, error in errors.items())
+    much_nearer = len(errors) == 2 and max(errors.values()) > 10 * min(errors.values())
+    return f"agrees with neither ({distances or 'shapes differ'})", min(
+        errors, key=errors.__getitem__
+    ) if much_nearer else None

@@ -1,0 +1,1 @@
+"""Searches runtime settings for the fastest correct way to run a model."""
