@@ -20,7 +20,6 @@ import importlib
 import os
 import platform
 import time
-from importlib import metadata
 from typing import IO, Any
 
 from onnx_matrix_runner import lifetime, timing
@@ -56,6 +55,8 @@ class Server:
         return {"pid": os.getpid(), "python": platform.python_version(), "version": self._adapter.version}
 
     def _op_packages(self) -> Message:
+        from importlib import metadata  # Slow to import, and a runner starts many times.
+
         installed = {item.metadata["Name"]: item.version for item in metadata.distributions()}
         return {"python": platform.python_version(), "packages": {k: v for k, v in installed.items() if k}}
 

@@ -50,9 +50,8 @@ def _half_width(logs: Sequence[float], tails: float, blocks: int) -> float:
 
 
 def _tails(design: Design) -> tuple[float, float]:
-    """For calling a change, and for ruling one out. The second is two one-sided tests, and raises no alarm."""
-    per_look = FALSE_ALARM_RATE / len(design.looks)
-    return per_look / max(1, design.comparisons), 2 * per_look
+    """For calling a change, and for ruling one out. Only the first can raise an alarm, so only it is shared out."""
+    return FALSE_ALARM_RATE / len(design.looks) / max(1, design.comparisons), 0.05
 
 
 def judge(logs: Sequence[float], design: Design) -> Comparison:
@@ -77,11 +76,10 @@ def judge(logs: Sequence[float], design: Design) -> Comparison:
 
 
 def is_hopeless(logs: Sequence[float], design: Design) -> bool:
-    """True when the ratio sits so near the margin, on its inside, that all the blocks left would not settle it."""
-    mean, edge, tails = abs(statistics.fmean(logs)), math.log1p(design.margin), _tails(design)[1]
-    at_the_end = _half_width(logs, tails, design.looks[-1])
-    near_margin = mean > _half_width(logs, tails, len(logs)) and edge - at_the_end < mean <= edge
-    return near_margin and len(logs) >= design.looks[-1] // 2
+    """True when the ratio is inside the margin, but so near it, or so noisy, that no block left would settle it."""
+    mean, edge = abs(statistics.fmean(logs)), math.log1p(design.margin)
+    far_enough = len(logs) >= max(3, 0.4 * design.looks[-1])
+    return far_enough and edge - _half_width(logs, _tails(design)[1], design.looks[-1]) < mean <= edge
 
 
 def _ratio(log: float) -> float:

@@ -46,14 +46,16 @@ def search_settings(fault: Fault) -> Settings | None:
         chosen = next((item for item in _openvino_choices() if _avoids(fault, item)), None)
     else:
         chosen = _optimisers(fault, lambda settings: _avoids(fault, settings))
-        if chosen is None and fault.kind == "mismatch" and fault.good and fault.good.api == "onnxruntime":
-            # Changing one side alone can only move it elsewhere, so ask what makes the two releases agree.
-            if not fault.model.expected and (both := _optimisers(fault, lambda settings: _agree(fault, settings))):
-                note = (
-                    f"It does not restore the old outputs: set it on {fault.good.info.version} too, and the two agree."
-                )
-                _offer(fault, both, note)
-                return None
+        # Changing one side alone may only move it elsewhere, so ask what makes the two releases agree.
+        good = fault.good if chosen is None and fault.kind == "mismatch" and not fault.model.expected else None
+        if (
+            good
+            and good.api == "onnxruntime"
+            and (both := _optimisers(fault, lambda settings: _agree(fault, settings)))
+        ):
+            note = f"It does not restore the old outputs: set it on {good.info.version} too, and the two agree."
+            _offer(fault, both, note)
+            return None
     if chosen is None:
         fault.found.not_found.append("a setting that avoids it" + ("" if fault.has_time() else " (out of time)"))
     else:
@@ -85,6 +87,9 @@ def _optimisers(fault: Fault, helps: Callable[[Settings], bool]) -> Settings | N
     applied, others = _names(fault)
     # A rule-based transformer is a bundle, so its single rules are tried first.
     single = [name for name in applied if "RuleBased" not in name]
+    said = fault.seen.failure.message if fault.seen.failure else ""
+    # Where several would do, the search keeps the last: so, the one that the error names, or that ran first.
+    single = sorted(single[::-1], key=lambda name: name in said)
     for names in (single, [*others, *single], [*others, *applied]):
         if names and fault.has_time() and helps(without(fault, names)):
             fault.found.optimizers = minimise(names, lambda some: helps(without(fault, some)), fault.has_time)

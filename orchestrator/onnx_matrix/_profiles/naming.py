@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto
 from onnx_matrix._compare.operators import Kernel
 from onnx_matrix._models.graph import nested, node_label
 from onnx_matrix._profiles.events import NodeTimes, Trace
+from onnx_matrix._profiles.qnn import PROVIDER as QNN_PROVIDER
 
 _COMMON_NAMES = {
     "LayerNormalization": "SkipLayerNormalization MVN",
@@ -35,6 +36,8 @@ _COMMON_NAMES = {
 }
 _COMMON = {alias: name for name, aliases in _COMMON_NAMES.items() for alias in aliases.split()}
 _HEAVY = {"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "Conv", "ConvInteger", "QLinearConv", "ConvTranspose"}
+_GENERIC = ("Eltwise", "Subgraph", "Pooling", "Math", "Reduce", "PowerStatic")
+_INSERTED = ("Reorder", "Memcpy", "Cast", "Reshape", "Transpose")
 _ADDED = re.compile(r"(_token_\d+|_nchwc|/sink_port_\d+|/[A-Za-z]*Fusion/?)+$")
 
 
@@ -52,14 +55,18 @@ class Names:
         for node in self._nodes:
             if any(name in self._varying for name in node.input) or node.op_type in ("If", "Loop", "Scan"):
                 self._varying.update(node.output)
-        self._fused = self._fusions(list(nested(optimised.graph.node))) if optimised else {}
+        saved = list(nested(optimised.graph.node)) if optimised else []
+        self._fused = self._grown({node.name or f"#{index}": self._ends(node) for index, node in enumerate(saved)})
 
     def kernels(self, trace: Trace) -> list[Kernel]:
-        return [self._kernel(times, len(trace.runs)) for times in trace.nodes()]
+        nodes = trace.nodes()
+        in_order = sorted((times.first for times in nodes if times.first.sources), key=lambda span: span.start_us)
+        self._fused.update(self._grown({span.name: self._found(span.sources) for span in in_order}))
+        return [self._kernel(times, len(trace.runs)) for times in nodes]
 
     def _kernel(self, times: NodeTimes, runs: int) -> Kernel:
         span = times.first
-        found = self._fused.get(span.name) or sorted(self._found(span.sources or [span.name]))
+        found = self._fused.get(span.name, sorted(self._found([span.name])))
         ops = [self._nodes[index].op_type for index in found]
         op = _COMMON.get(span.op, span.op)
         heavy = [index for index, name in zip(found, ops, strict=True) if name in _HEAVY]
@@ -72,8 +79,8 @@ class Names:
             op = "Attention"
         elif heavy and op in (*_HEAVY, "Subgraph"):
             op = self._nodes[heavy[0]].op_type
-        elif len(found) == 1 and (span.category == "accelerator" or op not in _COMMON_NAMES):
-            op = ops[0] if span.sources or span.category == "accelerator" else op
+        elif found and (op in _GENERIC or span.provider == QNN_PROVIDER):
+            op = ops[-1]
         principal = self._labels[(heavy or found[-1:])[0]] if found else op if op.endswith(" partition") else span.name
         labels = frozenset(self._labels[index] for index in found)
         return Kernel(op, principal, span.op, labels, times.calls / runs, [us / 1e3 for us in times.us])
@@ -83,24 +90,24 @@ class Names:
         found = (next((self._named[name] for name in forms if name in self._named), None) for forms in candidates)
         return {index for index in found if index is not None}
 
-    def _fusions(self, optimised: list[NodeProto]) -> dict[str, list[int]]:
-        """Each optimised node stands for the model's nodes between its outputs and any other's."""
-        ends = [
-            {self._maker[name] for name in node.output if name in self._maker} or self._found([node.name])
-            for node in optimised
-        ]
-        # A reorder only hands on a tensor that the node before it computed.
-        ends = [set() if node.op_type.startswith("Reorder") else end for node, end in zip(optimised, ends, strict=True)]
-        taken, fusions = set[int]().union(*ends), {}
-        for node, end in zip(optimised, ends, strict=True):
+    def _grown(self, ends: dict[str, set[int]]) -> dict[str, list[int]]:
+        """Runtimes name a fusion after its last node. It stands for all the model's nodes back to another's end."""
+        taken, fusions = set[int]().union(*ends.values()), {}
+        for kernel, end in ends.items():
             covered, pending = set(end), list(end)
             while pending:
                 for name in self._nodes[pending.pop()].input:
                     index = self._maker.get(name)
-                    inside = name in self._varying and name not in node.input
-                    if inside and index is not None and index not in taken and index not in covered:
+                    if name in self._varying and index is not None and index not in taken:
+                        taken.add(index)
                         covered.add(index)
                         pending.append(index)
-            if node.name:
-                fusions[node.name] = sorted(covered)
+            fusions[kernel] = sorted(covered)
         return fusions
+
+    def _ends(self, node: NodeProto) -> set[int]:
+        ends = {self._maker[name] for name in node.output if name in self._maker} or self._found([node.name])
+        if node.op_type.startswith(_INSERTED):
+            # It may only hand on, under the model's name, a tensor that the node before it computed.
+            return {index for index in ends if self._nodes[index].op_type == node.op_type}
+        return ends

@@ -37,7 +37,8 @@ class Checker:
         self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
         self._runners: dict[str, Runner] = {}
         self._used: set[Runner] = set()
-        self._keep_runners = len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
+        # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
+        self._keep_runners = not lab.settings.latency and len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
         self._cores = threading.Semaphore(_host.cores())
         self._scarce = threading.Lock()
 

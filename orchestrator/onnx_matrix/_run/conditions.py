@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 import time
 from collections.abc import Iterator
 
@@ -48,6 +50,16 @@ def cpu_seconds(pid: int) -> float:
     except psutil.Error:
         return 0
     return float(times.user + times.system)
+
+
+def share_one_core(pids: list[int]) -> None:
+    """Cores differ in speed from moment to moment, and a process stays on its own. On one core, all meet the same."""
+    if sys.platform == "linux" and len(pids) > 1:
+        with contextlib.suppress(OSError, psutil.Error):
+            # Where the scheduler last put one of them, which is not a core that something else is holding.
+            core = psutil.Process(pids[-1]).cpu_num()
+            for pid in pids:
+                os.sched_setaffinity(pid, {core})
 
 
 def gpu_use(pid: int) -> tuple[float, float] | None:

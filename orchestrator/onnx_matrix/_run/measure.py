@@ -17,13 +17,14 @@ from onnx_matrix._envs.runner import Failure, Runner
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import in_parallel
-from onnx_matrix._run.conditions import LoadWatch, cpu_seconds, gpu_use
+from onnx_matrix._run.conditions import LoadWatch, cpu_seconds, gpu_use, share_one_core
 from onnx_matrix._run.lab import Lab, job_for
 from onnx_matrix_schemas.results import Block, Comparison, Latency
 
 _DRIFT = 0.2
 _STORED_WARMUPS = 20
 _LONGEST_TURN = 200
+_STEADY_TURN_MS = 30
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Effort:
 
 PRESETS = {
     "quick": Effort((3, 4, 6), 6, 8),
-    "default": Effort((4, 6, 9, 14), 10, 45),
+    "default": Effort((3, 4, 6, 9, 14), 10, 45),
     "rigorous": Effort((8, 12, 18, 27, 40), 20, 300),
 }
 SCREENING = Effort((1,), 6, 10)
@@ -102,10 +103,11 @@ def loaded(
 
     try:
         in_parallel(start, group, _host.cores())
+        if all(contender.target.settings["threads"] == 1 for contender in runners):
+            share_one_core([runner.pid for runner in runners.values()])
         yield {contender: runners[contender] for contender in group if contender in runners}
     finally:
-        for runner in runners.values():
-            runner.close()
+        in_parallel(Runner.close, runners.values(), len(runners))
 
 
 class Contest:
@@ -149,7 +151,7 @@ class Contest:
             return True
         if spent:
             result.reason = f"the time budget ran out: {result.reason}"
-        return spent or (len(logs) > 2 and is_hopeless(logs, self._design))
+        return spent or is_hopeless(logs, self._design)
 
     def _block(self, contenders: list[Contender], seconds: float) -> None:
         blocks: dict[Contender, Block] = {}
@@ -157,9 +159,10 @@ class Contest:
         def load(contender: Contender, runner: Runner) -> None:
             load_ms = runner.call("load", job=job_for(contender.target, contender.model))["load_ms"]
             fixed = self._settings.warmup
-            warmup = runner.call("warm", count=2 if fixed is None else fixed, seconds=0.03 if fixed is None else 0)[
-                "ms"
-            ]
+            warmup = runner.call("warm", count=1 if fixed is None else fixed, seconds=0)["ms"]
+            # The first inference on a device, or of a small model, is no guide to the rest.
+            if fixed is None and (warmup[0] < _STEADY_TURN_MS / 2 or contender.target.info.device != "cpu"):
+                warmup += runner.call("warm", count=2, seconds=0.03)["ms"]
             kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
             blocks[contender] = Block(load_ms=load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[])
 
@@ -182,9 +185,9 @@ class Contest:
         }
         sizes = {contender: _turn_size(contender, usual[contender]) for contender in runners}
         round_ms = sum(usual[contender] * sum(sizes[contender]) for contender in runners)
-        # Long inferences are steady, and need few rounds.
-        allowed_ms = min(seconds * 500, 80 * self._effort.rounds * len(runners))
-        rounds = max(2, min(self._effort.rounds, int(allowed_ms / max(round_ms, 1e-6))))
+        # Long turns are steady, and need few rounds. Half of a block's time is left for starting it.
+        worthwhile = self._effort.rounds * min(1, math.sqrt(_STEADY_TURN_MS * len(runners) / max(round_ms, 1e-6)))
+        rounds = max(2, round(min(worthwhile, seconds * 500 / max(round_ms, 1e-6))))
         if fixed := self._settings.iterations:
             rounds = min(fixed, self._effort.rounds)
         order, before = list(runners), sum(cpu_seconds(runner.pid) for runner in runners.values())

@@ -22,8 +22,8 @@ from onnx_matrix._run.lab import Lab, job_for
 from onnx_matrix._run.measure import Contender, living_together, loaded
 from onnx_matrix_schemas.results import Cell, Profile
 
-_WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 12, 3
-_ROUNDS_WITHIN_MS = 1000
+_WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
+_ROUNDS_WITHIN_MS = 400
 _STORED_NODES, _STORED_EVENTS = 300, 2000
 _LARGEST_SAVED_GRAPH = 512 * MEGABYTE
 

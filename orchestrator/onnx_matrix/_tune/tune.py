@@ -167,7 +167,8 @@ class _Tuner:
         latency, settings = winner.latency(first), redacted_settings(finalists[winner].settings)
         if latency is None:
             return Recommendation(model=family, message=f"The last timing failed: {winner.failure}.")
-        message = f"Run {winner.model.info.precision} on {winner.target.id} with {described(settings)}: {milliseconds(latency.p50_ms)}"
+        how = f"{winner.model.info.precision} on {winner.target.id} with {described(settings)}"
+        message = f"Run {how}: {milliseconds(latency.p50_ms)}"
         if winner is not first:
             rival = f"tuned {first.model.info.precision} on {first.target.id}"
             message += f", {with_interval(latency)} the time of {rival}"

@@ -1,0 +1,27 @@
+"""A model with 10% more work, against the model itself, 20 times.
+
+A matrix gives every target the same file, so this drives the measuring code directly.
+"""
+
+import statistics
+import sys
+
+from harness import layers, model, runtime, verdict, write_matrix
+from onnx_matrix._plan.matrix_file import read_matrix
+from onnx_matrix._progress import Progress
+from onnx_matrix._run.execute import plan_for
+from onnx_matrix._run.lab import Lab
+from onnx_matrix._run.measure import Contender, Contest
+from onnx_matrix._run.sweep import prepared
+
+results = []
+for seed in range(20):
+    models = [model(layers(count, 256, 64)) for count in (20, 22)]
+    plan = plan_for(read_matrix(write_matrix(runtime("1.27.0"), *models, measure=f"seed = {seed}")), Progress())
+    with Lab(plan.matrix.measure, Progress()) as lab:
+        plain, heavier = (Contender(plan.targets[0], prepared(spec, lab)[0]) for spec in plan.models)
+        Contest(lab).run(plain, [heavier])
+    results.append(heavier.comparison)
+caught = sum(result.verdict == "slower" for result in results)
+print(f"median ratio {statistics.median(result.ratio for result in results):.3f}, against 1.100 by construction")
+sys.exit(not verdict(f"slower in {caught} of 20 (at least 18)", caught >= 18))

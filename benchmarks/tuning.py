@@ -1,0 +1,28 @@
+"""Is a gain that tune reports real, and does it stay silent when there is none?"""
+
+import statistics
+import sys
+
+from harness import MINILM, MINILM_FEED, bare_loop_ms, model, orchestrate, python_of, runtime, verdict, write_matrix
+
+INERT = '[tune]\nonly_listed = true\nsession_options = { "session.no_such_setting" = [1, 2, 3, 4] }\n'
+
+[tuned] = orchestrate("tune", write_matrix(runtime("1.27.0"), model(MINILM), "[tune]\nthreads = [1, 2]\n"))["tuned"]
+path = next(line for line in tuned["python"].splitlines() if ".onnx" in line).strip(" ,")
+defaults = f"""
+import functools, onnxruntime as ort
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+run = functools.partial(ort.InferenceSession({path}, options).run, None)
+"""
+python = python_of("onnxruntime 1.27.0")
+bare = statistics.median(
+    bare_loop_ms(python, MINILM_FEED + tuned["python"]) / bare_loop_ms(python, MINILM_FEED + defaults) for _ in range(9)
+)
+text = f"{tuned['settings']}: {tuned['ratio']:.3f} by tune, {bare:.3f} by a bare script (within 10%)"
+real = verdict(text, tuned["improved"] and abs(tuned["ratio"] / bare - 1) <= 0.1)
+matrices = [
+    write_matrix(runtime("1.27.0"), model("builtin:encoder"), INERT, measure=f"seed = {seed}") for seed in range(20)
+]
+silent = sum(not orchestrate("tune", matrix)["tuned"][0]["improved"] for matrix in matrices)
+sys.exit(not (verdict(f"no gain claimed in {silent} of 20 inert searches (at least 19)", silent >= 19) and real))
