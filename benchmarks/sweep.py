@@ -20,7 +20,8 @@ NAIVE = """
 import glob, sys
 sys.path.append(sys.argv[2])
 import numpy as np, onnx, onnxruntime as ort
-read = lambda role: [onnx.numpy_helper.to_array(onnx.load_tensor(f)) for f in sorted(glob.glob(f"{sys.argv[1]}/*/{role}_*"))]
+files = lambda role: sorted(glob.glob(f"{sys.argv[1]}/*/{role}_*"))
+read = lambda role: [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files(role)]
 session = ort.InferenceSession(sys.argv[1] + "/model.onnx")
 outputs = session.run(None, dict(zip([port.name for port in session.get_inputs()], read("input"))))
 for output, expected in zip(outputs, read("output")):

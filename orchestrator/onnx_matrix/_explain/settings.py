@@ -89,7 +89,8 @@ def _optimisers(fault: Fault, helps: Callable[[Settings], bool]) -> Settings | N
     single = [name for name in applied if "RuleBased" not in name]
     said = fault.seen.failure.message if fault.seen.failure else ""
     # Where several would do, the search keeps the last: so, the one that the error names, or that ran first.
-    single = sorted(single[::-1], key=lambda name: name in said)
+    single.reverse()
+    single.sort(key=lambda name: name in said)
     for names in (single, [*others, *single], [*others, *applied]):
         if names and fault.has_time() and helps(without(fault, names)):
             fault.found.optimizers = minimise(names, lambda some: helps(without(fault, some)), fault.has_time)

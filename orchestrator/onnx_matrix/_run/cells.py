@@ -102,6 +102,8 @@ def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str
     if unstable and attempt.again and accuracy.verdict != "mismatch":
         accuracy = compare(attempt.again, references, model.judging, name)
         accuracy.reason = accuracy.reason and f"on a second inference, {accuracy.reason}"
+    if accuracy.verdict == "mismatch" and model.graph.is_random:
+        accuracy.reason = f"{accuracy.reason} (the model draws seeded random numbers, whose sequence may differ)"
     accuracy.deterministic = not unstable
     return accuracy
 

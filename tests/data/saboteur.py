@@ -1,0 +1,62 @@
+"""Makes a real ONNX Runtime misbehave, in the way that the model's file is named after."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+
+import onnxruntime
+
+Real = onnxruntime.InferenceSession
+poisoned = False
+
+
+def leave_a_child(path):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    with open(path + ".pids", "a") as file:
+        print(os.getpid(), child.pid, file=file)
+
+
+class Session(Real):
+    def __init__(self, path, options, **more):
+        global poisoned
+        self.path, self.act = path, os.path.basename(path).removesuffix(".onnx")
+        if self.act == "exit":
+            os._exit(0)
+        if self.act == "victim" and poisoned:
+            os.abort()
+        if self.act == "profiler" and options.enable_profiling:
+            os.abort()
+        if self.act == "sequential" and options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL:
+            os.abort()
+        if self.act == "secret":
+            raise RuntimeError(f"no licence from {os.environ['UV_INDEX_SPARE_URL']} {os.environ.get('MY_TOKEN')}")
+        poisoned |= self.act == "poison"
+        super().__init__(path, options, **more)
+
+    def run(self, *arguments):
+        if self.act in ("children", "hang"):
+            leave_a_child(self.path)
+        if self.act == "hang":
+            # PyDLL keeps the GIL, as a hang in native code does.
+            ctypes.PyDLL("kernel32").Sleep(600_000) if os.name == "nt" else ctypes.PyDLL(None).sleep(600)
+        if self.act == "flood":
+            for _ in range(500):
+                os.write(1, b"x" * 100_000)
+        if self.act == "memory":
+            self.hoard = b"x" * 900_000_000
+            time.sleep(30)
+        if self.act == "changing":
+            with open(self.path, "ab") as file:
+                file.write(b"\x32\x01a")
+        if self.act.startswith("slow"):
+            time.sleep(0.4)
+        return super().run(*arguments)
+
+    def __del__(self):
+        if self.act == "teardown":
+            os.abort()
+
+
+onnxruntime.InferenceSession = Session

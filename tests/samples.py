@@ -1,0 +1,109 @@
+"""Small models, matrix entries, wheels and stored runs for the tests."""
+
+import base64
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from onnx_matrix._store.recorder import new_run_id
+from onnx_matrix_schemas.results import Accuracy, Block, Latency, Run, TargetInfo
+
+DATA = Path(__file__).parent / "data"
+FAULTS, TRACES = DATA / "faults", DATA / "traces"
+OLD, NEW, OPENVINO = "1.24.4", "1.27.0", "2026.5.1"
+FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+node, port = helper.make_node, helper.make_tensor_value_info
+
+
+def runtime(*versions, name="onnxruntime", extra=""):
+    return f'[[runtime]]\nname = "{name}"\nversions = {json.dumps(versions)}\n{extra}\n'
+
+
+def model(path, extra=""):
+    return f"[[model]]\npath = {json.dumps(str(path))}\n{extra}\n"
+
+
+def fault(name, extra="", expected=True):
+    files = {
+        "inputs": FAULTS / name / "inputs.npz",
+        **({"expected": FAULTS / name / "expected.npz"} if expected else {}),
+    }
+    keys = "".join(f"{key} = {json.dumps(str(path))}\n" for key, path in files.items() if path.exists())
+    return model(FAULTS / name / "model.onnx", keys + extra)
+
+
+def save(path, nodes, inputs, outputs, opset=17, **weights):
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 3)]
+    onnx.save(
+        helper.make_model(helper.make_graph(nodes, "g", inputs, outputs, tensors), ir_version=9, opset_imports=opsets),
+        path,
+    )
+    return path
+
+
+def one_op(path, op="Neg", element_type=FLOAT, shape=(4,), **attributes):
+    ports = [port(name, element_type, shape) for name in "xy"]
+    return save(path, [node(op, ["x"], ["y"], **attributes)], ports[:1], ports[1:])
+
+
+def wheel(folder, name, version, files):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    sums = {
+        file: base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+        for file, text in files.items()
+    }
+    record = [f"{file},sha256={sums[file].decode()},{len(text.encode())}" for file, text in files.items()]
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, text in {**files, f"{info}/RECORD": "\n".join([*record, f"{info}/RECORD,,"])}.items():
+            archive.writestr(zipfile.ZipInfo(file), text)
+    return path
+
+
+def saboteur(folder):
+    """Matrix lines that put data/saboteur.py into a real runtime's venv."""
+    files = {"saboteur.py": (DATA / "saboteur.py").read_text(), "saboteur.pth": "import saboteur\n"}
+    return f'packages = ["{wheel(folder, "saboteur", "1.0", files).name}"]'
+
+
+def stored_run(outcomes, night=0, spec="", **header):
+    """``outcomes`` maps (model, version) to a status, "mismatch", or a ratio."""
+    versions = list(dict.fromkeys(version for _, version in outcomes))
+    targets = [
+        TargetInfo(
+            target=f"onnxruntime-{v}-cpu", runtime="onnxruntime", version=v, device="cpu", spec=(index and spec) or v
+        )
+        for index, v in enumerate(versions)
+    ]
+    started = 1.8e9 + night * 86400
+    run = Run(
+        id=new_run_id(started), started=started, finished=started + 1, state="complete", targets=targets, **header
+    )
+    run.fail_on = ["broken", "mismatch", "slower"]
+    for (name, version), outcome in outcomes.items():
+        run.planned.setdefault(name, []).append(versions.index(version))
+        ran = outcome == "mismatch" or not isinstance(outcome, str)
+        cell = targets[versions.index(version)].cell(name, "ok" if ran else outcome)
+        cell.baseline, cell.finished, cell.run = targets[0].target, started, run.id
+        if cell.status == "ok":
+            cell.accuracy = Accuracy(verdict="mismatch" if outcome == "mismatch" else "match", reference=cell.baseline)
+        if not isinstance(outcome, str):
+            times = dict.fromkeys(("p50_ms", "p90_ms", "p99_ms", "load_ms", "first_ms", "throughput_per_s"), outcome)
+            verdict = "baseline" if version == versions[0] else "slower" if outcome > 1.05 else "same"
+            block = Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[outcome, outcome * 1.1]])
+            cell.latency = Latency(
+                verdict=verdict, ratio=outcome, baseline=cell.baseline, samples=2, blocks=[block], **times
+            )
+        run.cells.append(cell)
+    return run
