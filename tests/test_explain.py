@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import tomllib
@@ -19,7 +20,7 @@ def planted(name, folder):
 
     def chain(start, end):
         names = [start, *(f"{end}_{index}" for index in range(99)), end]
-        return [node("Neg", [one], [other]) for one, other in zip(names, names[1:], strict=False)]
+        return [node("Neg", [one], [other]) for one, other in itertools.pairwise(names)]
 
     first, last = graph.input[0], graph.output[0]
     nodes = [*chain("outer_in", first.name), *graph.node, *chain(last.name, "outer_out")]

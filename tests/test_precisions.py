@@ -2,7 +2,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from samples import FAULTS, FLOAT, NEW, OLD, model, node, port, runtime
+from samples import FAULTS, FLOAT, NEW, OLD, model, node, port, runtime, save
 
 BEFORE = FAULTS / "ort-fp16-function-attribute" / "before-conversion.onnx"
 HALF = 'precisions = ["fp32", "fp16"]\n'
@@ -55,3 +55,17 @@ def test_a_graph_attribute_that_would_be_stranded_costs_only_its_variant(project
 def test_without_keep_fp32_it_converts_and_runs_on_both(project):
     project.matrix(runtime(OLD, NEW), model(BEFORE, HALF))
     assert [cell["verdict"] for cell in project.cells(code=0)] == ["pass"] * 4
+
+
+def test_kept_nodes_may_be_unnamed_or_inside_a_subgraph(project):
+    ports = [port(name, FLOAT, [8]) for name in "xy"]
+    nodes = [node("Softmax", ["x"], ["a"]), node("Softmax", ["a"], ["b"]), node("Add", ["a", "b"], ["y"])]
+    save(project.folder / "unnamed.onnx", nodes, ports[:1], ports[1:])
+    kept = HALF + 'keep_fp32 = ["Softmax", "Tanh"]'
+    project.matrix(runtime(NEW), model("unnamed.onnx", kept), model("builtin:control_flow", kept))
+    assert [0 < cell["against_original"]["max_abs_error"] < 0.02 for cell in project.cells(code=0)[1::2]] == [True] * 2
+
+
+def test_an_invalid_variant_is_the_converters_fault_and_no_runtimes(project):
+    project.matrix(runtime(NEW), model("builtin:control_flow", HALF + 'keep_fp32 = ["If"]'))
+    assert "the fp16 converter made an invalid model" in project.cells(code=3)[1]["message"]

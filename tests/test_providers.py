@@ -42,7 +42,7 @@ def test_the_openvino_provider_offloads_partly_or_falls_back(project):
 def test_qnns_simulator_is_labelled_and_is_never_an_npu(project):
     context = model(TRACES / "models" / "two_partitions_qnn_ctx.onnx")
     project.matrix(
-        runtime(NEW, extra='provider = "qnn"\ndevices = ["cpu", "npu"]'),
+        runtime("1.32.0", extra='provider = "qnn"\ndevices = ["cpu", "npu"]'),
         TWO,
         context,
         measure="latency = false\nprofile = true",
@@ -60,7 +60,9 @@ def test_an_absent_gpu_is_skipped_unless_it_is_required(project):
     project.matrix(runtime(NEW, extra='devices = ["cpu", "gpu"]'), required, TWO)
     cells = project.cells(code=3)
     assert [cell["status"] for cell in cells] == ["ok", "skipped", "env_error"]
-    assert "onnxruntime-gpu" in cells[1]["packages"] and "onnxruntime" not in cells[1]["packages"]
+    assert {"onnxruntime-gpu", "nvidia-cuda-runtime"} <= set(cells[1]["packages"]) and "onnxruntime" not in cells[1][
+        "packages"
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="windowsml runs only on Windows")

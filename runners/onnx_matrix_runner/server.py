@@ -112,5 +112,4 @@ class Server:
         from onnx_matrix_runner.convert import convert
 
         self._enter("convert")
-        convert(**request)
-        return {}
+        return {"invalid": convert(**request)}

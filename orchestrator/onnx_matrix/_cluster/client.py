@@ -20,9 +20,9 @@ from onnx_matrix._host import platform_name
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Resolver, Target
+from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._run.cells import conclude, unrun_cell
-from onnx_matrix._run.sweep import Sweep, Work, can_run, prepared
+from onnx_matrix._run.sweep import Sweep, Work, prepared
 from onnx_matrix._text import counted, one_line, redact, scrub
 from onnx_matrix_schemas.results import Cell, Status
 
@@ -48,10 +48,13 @@ def connected(address: str, tls: dict[str, str]) -> Iterator[Any]:
         ) from None
     dask: Any = distributed
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    client = dask.Client.__new__(dask.Client)
     try:
         security = dask.Security(**tls, require_encryption=True) if tls else None
-        client = dask.Client(address, security=security, timeout=15, set_as_default=False)
+        client.__init__(address, security=security, timeout=15, set_as_default=False)
     except Exception as error:
+        # Otherwise its finaliser waits half a minute for a connection that never was.
+        client.status, client._Client__loop = "closed", None
         said = one_line(str(error), 200)
         raise MatrixError(
             f"--scheduler {redact(address)}: no connection ({said}); check the address and the TLS options"

@@ -94,14 +94,20 @@ class Runner:
         return _host.peak_memory_mb(self.pid)
 
     def call(self, op: str, patience: float = 1, **arguments: Any) -> wire.Message:
-        """``patience`` scales the timeout, which each stage message starts again."""
-        seconds = self._timeout * patience
-        if op in ("start", "packages", "fork", "leave"):
-            seconds = max(seconds, _SHORTEST_START_S)
+        self.send(op, **arguments)
+        return self.answer(op, patience)
+
+    def send(self, op: str, **arguments: Any) -> None:
         self._stage = {"start": "import", "warm": "run", "turn": "run"}.get(op, op)
         if op == "load":
             self._log = b""
         self._requests.put({"op": op, **arguments})
+
+    def answer(self, op: str, patience: float = 1) -> wire.Message:
+        """``patience`` scales the timeout, which each stage message starts again."""
+        seconds = self._timeout * patience
+        if op in ("start", "packages", "fork", "leave"):
+            seconds = max(seconds, _SHORTEST_START_S)
         while "stage" in (reply := self._next_reply(seconds, watch_memory=op != "turn")):
             self._stage = str(reply["stage"])
         self._check_memory()

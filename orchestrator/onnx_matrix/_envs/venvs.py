@@ -106,6 +106,10 @@ def headline(packages: dict[str, str]) -> str:
     return ", ".join(runtimes) or "packages"
 
 
+def is_built(recipe: Recipe) -> bool:
+    return (cache_folder("envs") / recipe.key / READY).exists()
+
+
 def is_leased(home: Path) -> bool:
     for path in home.glob("*.lease"):
         try:

@@ -15,8 +15,8 @@ from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._tensors import Array, from_array, is_float, to_array
 from onnx_matrix_schemas.wire import Value
 
-# Smaller constants are shapes, axes, scales and exponents: part of the graph's meaning, not of its training.
-_SMALLEST_WEIGHT = 8
+# Smaller constants are shapes, axes, pads, scales and exponents: part of the graph's meaning, not of its training.
+_SMALLEST_WEIGHT, _SMALLEST_INDEX_TABLE = 8, 17
 
 
 class Cutter:
@@ -82,7 +82,8 @@ class Cutter:
             tensor for node in nested(proto.graph.node) for item in node.attribute for tensor in item.g.initializer
         ]
         for tensor in (*proto.graph.initializer, *constants, *inner):
-            if (array := numpy_helper.to_array(tensor)).size >= _SMALLEST_WEIGHT:
+            smallest = _SMALLEST_INDEX_TABLE if tensor.data_type == onnx.TensorProto.INT64 else _SMALLEST_WEIGHT
+            if (array := numpy_helper.to_array(tensor)).size >= smallest:
                 tensor.CopyFrom(numpy_helper.from_array(_like(array, tensor.data_type, random), tensor.name))
         inputs = {
             name: from_array(_like(to_array(value), value["type"], random)) for name, value in model.inputs.items()

@@ -59,10 +59,15 @@ def _convert(original: Prepared, precision: str, keep: list[str], environments: 
     try:
         with Runner(environment, _CONVERSION_TIMEOUT_S) as runner:
             files = {"source": str(original.path), "destination": str(attempt / "model.onnx")}
-            runner.call("convert", 1, **files, precision=precision, keep=keep)
+            invalid = runner.call("convert", 1, **files, precision=precision, keep=keep)["invalid"]
         converted = read_graph(attempt / "model.onnx").model
         if precision == "fp16" and (problem := stranded_attribute(original.graph.model, converted, keep)):
             raise BadInput(f"refused for fp16: {problem}")
+        if invalid:
+            # No runtime is to blame for that, so it must not show as broken on each of them.
+            raise BadInput(
+                f"the {precision} converter made an invalid model; change keep_fp32 or precisions: {invalid}"
+            )
         if original.changed_on_disk():
             raise BadInput(f"{original.path} changed while it was converted; run again")
         shutil.rmtree(folder, ignore_errors=True)

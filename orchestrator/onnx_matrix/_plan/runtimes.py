@@ -15,8 +15,8 @@ class Packaging:
     distribution: str
     oldest: str = "1.15"
     companions: tuple[str, ...] = ()
-    for_versions: dict[str, str] = field(default_factory=dict)
-    """A version range, and the requirement that those releases need but do not declare."""
+    for_versions: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """A version range, and the requirements that those releases need but do not declare."""
     extras: str = ""
     plugin: str | None = None
     """The module of a plugin provider."""
@@ -27,7 +27,9 @@ class Packaging:
     on_windows: Callable[[str], list[str]] = lambda version: []
 
     def needs(self, version: str, platform: str) -> list[str]:
-        undeclared = [needed for span, needed in self.for_versions.items() if version in SpecifierSet(span)]
+        undeclared = [
+            item for span, needed in self.for_versions.items() if version in SpecifierSet(span) for item in needed
+        ]
         return [*self.companions, *undeclared, *(self.on_windows(version) if platform == "windows" else [])]
 
     def variables(self, version: str) -> dict[str, str]:
@@ -73,7 +75,10 @@ ORT_DISTRIBUTIONS = {
     *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "directml", "windowsml", "training", "webgpu")),
     *(f"onnxruntime-{kind}" for kind in ("rocm", "migraphx", "cann", "vitisai", "azure", "coreml", "silicon")),
 }
-_NUMPY_1 = {"<=1.18.0": "numpy<2"}
+_NUMPY_1: dict[str, tuple[str, ...]] = {"<=1.18.0": ("numpy<2",)}
+# The cuda extra of 1.27 asks for these with the suffix -cu13, under which NVIDIA publishes only placeholders.
+_CUDA_13 = {"nvidia-cuda-nvrtc": 13, "nvidia-cuda-runtime": 13, "nvidia-cufft": 12, "nvidia-curand": 10}
+_CUDA_NEEDS = {**_NUMPY_1, "==1.27.*": tuple(f"{name}=={major}.*" for name, major in _CUDA_13.items())}
 # The Windows wheels of onnxruntime-openvino neither bundle nor declare OpenVINO.
 _OPENVINO_OF_WHEEL = {
     "1.17": "2023.3",
@@ -98,7 +103,7 @@ def _plugin(package: str, oldest: str) -> Packaging:
 
 _ORT = Packaging("onnxruntime", for_versions=_NUMPY_1, executable_stack="<1.17")
 _GPU_PLATFORMS = ("linux", "windows")
-_CUDA = Packaging("onnxruntime-gpu", for_versions=_NUMPY_1, extras="[cuda,cudnn]", platforms=_GPU_PLATFORMS)
+_CUDA = Packaging("onnxruntime-gpu", for_versions=_CUDA_NEEDS, extras="[cuda,cudnn]", platforms=_GPU_PLATFORMS)
 _DIRECTML = Packaging("onnxruntime-directml", for_versions=_NUMPY_1, platforms=("windows",))
 _OPENVINO_WHEEL = Packaging(
     "onnxruntime-openvino", for_versions=_NUMPY_1, executable_stack=">=1.18,<1.23", on_windows=_matching_openvino
@@ -116,7 +121,7 @@ _ORT_SETTINGS = ("provider", "session_options", "provider_options", "allow_parti
 RUNTIMES = {
     "onnxruntime": RuntimeFacts(_ORT, _ORT_SETTINGS, "onnxruntime", "cuda", _PROVIDERS),
     "openvino": RuntimeFacts(
-        Packaging("openvino", "2023.0", for_versions={"<2024.4": "numpy<2"}),
+        Packaging("openvino", "2023.0", for_versions={"<2024.4": ("numpy<2",)}),
         ("properties", "compute_precision"),
         "openvino",
     ),
@@ -127,8 +132,8 @@ RUNTIMES = {
         "directml",
     ),
 }
-# It sends an analytics event on import, and OpenVINO works without it.
-NEVER_INSTALLED = ("openvino-telemetry",)
+# The first sends an analytics event on import, and OpenVINO works without it.
+NEVER_INSTALLED = ("openvino-telemetry", *(f"{name}-cu13" for name in _CUDA_13))
 # Providers that the plain wheel has on some platform.
 BUILT_IN_PROVIDERS = ("coreml", "xnnpack", "azure")
 

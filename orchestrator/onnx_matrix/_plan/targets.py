@@ -66,6 +66,10 @@ class Target:
         return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
 
 
+def can_run(target: Target) -> bool:
+    return not (target.info.skipped or target.info.error)
+
+
 @dataclass
 class Resolver:
     file: MatrixFile
@@ -126,7 +130,7 @@ class Resolver:
         try:
             return [target.at(release) for release in self._releases(catalogue, entry, provider, spec)]
         except (EnvError, OSError) as error:
-            info.error = None if info.skipped else str(error)
+            info.error = None if info.skipped else info.error or str(error)
             return [target]
 
     def _releases(self, catalogue: Catalogue, entry: Runtime, provider: str | None, spec: str) -> list[Release]:

@@ -7,15 +7,15 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from onnx_matrix import _host
 from onnx_matrix._envs.runner import Environment, Failure, Runner
-from onnx_matrix._envs.venvs import Environments, proof_job
+from onnx_matrix._envs.venvs import Environments, is_built, proof_job
 from onnx_matrix._errors import EnvError
-from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._profiles.events import CPU_PROVIDER, TraceError
 from onnx_matrix._profiles.files import read_trace
@@ -23,6 +23,9 @@ from onnx_matrix._progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 from onnx_matrix_schemas.results import Placement
 from onnx_matrix_schemas.wire import Message, Value
+
+if TYPE_CHECKING:
+    from onnx_matrix._models.prepare import Prepared
 
 _IDLE_TEMPLATES = 6
 
@@ -53,15 +56,29 @@ class Lab:
         self.settings, self.progress = settings, progress
         self.environments = Environments(progress)
         self._templates: list[tuple[str, Runner]] = []
+        self._ahead: dict[str, Runner] = {}
         self._guard = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for _key, runner in self._templates:
+        for _key, runner in (*self._templates, *self._ahead.items()):
             runner.close()
         self.environments.close()
+
+    def start_ahead(self, targets: Sequence[Target]) -> None:
+        """Let a few runners of cached environments import their runtimes, without waiting for them."""
+        for target in targets[: _host.cores()]:
+            if target.recipe and is_built(target.recipe):
+                with contextlib.suppress(EnvError, Failure):  # start() meets it again, and reports it.
+                    self._ahead[target.id] = self._launched(target, self.environments.get(target.recipe))
+
+    def _launched(self, target: Target, environment: Environment) -> Runner:
+        assert target.recipe
+        runner = Runner(environment, self.settings.timeout, self.settings.memory_limit_mb)
+        runner.send("start", adapter=target.recipe.adapter)
+        return runner
 
     def start(self, target: Target) -> Runner:
         """A new process with the runtime imported. Raises Failure."""
@@ -75,9 +92,9 @@ class Lab:
             try:
                 with contextlib.ExitStack() as on_failure:
                     runner = on_failure.enter_context(
-                        Runner(environment, self.settings.timeout, self.settings.memory_limit_mb)
+                        self._ahead.pop(target.id, None) or self._launched(target, environment)
                     )
-                    runner.call("start", adapter=target.recipe.adapter)
+                    runner.answer("start")
                     on_failure.pop_all()
                     return runner
             except Failure as failure:

@@ -14,8 +14,9 @@ from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._run.cells import conclude
-from onnx_matrix._run.execute import Options, execute, is_current
+from onnx_matrix._run.execute import Options, execute
 from onnx_matrix._run.lab import Lab
+from onnx_matrix._run.resume import is_current
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import newest_of_each
 from onnx_matrix._store.recorder import merge_into_latest

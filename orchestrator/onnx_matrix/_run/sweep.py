@@ -12,7 +12,7 @@ from onnx_matrix._errors import BadInput, EnvError
 from onnx_matrix._models.precision import variant_of
 from onnx_matrix._models.prepare import Prepared, prepare
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._process import result_of, supervised
 from onnx_matrix._run.cells import conclude, named_outputs, unrun_cell
 from onnx_matrix._run.check import Checked, Checker
@@ -33,10 +33,6 @@ def prepared(spec: ModelSpec, lab: Lab) -> tuple[Prepared, Prepared]:
     if spec.precision == "fp32":
         return original, original
     return variant_of(original, spec, lab.environments, lab.progress), original
-
-
-def can_run(target: Target) -> bool:
-    return not (target.info.skipped or target.info.error)
 
 
 @dataclass

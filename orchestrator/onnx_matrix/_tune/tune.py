@@ -15,7 +15,7 @@ from onnx_matrix._files import safe_name, write_atomic
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports.wording import milliseconds, with_interval
@@ -25,7 +25,7 @@ from onnx_matrix._run.host_lock import quiet_host
 from onnx_matrix._run.lab import Attempt, Lab
 from onnx_matrix._run.measure import Contender, Contest
 from onnx_matrix._run.stored import amend, stored_run
-from onnx_matrix._run.sweep import can_run, prepared
+from onnx_matrix._run.sweep import prepared
 from onnx_matrix._snippets import described, matrix_entry, python_snippet
 from onnx_matrix._text import counted, redact, redacted_settings
 from onnx_matrix._tune.search import Search
