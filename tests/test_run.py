@@ -208,3 +208,14 @@ def test_a_picked_cell_brings_its_baseline_and_the_api_runs_it(project):
     assert [(cell["model"], cell["version"]) for cell in cells] == [("cnn", OLD), ("cnn", NEW)]
     with pytest.raises(onnx_matrix.MatrixError, match="picks no cell"):
         onnx_matrix.run(path, select=["cnm"])
+
+
+def test_a_model_that_amplifies_rounding_is_no_mismatch_on_generated_inputs(project):
+    ports = [port(name, FLOAT, [500]) for name in "xy"]
+    nodes = [node("Tanh", ["x"], ["t"]), node("Mul", ["t", "huge"], ["phase"]), node("Sin", ["phase"], ["y"])]
+    save(project.folder / "m.onnx", nodes, ports[:1], ports[1:], huge=np.float32(1e5))
+    np.savez(project.folder / "in.npz", x=np.linspace(-1, 1, 500, dtype="f"))
+    project.matrix(runtime(NEW), VINO, model("m.onnx"), model("m.onnx", 'name = "given"\ninputs = "in.npz"'))
+    _, generated, _, given = project.cells(code=1)
+    assert generated["accuracy"]["verdict"] == "unchecked" and "real values for x" in generated["accuracy"]["reason"]
+    assert given["verdict"] == "mismatch" and "may be only rounding" in given["notes"][0]

@@ -79,7 +79,7 @@ def explanations(found: list[Explanation], untested: list[str]) -> None:
     for item in found:
         terminal.heading(f"{item.model} on {item.target}: {item.kind}")
         for name, text in wording.explanation_lines(item):
-            terminal.say(text, f"  {name + ':':<14}" if len(name) < 13 else f"  {name}: ", " " * 16)
+            terminal.say(text, f"  {name + ':':<14}")
         if details := item.workaround_details:
             for title, text in (
                 ("The workaround in your code:", details.python),

@@ -40,8 +40,9 @@ def without(fault: Fault, optimisers: list[str]) -> Settings:
 def search_settings(fault: Fault) -> Settings | None:
     """Fills in the optimiser and the workaround, and returns the settings that avoid the fault."""
     fault.say("searching the optimisers")
+    note = None
     if fault.kind == "slower":
-        chosen = _for_speed(fault)
+        chosen, note = _for_speed(fault)
     elif fault.bad.api == "openvino":
         chosen = next((item for item in _openvino_choices() if _avoids(fault, item)), None)
     else:
@@ -59,7 +60,7 @@ def search_settings(fault: Fault) -> Settings | None:
     if chosen is None:
         fault.found.not_found.append("a setting that avoids it" + ("" if fault.has_time() else " (out of time)"))
     else:
-        _offer(fault, chosen, None)
+        _offer(fault, chosen, note)
     return chosen
 
 
@@ -116,33 +117,39 @@ def _names(fault: Fault) -> tuple[list[str], list[str]]:
     return applied, [name for name in others if name not in applied and "RuleBased" not in name]
 
 
-def _for_speed(fault: Fault) -> Settings | None:
+def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
+    """The settings, and what they do to the outputs where those differed from the reference already."""
     choices = _openvino_choices()
     if fault.bad.api == "onnxruntime":
         applied, others = _names(fault)
         stem = (fault.found.operator or "?")[:9].lower()
         related = [name for name in (*applied, *others) if stem in name.lower()]
-        groups = [*([name] for name in applied[:10]), *([related] if related else [])]
+        groups = [
+            *([name] for name in sorted(applied, key=lambda name: name not in related)[:10]),
+            *([related] if related else []),
+        ]
         choices = [*(without(fault, names) for names in groups), *map(at_level, _LEVELS)]
     if not fault.has_time():
-        return None
+        return None, None
     screened = fault.race(fault.bad, [fault.bad.with_settings(choice) for choice in choices], SCREENING)
     # It must win back at least half of the slowdown.
-    hopeful = [
-        (result.ratio, index)
-        for index, result in enumerate(screened)
-        if result.ratio and result.ratio < fault.ratio**-0.5
-    ]
-    for _, index in sorted(hopeful)[:2]:
+    hopeful = [index for index, result in enumerate(screened) if result.ratio and result.ratio < fault.ratio**-0.5]
+    before = fault.accuracy(fault.seen)
+    # Screening cannot rank close results, so among the hopeful the narrowest change goes first.
+    for index in hopeful[:3]:
         choice = choices[index]
-        if fault.has_time() and _avoids(fault, choice):
+        if not fault.has_time() or (attempt := fault.run(fault.bad.with_settings(choice))).failure:
+            continue
+        after = fault.accuracy(attempt)
+        if after.verdict != "mismatch" or before.verdict == "mismatch":
             [confirmed] = fault.race(fault.bad, [fault.bad.with_settings(choice)])
             if confirmed.verdict == "faster":
                 options = choice.get("session_options", {})
                 fault.found.optimizers = options.get("disabled_optimizers", [])
                 fault.found.optimization_level = options.get("graph_optimization_level")
-                return choice
-    return None
+                still = f"The outputs still differ from the reference: {after.reason}."
+                return choice, still if after.verdict == "mismatch" else None
+    return None, None
 
 
 def _offer(fault: Fault, settings: Settings, note: str | None) -> None:

@@ -76,6 +76,8 @@ def short_label(cell: Cell) -> tuple[str, str]:
         return cell.verdict, figure
     if cell.accuracy and not cell.accuracy.deterministic:
         return "random", figure
+    if cell.accuracy and cell.accuracy.verdict == "unchecked" and cell.accuracy.outputs:
+        return "unchecked", figure
     if latency and latency.verdict == "inconclusive":
         figure += "?"
     return "simulated" if cell.simulated else "faster" if latency and latency.verdict == "faster" else "ok", figure
@@ -177,7 +179,7 @@ def explanation_lines(found: Explanation) -> list[tuple[str, str]]:
         if details and details.cost
         else ""
     )
-    nodes = ", ".join(found.nodes[:6]) + (f" and {len(found.nodes) - 6} more" if found.nodes[6:] else "")
+    nodes = ", ".join(found.nodes[:3]) + (f" and {len(found.nodes) - 3} more" if found.nodes[3:] else "")
     level = found.optimization_level and f'graph_optimization_level = "{found.optimization_level}" avoids it'
     lines = [
         ("Release", ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)),
@@ -188,7 +190,7 @@ def explanation_lines(found: Explanation) -> list[tuple[str, str]]:
         ),
         ("Optimiser", "; ".join(filter(None, [", ".join(found.optimizers), level]))),
         ("Workaround", found.workaround and f"{found.workaround}.{cost} {(details and details.note) or ''}".strip()),
-        ("Changed or worse", found.judgement and " ".join([found.judgement, *found.evidence])),
+        ("Judgement", found.judgement and " ".join([found.judgement, *found.evidence])),
         (
             "Reproduction",
             small and f"{small.folder} ({small.nodes} of {counted(small.original_nodes, 'node')}). {small.note}",

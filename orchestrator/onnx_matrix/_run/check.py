@@ -15,6 +15,7 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import result_of
 from onnx_matrix._run.cells import accuracy_of, blame_guessed_inputs, cell_of, reference_for
 from onnx_matrix._run.lab import Attempt, Lab
+from onnx_matrix._run.sensitivity import weigh_rounding
 from onnx_matrix_schemas.results import Cell
 
 # Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
@@ -27,6 +28,10 @@ class Checked:
     targets: Sequence[Target]
     attempts: dict[str, Attempt] = field(default_factory=dict)
     cells: dict[str, Cell] = field(default_factory=dict)
+
+
+def _mismatched(checked: Checked) -> list[Cell]:
+    return [cell for cell in checked.cells.values() if cell.accuracy and cell.accuracy.verdict == "mismatch"]
 
 
 class Checker:
@@ -67,12 +72,15 @@ class Checker:
             fresh |= {name} if was_fresh else set()
         self._judge(checked)
         # An earlier model may have poisoned either side of a mismatch.
-        wrong = [cell for cell in checked.cells.values() if cell.accuracy and cell.accuracy.verdict == "mismatch"]
+        wrong = _mismatched(checked)
         doubted = {name for cell in wrong for name in (cell.target, cell.baseline if not model.expected else None)}
         if again := [target for target in targets if target.id in doubted - fresh]:
             for target in again:
                 checked.attempts[target.id] = self._lab.try_fresh(target, model)
             self._judge(checked)
+        for target in targets if not model.expected else ():
+            if differing := [cell for cell in _mismatched(checked) if cell.baseline == target.id]:
+                weigh_rounding(self._lab, model, target, checked.attempts[target.id], differing)
         blame_guessed_inputs(model, list(checked.cells.values()))
         return checked
 

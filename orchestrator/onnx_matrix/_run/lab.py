@@ -91,9 +91,8 @@ class Lab:
                 raise Failure("env_error", str(error)) from error
             try:
                 with contextlib.ExitStack() as on_failure:
-                    runner = on_failure.enter_context(
-                        self._ahead.pop(target.id, None) or self._launched(target, environment)
-                    )
+                    runner = self._ahead.pop(target.id, None) or self._launched(target, environment)
+                    on_failure.enter_context(runner)
                     runner.answer("start")
                     on_failure.pop_all()
                     return runner
