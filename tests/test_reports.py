@@ -138,3 +138,11 @@ def test_a_step_is_drawn(page, tmp_path):
 def test_the_answer_to_can_we_upgrade(baseline, candidate, answer):
     report = History(stored_run({("m", "1"): baseline, ("m", "2"): candidate})).report()
     assert wording.answers(report)[1].headline == answer
+
+
+def test_a_sentence_gives_the_gist_of_a_runtimes_error():
+    said = (
+        "[ONNXRuntimeError] : 1 : FAIL : Load model from /a b/m.onnx failed:/src/core/graph/model.cc:192 "
+        "onnxruntime::Model::Model(onnx::ModelProto&&, const onnxruntime::PathString&) Unsupported model IR version: 14"
+    )
+    assert wording.gist(said) == "Unsupported model IR version: 14"

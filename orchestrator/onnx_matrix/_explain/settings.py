@@ -147,7 +147,7 @@ def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
                 options = choice.get("session_options", {})
                 fault.found.optimizers = options.get("disabled_optimizers", [])
                 fault.found.optimization_level = options.get("graph_optimization_level")
-                still = f"The outputs still differ from the reference: {after.reason}."
+                still = f"It does not restore the old outputs; with it, {after.reason}."
                 return choice, still if after.verdict == "mismatch" else None
     return None, None
 

@@ -44,9 +44,9 @@ def page(report: Report, history: History) -> str:
     rows: defaultdict[str, dict[str, Cell]] = defaultdict(dict)
     for cell in report.cells:
         rows[cell.model][cell.target] = cell
-    explained: defaultdict[int | None, list[tuple[str, str]]] = defaultdict(list)
+    explained: defaultdict[int | None, dict[str, list[tuple[str, str]]]] = defaultdict(dict)
     for found in report.findings:
-        explained[index.get((found.model, found.target))] += wording.explanation_lines(found)
+        explained[index.get((found.model, found.target))][found.kind] = wording.explanation_lines(found)
     data = {
         "margin": report.margin,
         "cells": [_cell_data(report, cell, rows[cell.model].get(cell.baseline or "")) for cell in report.cells],

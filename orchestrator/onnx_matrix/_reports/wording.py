@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Accuracy, Cell, Comparison, Explanation, Kind, Report
 
 Tone = Literal["no", "unknown", "yes", "baseline", "skipped"]
+_WRAPPING = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .{1,600}? failed:|Exception from \S{1,300}:\d+: "
+    r"|[\w./-]{1,300}\.(?:cc|cpp|h):\d+ "
+    r"(?:[\w:<>*&, ]{0,200}::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? )?"
+)
 _WHAT_BROKE = {
     "load_error": "does not load",
     "run_error": "fails to run",
@@ -83,6 +89,11 @@ def short_label(cell: Cell) -> tuple[str, str]:
     return "simulated" if cell.simulated else "faster" if latency and latency.verdict == "faster" else "ok", figure
 
 
+def gist(message: str) -> str:
+    """A runtime's error without its codes, source places and C++ signatures. The cell keeps the whole text."""
+    return _WRAPPING.sub("", " ".join(message.split())).strip() or message
+
+
 def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     """One finding, or why the cell has no result."""
     accuracy, latency = cell.accuracy, cell.latency
@@ -94,7 +105,7 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
         if (top := next(iter(cell.operators or []), None)) and top.significant and (top.delta_ms or 0) > 0:
             said += f"; {top.op} adds {milliseconds(top.delta_ms or 0)}"
     else:
-        said = f"{_WHAT_BROKE.get(cell.status, 'ran')} on {cell.target}: {one_line(cell.message or '', width)}"
+        said = f"{_WHAT_BROKE.get(cell.status, 'ran')} on {cell.target}: {one_line(gist(cell.message or ''), width)}"
     known = f" (known: {cell.known})" if cell.known and kind in cell.known_kinds else ""
     return one_line(f"{cell.model} {said.rstrip('. ')}{known}.")
 

@@ -30,7 +30,13 @@ class ReferenceAdapter:
 class ReferenceSession:
     def __init__(self, job: Job) -> None:
         model = importlib.import_module("onnx").load(job.path)
-        evaluator = importlib.import_module("onnx.reference").ReferenceEvaluator(model)
+        reference = importlib.import_module("onnx.reference")
+        try:
+            evaluator = reference.ReferenceEvaluator(model)
+        except RuntimeError:
+            # It lacks the early versions of some operators, such as DequantizeLinear.
+            converter = importlib.import_module("onnx.version_converter")
+            evaluator = reference.ReferenceEvaluator(converter.convert_version(model, 21))
         feed = {name: values.from_wire(value) for name, value in job.inputs.items()}
         self.infer: Callable[[], Any] = functools.partial(evaluator.run, None, feed)
 

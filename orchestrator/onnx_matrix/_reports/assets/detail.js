@@ -63,7 +63,7 @@ function detailOf(data, index) {
     cell.notes.map((note) => paragraph(`Note: ${note}`, "quiet")),
     part([cell.status.replaceAll("_", " "), cell.signal, cell.stage && `at the stage ${cell.stage}`].filter(Boolean).join(", "), cell.message && html("pre", {}, cell.message)),
     part("End of the log", cell.log && html("pre", {}, cell.log)),
-    part("Cause", facts(data.explained[index] ?? [])),
+    Object.entries(data.explained[index] ?? {}).map(([kind, lines]) => part(`Cause: ${kind}`, facts(lines))),
     accuracyPart("Accuracy", cell.accuracy),
     accuracyPart("Error against the float32 original", cell.against_original),
     latencyPart(cell, baseline),
