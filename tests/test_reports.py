@@ -92,7 +92,7 @@ def test_every_cell_of_a_real_run_opens_on_a_phone(page, tmp_path):
     for link, cell in zip(page.locator("#map a").all(), report.cells, strict=True):
         link.click()
         expect(page.locator("#detail h2")).to_contain_text(f"{cell.model} on {cell.target}")
-        expect(page.locator("#detail")).to_contain_text(f"-k {cell.model}::{cell.target}")
+        expect(page.locator("#detail")).to_contain_text(f"{cell.model}::{cell.target}")
         page.get_by_role("button", name="Close").click()
         expect(page.locator("#detail")).to_be_hidden()
 

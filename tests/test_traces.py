@@ -134,6 +134,10 @@ def test_qnn_joins_partitions_and_converts_by_each_blocks_own_ratio():
     assert "cut off" in read_qnn(HEADER + one * 3 + block("a", 1, 1, 1)).notes[0]
 
 
+def test_qnns_csv_reads_the_same_after_a_spreadsheet_saved_it():
+    assert means(read_qnn(QNN_CSV.replace(",", ";"))) == means(read_qnn(QNN_CSV))
+
+
 def test_qnn_blocks_join_the_runtimes_own_profile_and_the_models_nodes():
     trace = read_trace(TRACES / "qnn-2.7.0-two_partitions.json")
     add_qnn(trace, QNN_CSV)

@@ -21,7 +21,12 @@ def cache_root() -> Path:
 
 def cache_folder(name: str) -> Path:
     folder = cache_root() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(
+            f"{folder}: cannot be written ({error.strerror}); set ONNX_MATRIX_CACHE to another folder"
+        ) from error
     return folder
 
 

@@ -54,7 +54,11 @@ def scrub(text: str) -> str:
 
 def one_line(text: str, width: int | None = None) -> str:
     line = printable(" ".join(text.split()))
-    return line if width is None or len(line) <= width else line[: width - 3] + "..."
+    if width is None or len(line) <= width:
+        return line
+    # An error's root cause is often its last words.
+    tail = width // 3
+    return f"{line[: width - tail - 5]} ... {line[-tail:]}"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

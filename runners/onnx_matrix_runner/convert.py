@@ -70,7 +70,7 @@ def _place_casts(top: Any, own_nodes: int) -> None:
 def _to_int8(model: Any, destination: str, keep: list[str], kept_nodes: list[str], large: bool) -> None:
     quantization = importlib.import_module("onnxruntime.quantization")
     registry = importlib.import_module("onnxruntime.quantization.registry")
-    has_convolution = any(node.op_type == "Conv" for node in model.graph.node)
+    has_convolution = any(node.op_type == "Conv" for graph in _graphs(model.graph) for node in graph.node)
     quantization.quantize_dynamic(
         model,
         destination,
@@ -80,6 +80,7 @@ def _to_int8(model: Any, destination: str, keep: list[str], kept_nodes: list[str
         # Before 1.24, ConvInteger has no kernel for signed weights.
         weight_type=quantization.QuantType.QUInt8 if has_convolution else quantization.QuantType.QInt8,
         use_external_data_format=large,
+        extra_options={"EnableSubgraph": True},
     )
 
 

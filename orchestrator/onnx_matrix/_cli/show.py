@@ -97,7 +97,7 @@ def tuning(result: Tuning) -> None:
         terminal.heading(f"{item.model} on {item.target}")
         terminal.say(item.message, "  ")
         for trial in item.trials:
-            if trial.status != "ok":
+            if trial.status != "ok" and str(trial.message) not in item.message:
                 terminal.say(
                     f"{described(trial.settings)}: {trial.status}: {one_line(trial.message or '', 200)}", "  - "
                 )

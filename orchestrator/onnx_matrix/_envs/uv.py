@@ -94,8 +94,9 @@ def _call(arguments: Sequence[str], requirements: Sequence[str] = ()) -> str:
         raise EnvError(f"uv could not run: {error}") from error
     if code == 0:
         return out
-    said = [line for line in scrub(err).splitlines() if not line.startswith(("warning:", "Using "))]
-    message = one_line(re.sub("[×╰├│─▶]", "", " ".join(said)), 1500)
+    # Progress and warnings come before the error.
+    said = re.split(r"^\s*(?:error:|×)", scrub(err), maxsplit=1, flags=re.M)[-1]
+    message = one_line(re.sub("[╰├│─▶]", "", said), 1500)
     if "No solution found" in message and not _INDEX_TROUBLE.search(message):
         raise NoSolution(message)
     raise EnvError(message or f"uv ended with code {code}")

@@ -68,7 +68,9 @@ def add_qnn(trace: Trace, text: str) -> None:
 
 def _blocks(text: str) -> tuple[list[_Block], list[str]]:
     blocks: list[_Block] = []
-    rows = csv.DictReader(io.StringIO(text, newline=None), skipinitialspace=True, restval="")
+    # A spreadsheet may have saved it with another separator.
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.DictReader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, restval="")
     try:
         if not set(_COLUMNS) <= set(rows.fieldnames or ()):
             raise TraceError(f"its header lacks one of QNN's columns: {', '.join(_COLUMNS)}")

@@ -197,7 +197,8 @@ def explanation_lines(found: Explanation) -> list[tuple[str, str]]:
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
         (
             "Operator",
-            found.operator and found.operator + (f" (nodes: {nodes})" if nodes and nodes != found.operator else ""),
+            found.operator
+            and found.operator + (f" (nodes: {nodes})" if nodes and not found.operator.startswith(f"{nodes} ") else ""),
         ),
         ("Optimiser", "; ".join(filter(None, [", ".join(found.optimizers), level]))),
         ("Workaround", found.workaround and f"{found.workaround}.{cost} {(details and details.note) or ''}".strip()),
