@@ -10,6 +10,9 @@ NORMAL = np.random.default_rng(0).standard_normal(1000).astype("f")
 MASKED = np.where(np.arange(1000) % 3 == 0, NORMAL, -1e9).astype("f")
 
 
+BOXES = (np.abs(NORMAL).reshape(-1, 5) * [500, 500, 500, 500, 0.01]).astype("f")
+
+
 def judged(actual, reference, **tolerance):
     return compare([from_python(actual)], {"y": from_python(reference)}, Judging(["y"], Tolerance(**tolerance)), "r")
 
@@ -29,7 +32,8 @@ def nudged(array, by):
         (nudged(NORMAL, np.nan), NORMAL, "mismatch"),
         (nudged(NORMAL, np.inf), nudged(NORMAL, -np.inf), "mismatch"),
         (nudged(NORMAL, np.nan), nudged(NORMAL, np.nan), "match"),
-        (NORMAL * np.nan, NORMAL * np.nan, "unchecked"),
+        (BOXES * np.float32([1, 1, 1, 1, 0]), BOXES, "mismatch"),
+        (BOXES + np.float32(1e-4), BOXES, "match"),
         (NORMAL.astype("d"), NORMAL, "mismatch"),
         (np.zeros((0, 2), "f"), np.zeros((2, 0), "f"), "mismatch"),
         (np.int64([2**60 + 1]), np.int64([2**60]), "mismatch"),

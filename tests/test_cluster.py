@@ -29,7 +29,7 @@ def cluster(project, workers, *flags):
         address = json.loads(file.read_text())["address"]
         for _ in range(workers):
             dask("worker", address, "--no-nanny", "--nthreads", "1")
-        yield address, processes[1:]
+        yield address, processes
     finally:
         for process in processes:
             process.kill()
@@ -41,11 +41,11 @@ def test_every_cell_arrives_once_although_a_worker_is_killed(project):
     targets = runtime(NEW, extra=saboteur(project.folder)) + runtime(OLD) + runtime(OLD, extra='provider = "qnn"')
     project.matrix(targets, *models, fault("ort-fp16-function-attribute"))
     with (
-        cluster(project, 2) as (address, workers),
+        cluster(project, 2) as (address, processes),
         project.start("matrix.toml", "--scheduler", address, "--worker-wait", 8, "--json") as run,
     ):
         eventually(lambda: len(list(project.folder.glob("results/runs/*/cell-*"))) >= 8 or run.poll() is not None, 200)
-        workers[0].kill()
+        processes[1].kill()
         out, err = run.communicate(timeout=200)
     cells = json.loads(out or pytest.fail(err))["cells"]
     assert [cell["status"] for cell in cells] == ["ok", "ok", "skipped"] * 8 + ["load_error", "ok", "skipped"]
@@ -70,3 +70,12 @@ def test_tls_is_used_and_a_client_without_it_gets_a_message(project):
         assert (
             "check the address and the TLS options" in project.run("matrix.toml", "--scheduler", address, code=2).stderr
         )
+
+
+def test_a_lost_scheduler_is_no_finding(project):
+    project.matrix(runtime(NEW), model("builtin:cnn"))
+    with cluster(project, 0) as (address, [scheduler]), project.start("matrix.toml", "--scheduler", address) as run:
+        eventually(lambda: list(project.folder.glob("results/runs/*/header.msgpack")))
+        scheduler.kill()
+        err = run.communicate(timeout=200)[1]
+    assert run.returncode == 3 and "the scheduler was lost" in err and "Traceback" not in err

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnx_matrix._explain.minimise import minimise
-from samples import FAULTS, NEW, OLD, fault, model, node, runtime
+from samples import FAULTS, NEW, OLD, fault, model, node, one_op, runtime
 
 
 def planted(name, folder):
@@ -104,3 +104,16 @@ def test_what_the_budget_does_not_reach_is_stated_as_not_found(project):
     project.matrix(runtime(OLD, NEW), fault("ort-fp16-function-attribute"))
     [found] = project.json("explain", "matrix.toml", "--budget", 0.001, code=0)["findings"]
     assert found["last_good"] is None and found["not_found"]
+
+
+def test_a_release_that_corrects_the_baseline_is_advised_and_not_reported(project):
+    project.matrix(runtime("1.20.0", "1.32.0"), fault("ort-zero-pad-then-maxpool", expected=False))
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
+    assert found["advice"].startswith("move to 1.32.0") and found["reproduction"] is None
+
+
+def test_wrong_expected_outputs_are_not_blamed_on_the_runtime(project):
+    np.savez(project.folder / "out.npz", y=np.ones(4, "f"))
+    project.matrix(runtime(NEW), model(one_op(project.folder / "m.onnx"), 'values = { x = 1 }\nexpected = "out.npz"'))
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
+    assert "expected outputs are the suspect" in found["judgement"] and found["first_bad"] is None

@@ -121,3 +121,62 @@ def test_external_data_is_hashed_and_must_be_whole(tmp_path):
     (tmp_path / "w.bin").unlink()
     with pytest.raises(BadInput, match=r"w\.bin, is missing"):
         prepared(path)
+
+
+def indices(tmp_path, nodes, shape, rows, name="x", **weights):
+    """What is generated for an input that ``nodes`` turn into ``i``, an index into a table."""
+    nodes = [*nodes, node("Gather", ["table", "i"], ["y"])]
+    weights["table"] = np.zeros((rows, 1), "f")
+    path = save(tmp_path / "m.onnx", nodes, [port(name, INT64, shape)], [port("y", FLOAT, None)], **weights)
+    return arrays(path)[name]
+
+
+def test_indices_are_followed_through_offsets_clamps_and_columns(tmp_path):
+    assert set(indices(tmp_path, [node("Sub", ["x", "c"], ["i"])], [500], 12, c=1).flat) == set(range(1, 13))
+    assert indices(tmp_path, [node("Add", ["x", "c"], ["i"])], [200, 2], 15, c=[0, 10]).max() == 4
+    assert indices(tmp_path, [node("Max", ["x", "c"], ["i"])], [200], 5000, c=0).max() > 4000
+    assert indices(tmp_path, [node("Identity", ["masked_ids"], ["i"])], [1, 500], 50, "masked_ids").max() == 49
+    nodes = [node("Gather", ["x", "c0"], ["i"], axis=1), node("Gather", ["x", "c1"], ["j"], axis=1)]
+    nodes.append(node("Gather", ["pair", "j"], ["z"]))
+    assert indices(tmp_path, nodes, [300, 2], 9, c0=0, c1=1, pair=[1, 2]).max(axis=0).tolist() == [8, 1]
+
+
+def test_each_kind_of_mask_keeps_most_and_hides_some(tmp_path):
+    inputs = [port("x", FLOAT, [1, 32]), port("attn_mask", FLOAT, [1, 32]), port("key_padding_mask", 9, [1, 32])]
+    nodes = [node("Add", ["x", "attn_mask"], ["scores"]), node("Softmax", ["scores"], ["y"])]
+    made = arrays(save(tmp_path / "m.onnx", nodes, inputs, [port("y", FLOAT, None)]))
+    assert made["attn_mask"].tolist() == [[0] * 30 + [-10000] * 2]
+    assert made["key_padding_mask"].tolist() == [[False] * 30 + [True] * 2]
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"),
+    [(["None", "None", "None", 3], (1, 224, 224, 3)), (["n", 3, "height", "height//2"], (1, 3, 224, 112))],
+)
+def test_placeholders_and_expressions_in_dimensions(tmp_path, declared, shape):
+    assert arrays(one_op(tmp_path / "m.onnx", shape=declared))["x"].shape == shape
+
+
+def test_a_length_follows_the_free_axis(tmp_path):
+    inputs = [port("x", FLOAT, ["batch", 80, "time"]), port("length", INT64, ["batch"])]
+    path = save(tmp_path / "m.onnx", [node("Neg", ["x"], ["y"])], inputs, [port("y", FLOAT, None)])
+    assert arrays(path, dims={"time": 50})["length"].tolist() == [50]
+
+
+def test_a_data_set_is_bound_by_its_names_and_cast(tmp_path):
+    ports = [port(name, FLOAT, [1]) for name in "aby"]
+    path = save(tmp_path / "mnist-12.onnx", [node("Sub", ["a", "b"], ["y"])], ports[:2], ports[2:])
+    (tmp_path / "test_data_set_0").mkdir()
+    for index, (name, value) in enumerate((("b", 2.0), ("a", 1.0))):
+        tensor = onnx.numpy_helper.from_array(np.array([value]), name)
+        onnx.save_tensor(tensor, tmp_path / "test_data_set_0" / f"input_{index}.pb")
+    assert {name: (array.dtype.name, array[0]) for name, array in arrays(path).items()} == {
+        "a": ("float32", 1),
+        "b": ("float32", 2),
+    }
+
+
+def test_expected_outputs_need_their_inputs(tmp_path):
+    np.savez(tmp_path / "out.npz", y=np.zeros(4, "f"))
+    with pytest.raises(BadInput, match="give x with inputs"):
+        prepared(one_op(tmp_path / "m.onnx"), expected="out.npz")

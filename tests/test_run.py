@@ -181,7 +181,10 @@ def test_three_nights_new_then_still_failing_then_known(project):
     )
     shown = project.run("matrix.toml", code=0).stdout
     assert "(known: reported)" in " ".join(shown.split())
-    assert f"passing now\n  - cnn on {bad[0]}" in shown
+    assert "passing now" not in shown
+    project.matrix(BOTH, model("builtin:cnn"), '[[known]]\nreason = "old"\n[[known]]\nmodel = "gone"\nreason = "x"')
+    shown = project.run("matrix.toml", code=0).stdout
+    assert f"passing now\n  - cnn on {bad[0]}\n\n" in shown and "names no cell" in shown
     assert max(map(len, shown.splitlines())) <= 80 or "/" in max(shown.splitlines(), key=len)
 
 
@@ -219,3 +222,36 @@ def test_a_model_that_amplifies_rounding_is_no_mismatch_on_generated_inputs(proj
     _, generated, _, given = project.cells(code=1)
     assert generated["accuracy"]["verdict"] == "unchecked" and "real values for x" in generated["accuracy"]["reason"]
     assert given["verdict"] == "mismatch" and "may be only rounding" in given["notes"][0]
+
+
+def test_openvinos_silence_does_not_clear_invalid_generated_inputs(project):
+    nodes = [node("Mul", ["x", "x"], ["i"]), node("Gather", ["table", "i"], ["y"])]
+    save(project.folder / "m.onnx", nodes, [port("x", INT64, [50])], [port("y", FLOAT, [50])], table=np.ones(3, "f"))
+    project.matrix(BOTH, VINO, model("m.onnx"))
+    assert [cell["status"] for cell in project.cells(code=3)] == ["bad_input"] * 3
+
+
+def test_agreeing_on_nan_or_on_nothing_is_no_match(project):
+    x, y = port("x", FLOAT, [4]), port("y", INT64, None)
+    nodes = [node("Mul", ["x", "nan"], ["logits"]), node("ArgMax", ["logits"], ["y"])]
+    save(project.folder / "nan.onnx", nodes, [x], [y, port("logits", FLOAT, [4])], nan=np.float32("nan"))
+    nodes = [node("Greater", ["x", "threshold"], ["hit"]), node("NonZero", ["hit"], ["y"])]
+    save(project.folder / "empty.onnx", nodes, [x], [y], threshold=np.float32(99))
+    project.matrix(BOTH, model("*.onnx"))
+    assert [cell["accuracy"]["verdict"] for cell in project.cells(code=0)[1::2]] == ["unchecked"] * 2
+    project.matrix(BOTH, model("*.onnx", "values = { z = 1 }"))
+    assert 'no input "z"' in project.run("matrix.toml", code=2).stderr
+
+
+def test_a_random_output_hides_no_other_and_resume_sees_new_expected_outputs(project):
+    ports = [port(name, FLOAT, [4]) for name in "xyz"]
+    save(
+        project.folder / "m.onnx",
+        [node("Neg", ["x"], ["y"]), node("RandomNormalLike", ["x"], ["z"])],
+        ports[:1],
+        ports[1:],
+    )
+    project.matrix(runtime(NEW), model("m.onnx", 'values = { x = 1 }\nexpected = "out.npz"'))
+    for answer, code in ((-1, 0), (99, 1)):
+        np.savez(project.folder / "out.npz", y=np.full(4, answer, "f"), z=np.zeros(4, "f"))
+        assert project.cells("--resume", code=code)[0]["accuracy"]["deterministic"] is False

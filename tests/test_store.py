@@ -155,3 +155,26 @@ def test_results_from_another_host_are_reported_or_refused(tmp_path, chance, val
     with contextlib.suppress(onnx_matrix.StoreError):
         publish(join([ResultsFolder(tmp_path).newest()]), ResultsFolder(tmp_path))
         assert json.loads((tmp_path / "report.json").read_bytes(), parse_constant=pytest.fail)["format"] == 1
+
+
+def test_another_kind_of_failure_is_new(tmp_path):
+    runs = [stored_run({("m", "1"): status}, night) for night, status in enumerate(["load_error", "crashed"])]
+    assert [item.model for item in nights(tmp_path, *runs).report().changes.new] == ["m"]
+
+
+def test_a_late_shard_completes_a_merge_and_last_nights_shard_does_not(project):
+    def shard(index, night):
+        run = stored_run({(name, "1"): "ok" for name in "ab"}, night, shard=(index, 2), own_models=["ab"[index - 1]])
+        run.cells = run.cells[index - 1 : index]
+        store_whole(ResultsFolder(project.folder / str(index)), run)
+
+    shard(1, 0)
+    shard(2, 0.01)
+    project.run("merge", 2, "--out", "results", code=3)
+    project.run("merge", 1, 2, "--out", "results", code=0)
+    project.run("report", code=0)
+    shard(1, 1)
+    merged = project.json("merge", 1, 2, "--out", "results", code=3)
+    assert [cell["status"] for cell in merged["cells"]] == ["ok", "missing"] and "earlier night" in merged["warnings"][
+        0
+    ]

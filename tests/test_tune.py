@@ -39,3 +39,11 @@ def test_the_outcome_is_written_and_recommended_within_the_tolerance(project):
         ".py",
         ".toml",
     ]
+
+
+def test_defaults_that_cannot_load_do_not_stop_the_search_or_use_up_the_gate(project):
+    project.matrix(runtime("1.20.0"), fault("ort-matmul-batchnorm-rank3"), LEVELS, measure=QUICK)
+    [tuned] = project.json("tune", "matrix.toml", code=0)["tuned"]
+    assert tuned["trials"][0]["status"] == "load_error" and not tuned["improved"]
+    assert tuned["settings"] == {"session_options": {"graph_optimization_level": "disable"}}
+    project.run("matrix.toml", "--fail-on-new", code=1)

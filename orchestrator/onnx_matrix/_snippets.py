@@ -17,12 +17,15 @@ _LEVELS = {
 _PROVIDER_NAMES = {"cuda": "CUDA", "tensorrt": "Tensorrt", "directml": "Dml", "openvino": "OpenVINO", "qnn": "QNN"}
 _PROVIDER_NAMES |= {"webgpu": "WebGpu", "coreml": "CoreML", "rocm": "ROCM", "migraphx": "MIGraphX"}
 _BOUND_RUN = """\
+binding = session.io_binding()
+output_names = [output.name for output in session.get_outputs()]
+
+
 def run(feed):
-    binding = session.io_binding()
     for name, array in feed.items():
         binding.bind_cpu_input(name, array)
-    for output in session.get_outputs():
-        binding.bind_output(output.name)
+    for name in output_names:
+        binding.bind_output(name)
     session.run_with_iobinding(binding)
     return binding.copy_outputs_to_cpu()"""
 

@@ -5,7 +5,7 @@ or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or 
 
     start    adapter             import the runtime
     load     job                 load a model and take its inputs (see adapters.Job)
-    run      twice               one inference and its outputs; a second one's too, where they differ
+    run      repeats             one inference and its outputs; those of the first repeat that differs, too
     warm     count, seconds      untimed inferences until both are reached
     turn     count, discard      timed inferences; replies once the runtime's threads are idle
     profile                      finish the profile of a job that was loaded with profile_dir
@@ -27,6 +27,7 @@ from onnx_matrix_runner.adapters import Adapter, DeviceAbsent, Job, Session, Uns
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.wire import Message
 
+_REPEATS_WITHIN_S = 0.5
 _ERROR_KINDS = {DeviceAbsent: "absent", UnsupportedType: "unsupported", MemoryError: "memory"}
 
 
@@ -67,14 +68,16 @@ class Server:
         self._session = self._adapter.load(Job(**job))
         return {"load_ms": (time.perf_counter() - started) * 1e3, **self._session.describe()}
 
-    def _op_run(self, twice: bool) -> Message:
+    def _op_run(self, repeats: int) -> Message:
         self._enter("run")
         result: Message = {"outputs": self._session.outputs(), "again": None}
-        if twice:
+        until = time.monotonic() + _REPEATS_WITHIN_S
+        for _ in range(repeats):
             self._enter("run")
-            again = self._session.outputs()
-            if again != result["outputs"]:
-                result["again"] = again
+            if (again := self._session.outputs()) != result["outputs"]:
+                return {**result, "again": again}
+            if time.monotonic() > until:
+                break
         return result
 
     def _op_warm(self, count: int, seconds: float) -> Message:

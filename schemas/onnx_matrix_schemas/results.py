@@ -59,6 +59,7 @@ class ModelInfo(Record):
     path: str
     sha256: str
     inputs_sha256: str
+    expected_sha256: str | None = None
     precision: str = "fp32"
     original: str | None = None
     dims: dict[str, int] = {}
@@ -310,6 +311,8 @@ class RunHeader(Record):
     merged_from: list[RunId] = []
     fail_on: list[Kind] = []
     only_new: bool = False
+    incidental: bool = False
+    """Started by explain or tune. No gate saw it, so it is no part of the history."""
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
     targets: list[TargetInfo] = []
     planned: dict[str, list[int]] = {}

@@ -34,6 +34,14 @@ class _RunByDefault(click.Group):
                 click.echo(f"error: {printable(redact(problem))}", err=True)
             started = ctx.invoked_subcommand in ("run", "explain", "tune") and not isinstance(error, MatrixError)
             ctx.exit(3 if started else 2)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception:
+            import traceback
+
+            # Python's own exit code, 1, would read as a finding.
+            click.echo(f"{printable(redact(traceback.format_exc()))}error: this is a fault in onnx-matrix", err=True)
+            ctx.exit(3)
 
 
 @click.group(cls=_RunByDefault, context_settings={"help_option_names": ["-h", "--help"]})

@@ -41,7 +41,7 @@ def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | Non
 @click.option("--all", "everything", is_flag=True, help="The newest record of every cell ever stored.")
 @click.option("--list", "listing", is_flag=True, help="List the stored runs.")
 @click.option("--format", "formats", multiple=True, type=click.Choice(_FORMATS), help="Default: all of them.")
-@click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Default: the results folder.")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Default: in the results folder.")
 @click.option(
     "--chrome-trace", type=options.PATH, metavar="FILE", help="Also write the profiles for Perfetto or Chrome."
 )
@@ -60,6 +60,9 @@ def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> 
         return options.print_json({"runs": runs}) if flags["as_json"] else show.records(runs, "No run is stored.")
     run = results.read_run(run_id) if run_id else results.everything() if flags["everything"] else results.newest()
     run.only_new |= flags["only_new"]
+    if out is None and (run_id or flags["everything"]):
+        # The folder's own reports stay those of the newest run.
+        out = results.path / "reports" / (run.id if run_id else "all")
     built = publish(run, results, flags["formats"] or _FORMATS, out)
     finish(built, out or results.path, flags["as_json"], flags["chrome_trace"])
 
@@ -84,7 +87,11 @@ def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None
     runs, absent = [source.newest() for source in present], [source.path for source in sources if source not in present]
     if absent and not all(run.shard for run in runs):
         raise Error(f"{absent[0]}: holds no results; check the path, or leave it out")
-    run = join(runs)
+    leftovers = results.leftovers(runs)
+    run = join(run for run in runs if not leftovers.get(run.id))
+    for run_id, sure in sorted(leftovers.items()):
+        doubt = "is from an earlier night, and is left out" if sure else "may be from an earlier night: check its host"
+        run.warnings.append(f"The shard {run_id} {doubt}.")
     run.only_new |= only_new
     store_whole(results, run)
     results.warnings += [*(f"{path} holds no results." for path in absent), *(w for s in sources for w in s.warnings)]

@@ -97,11 +97,11 @@ def tuning(result: Tuning) -> None:
         terminal.heading(f"{item.model} on {item.target}")
         terminal.say(item.message, "  ")
         for trial in item.trials:
-            if trial.status != "ok" and str(trial.message) not in item.message:
+            if trial.status != "ok" and trial is not item.trials[0]:
                 terminal.say(
                     f"{described(trial.settings)}: {trial.status}: {one_line(trial.message or '', 200)}", "  - "
                 )
-        if item.improved and item.python and item.matrix:
+        if item.settings and item.python and item.matrix:
             for text in (item.python, item.matrix):
                 click.echo()
                 terminal.verbatim(text)

@@ -15,7 +15,7 @@ from typing import Any
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.shipping import Shipment
 from onnx_matrix._cluster.worker import Abilities
-from onnx_matrix._errors import BadInput, EnvError, MatrixError
+from onnx_matrix._errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.model_files import ModelSpec
@@ -100,7 +100,10 @@ class Dispatcher:
         return [able for able in self._workers.values() if able]
 
     def _survey(self) -> None:
-        present = self._client.scheduler_info(n_workers=-1)["workers"]
+        try:
+            present = self._client.scheduler_info(n_workers=-1)["workers"]
+        except Exception:
+            raise Error("the scheduler was lost. Finished cells are stored; start it again, and use --resume") from None
         self._workers = {address: able for address, able in self._workers.items() if address in present}
         for address in present.keys() - self._workers.keys():
             try:

@@ -25,6 +25,8 @@ _DEFAULTS: dict[int, tuple[float, float]] = {
 }
 # Masked scores are filled with values of at least this size.
 _SENTINEL = 1e4
+# A column of small values is held to a hundredth of its own size, but never to less than this part of atol.
+_TIGHTEST_COLUMN, _FEWEST_IN_COLUMN = 30, 16
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,15 @@ def _floats(
     if finite.any():
         _record_errors(result, one, other, error)
     rtol, atol = _tolerances(other, element_type, judging, limits)
-    excess = error - (atol + rtol * np.abs(other))
-    by_element = limits.rtol is not None or limits.atol is not None or not (limits.cosine or limits.top_k)
+    allowed = np.broadcast_to(atol, error.shape)
+    if limits.atol is None and rtol < 1e-2 and (error > atol / _TIGHTEST_COLUMN).any():
+        allowed = _by_column(np.maximum(np.abs(one), np.abs(other)).reshape(got.shape), atol).ravel()
+    excess = error - (allowed + rtol * np.abs(other))
+    atol = float(allowed[excess.argmax()]) if (excess > 0).any() else atol
+    # A top k of no more than k entries could never differ.
+    classes = next((size for size in reversed(got.shape) if size > 1), 1)
+    top_k = limits.top_k if limits.top_k and limits.top_k < classes else None
+    by_element = limits.rtol is not None or limits.atol is not None or not (limits.cosine or top_k)
     result.tolerance = {**({"rtol": rtol, "atol": atol} if by_element else {}), **limits.model_dump(exclude_none=True)}
     if misplaced.any():
         result.wrong = int(misplaced.sum())
@@ -147,12 +156,10 @@ def _floats(
         result.reason = f"{result.wrong:,} of {got.size:,} values differ, by up to {result.max_abs_error:.3g}"
     elif limits.cosine and error.any() and (result.cosine or 0) < limits.cosine:
         result.reason = f"cosine {result.cosine or 0:.6f} is below {limits.cosine}"
-    elif limits.top_k and (rows := _rows_with_other_top(one.real, other.real, got.shape, limits.top_k)):
+    elif top_k and (rows := _rows_with_other_top(one.real, other.real, classes, top_k)):
         result.reason = f"the top {limits.top_k} differ in {rows:,} rows"
     if result.reason:
         result.verdict = "mismatch"
-    elif got.size > 1 and np.isnan(wanted.astype(wide)).all():
-        result.verdict, result.reason = "unchecked", "every value is NaN on both sides; check the inputs"
     place = misplaced if misplaced.any() else excess if (excess > 0).any() else error
     result.worst = _element(got, wanted, int(place.argmax()))
     return result
@@ -181,6 +188,17 @@ def _absolute_tolerance(sizes: Array, share: float) -> float:
     return max(share * scale, share * 1e-3 * float(sizes.max()))
 
 
+def _by_column(sizes: Array, atol: float) -> Array:
+    """A detector's scores sit beside its pixel coordinates, along the last axis or the channels."""
+    allowed = np.full(sizes.shape, atol)
+    for axis in {1, sizes.ndim - 1} if sizes.ndim > 1 else ():
+        others = tuple(index for index in range(sizes.ndim) if index != axis)
+        known = np.count_nonzero(sizes, others, keepdims=True) >= _FEWEST_IN_COLUMN
+        own = np.maximum(sizes.max(others, keepdims=True) / 100, atol / _TIGHTEST_COLUMN)
+        allowed = np.minimum(allowed, np.where(known, own, atol))
+    return allowed
+
+
 def _record_errors(result: OutputAccuracy, one: Array, other: Array, error: Array) -> None:
     largest = np.finfo(np.float64).max
     result.max_abs_error = float(min(error.max(), largest))
@@ -192,9 +210,8 @@ def _record_errors(result: OutputAccuracy, one: Array, other: Array, error: Arra
         result.cosine = float(np.clip(np.sum(one * np.conj(other)).real / lengths, -1, 1))
 
 
-def _rows_with_other_top(one: Array, other: Array, shape: tuple[int, ...], k: int) -> int:
-    one, other = (values.reshape(-1, shape[-1] if shape else 1) for values in (one, other))
-    k = min(k, one.shape[1])
+def _rows_with_other_top(one: Array, other: Array, classes: int, k: int) -> int:
+    one, other = (values.reshape(-1, classes) for values in (one, other))
     # By the reference's values, so that a tie at the k-th place can go either way.
     picked = np.take_along_axis(other, np.argsort(-one, axis=1, kind="stable")[:, :k], axis=1)
     return int((np.sort(picked, axis=1) != np.sort(other, axis=1)[:, -k:]).any(axis=1).sum())

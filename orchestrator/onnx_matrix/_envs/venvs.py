@@ -146,7 +146,7 @@ def _prove(environment: Environment, adapter: str) -> None:
         with Runner(environment, _PROOF_TIMEOUT_S) as runner:
             runner.call("start", adapter=adapter)
             runner.call("load", job=proof_job())
-            outputs = runner.call("run", twice=False)["outputs"]
+            outputs = runner.call("run", repeats=0)["outputs"]
     except Failure as failure:
         raise EnvError(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
     if outputs != [wire.tensor(1, [1], b"\0\0\x80\xbf")]:

@@ -110,5 +110,7 @@ def _like(array: Array, element_type: int, random: np.random.Generator) -> Array
         return np.full(array.shape, "text", object)
     finite = array.astype(np.float64)[np.isfinite(array.astype(np.float64))]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    if low == high and is_float(element_type):
+        low, high = sorted((low / 2, high * 1.5))
     drawn = np.asarray(random.uniform(low, high, array.shape))
     return np.asarray(drawn if is_float(element_type) else np.rint(drawn)).astype(array.dtype)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from onnx_matrix._compare.accuracy import compare
 from onnx_matrix._errors import Error
@@ -14,24 +16,18 @@ from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
 from onnx_matrix._run.cells import named_outputs
 from onnx_matrix._run.lab import Attempt
 
+Blame = Literal["target", "baseline", "expected"]
 
-def weigh(fault: Fault, targets: Sequence[Target]) -> None:
+
+def weigh(fault: Fault, targets: Sequence[Target]) -> Blame:
     found = fault.found
     if fault.model.expected:
-        found.judgement = "Worse: it differs from the expected outputs."
-        return
+        return _against_expected(fault, targets)
     assert fault.baseline and fault.reference
     sides = {fault.baseline.id: fault.reference, fault.bad.id: fault.seen}
     votes = dict.fromkeys(sides, 0)
     for name, weight, witness in _witnesses(fault, targets):
-        fault.say(f"asking {name}")
-        attempt = fault.run(witness) if witness and fault.has_time() else None
-        if attempt is None or attempt.failure:
-            found.evidence.append(f"{name} could not run it.")
-            continue
-        said, side = _testimony(fault, attempt, sides)
-        found.evidence.append(f"{name} {said}.")
-        if side:
+        if side := _ask(fault, name, witness, sides):
             votes[side] += weight
     for_baseline, for_bad = votes.values()
     lead = abs(for_baseline - for_bad)
@@ -42,6 +38,29 @@ def weigh(fault: Fault, targets: Sequence[Target]) -> None:
         found.judgement = f"Worse, on {strength} evidence."
     else:
         found.judgement = f"Better: the baseline is the wrong side, on {strength} evidence."
+    return "baseline" if for_bad - for_baseline >= 2 else "target"
+
+
+def _against_expected(fault: Fault, targets: Sequence[Target]) -> Blame:
+    """The user's word stands, unless no target keeps it and both independent witnesses contradict it."""
+    witnesses = itertools.islice(_witnesses(fault, targets), 2)
+    if not fault.good and all(_ask(fault, name, witness, {fault.bad.id: fault.seen}) for name, _, witness in witnesses):
+        fault.found.judgement = "The expected outputs are the suspect: independent runtimes agree on other values."
+        return "expected"
+    fault.found.judgement = "Worse: it differs from the expected outputs."
+    return "target"
+
+
+def _ask(fault: Fault, name: str, witness: Target | None, sides: dict[str, Attempt]) -> str | None:
+    """The side that the witness supports."""
+    fault.say(f"asking {name}")
+    said, side = "could not run it", None
+    if not fault.has_time():
+        said = "was not asked, for lack of time"
+    elif witness and not (attempt := fault.run(witness)).failure:
+        said, side = _testimony(fault, attempt, sides)
+    fault.found.evidence.append(f"{name} {said}.")
+    return side
 
 
 def _witnesses(fault: Fault, targets: Sequence[Target]) -> Iterator[tuple[str, int, Target | None]]:
@@ -50,8 +69,7 @@ def _witnesses(fault: Fault, targets: Sequence[Target]) -> Iterator[tuple[str, i
     with contextlib.suppress(Error):
         reference = reference_evaluator()
     yield "onnx.reference", 2, reference
-    assert fault.baseline
-    if fault.baseline.api == fault.bad.api:
+    if not fault.baseline or fault.baseline.api == fault.bad.api:
         with contextlib.suppress(Error):
             other = other_runtime(fault.bad, targets)
         yield other.id if other else "The other runtime", 2, other

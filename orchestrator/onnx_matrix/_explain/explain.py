@@ -28,6 +28,7 @@ from onnx_matrix._run.stored import amend, stored_run
 from onnx_matrix._run.sweep import prepared
 from onnx_matrix_schemas.results import Cell, Explanation, Kind, Reproduction
 
+_KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE
 
 
@@ -91,12 +92,21 @@ class _Investigator:
             if fault is None:
                 found.not_found.append("the fault itself: it did not appear again here")
                 return found
+            blame = weigh(fault, self._plan.targets) if kind == "mismatch" else "target"
+            if blame == "expected":
+                found.advice = "check that the expected outputs belong to this model and these inputs"
+                return found
+            # A long walk over releases must leave time for the rest.
+            fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
             self._releases(fault)
+            fault.deadline = deadline
+            if blame == "baseline":
+                found.advice = f"move to {fault.bad.info.version}: its change corrects the baseline's outputs"
+                found.not_found.append("a workaround or a reproduction: swap the baseline to explain the old fault")
+                return found
             if kind == "slower":
                 slow_operator(fault)
             workaround = search_settings(fault)
-            if kind == "mismatch":
-                weigh(fault, self._plan.targets)
             with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
                 self._shrink(fault, workaround, Path(scratch))
         except (Error, Failure) as error:

@@ -37,6 +37,9 @@ class ReleaseSearch:
         found.last_good, found.first_fixed = self._first_good(older), self._first_good(newer)
         before_good = older[: older.index(found.last_good)] if found.last_good else older
         found.first_bad = [fault.bad.info.version, *(v for v in before_good if self._states.get(v) == BAD)][-1]
+        if any(version not in self._states for version in before_good):
+            found.not_found.append(f"the first bad release ({found.first_bad} or earlier)")
+            found.first_bad = None
         found.tried = dict(sorted(self._states.items(), key=lambda item: Version(item[0])))
         fault.good = self._targets.get(found.last_good or found.first_fixed or "", fault.baseline)
         for version, side, name in ((found.last_good, older, "earlier"), (found.first_fixed, newer, "later")):

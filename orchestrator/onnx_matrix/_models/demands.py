@@ -13,18 +13,24 @@ from onnx_matrix._models.graph import all_graphs, all_nodes, has_data
 
 # These move the values of their first input without changing them.
 _CARRY_FIRST = {"Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice"}
-_CARRY_FIRST |= {"Expand", "Tile", "Split", "Gather", "GatherElements", "Pad", "ArrayFeatureExtractor", "Abs"}
+_CARRY_FIRST |= {"Expand", "Tile", "Split", "Gather", "GatherElements", "Pad", "ArrayFeatureExtractor", "Abs", "Clip"}
 _KEEP_SHAPE = {"Cast", "Identity", "DequantizeLinear", "QuantizeLinear"}
 _INDEXED = {"Gather", "GatherElements", "GatherBlockQuantized", "ScatterElements", "Scatter"}
 _CATEGORIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "classes_strings", "pool_strings")
 _NEED_POSITIVE = {"Log", "Sqrt"}
 Columns = tuple[int | None, ...] | None
+# The least and the most that was added on the way.
+Offset = tuple[int, int]
 
 
 @dataclass
 class Demands:
-    below: int | None = None
-    """An index: the size of the smallest table that it reaches."""
+    below: dict[int | None, int] = field(default_factory=dict)
+    """An index: the size of the smallest table that each column reaches, or under None that all of them do."""
+    least: int = 0
+    steps: int | None = None
+    """The lengths of a recurrent layer's sequences: how many steps it is given."""
+    added_to_scores: bool = False
     positive: bool = False
     is_mask: bool = False
     categories: dict[int | None, list[Any]] = field(default_factory=dict)
@@ -51,7 +57,7 @@ class Tracer:
     def demands(self, name: str) -> Demands:
         found, shape = Demands(), self._shapes.get(name, [])
         columns: Columns = tuple(range(shape[1])) if len(shape) == 2 and shape[1] <= 4096 else None
-        pending: list[tuple[str, int, Columns]] = [(name, 0, columns)]
+        pending: list[tuple[str, Offset, Columns]] = [(name, (0, 0), columns)]
         seen = set()
         while pending:
             tensor, offset, columns = pending.pop()
@@ -64,14 +70,21 @@ class Tracer:
                     pending += self._onward(node, position, offset, columns)
         return found
 
-    def _learn(self, found: Demands, node: NodeProto, position: int, offset: int, columns: Columns) -> None:
+    def _learn(self, found: Demands, node: NodeProto, position: int, offset: Offset, columns: Columns) -> None:
+        own_columns: list[int | None] = [None] if columns is None else [item for item in columns if item is not None]
         if (size := self._table_size(node, position)) is not None:
-            found.below = max(1, min(size - offset, found.below or size))
+            found.least = max(found.least, -offset[0])
+            for column in own_columns:
+                found.below[column] = max(1, min(size - offset[1], found.below.get(column, size - offset[1])))
+        if node.op_type in ("LSTM", "GRU", "RNN") and position == 4:
+            found.steps = self._size(node.input[0], _attribute(node, "layout") or 0)
+        if node.op_type == "Add":
+            found.added_to_scores |= any(user.op_type == "Softmax" for user in self._users[node.output[0]])
         found.positive |= node.op_type in _NEED_POSITIVE
         found.is_mask |= node.op_type == "Attention" and position == 3
         found.is_mask |= node.op_type == "Cast" and _attribute(node, "to") == TensorProto.BOOL
         for allowed in filter(None, (_attribute(node, key) for key in _CATEGORIES)):
-            for column in [None] if columns is None else [column for column in columns if column is not None]:
+            for column in own_columns:
                 found.categories.setdefault(column, allowed)
 
     def _table_size(self, node: NodeProto, position: int) -> int | None:
@@ -91,14 +104,18 @@ class Tracer:
             return next(map(int, self._numbers(node.input[1])), None)
         return None
 
-    def _onward(self, node: NodeProto, position: int, offset: int, columns: Columns) -> list[tuple[str, int, Columns]]:
+    def _onward(
+        self, node: NodeProto, position: int, offset: Offset, columns: Columns
+    ) -> list[tuple[str, Offset, Columns]]:
         op = node.op_type
-        if op == "Add" and len(added := self._numbers(node.input[1 - position])) == 1 and isinstance(added[0], int):
-            return [(node.output[0], offset + added[0], None)]
+        if op == "Add" or (op == "Sub" and position == 0):
+            added = [-number if op == "Sub" else number for number in self._numbers(node.input[1 - position])]
+            if added and isinstance(added[0], int):
+                return [(node.output[0], (offset[0] + min(added), offset[1] + max(added)), columns)]
         if op in ("Loop", "Scan") and position >= (2 if op == "Loop" else 0):
             ports = _attribute(node, "body").input
             return [(ports[position].name, offset, None)] if position < len(ports) else []
-        if op == "Concat" or (op == "Where" and position > 0) or (op in _CARRY_FIRST and position == 0):
+        if op in ("Concat", "Max", "Min") or (op == "Where" and position > 0) or (op in _CARRY_FIRST and position == 0):
             return [(name, offset, self._columns_after(node, position, columns)) for name in node.output]
         return []
 
@@ -130,8 +147,12 @@ class Tracer:
             return list(self._constants[name].dims)
         if name not in self._shapes and not self._inferred:
             self._inferred = True
+            sized = ModelProto.FromString(self._model.SerializeToString())
+            for port in sized.graph.input:
+                for dim, size in zip(port.type.tensor_type.shape.dim, self._shapes.get(port.name, ()), strict=False):
+                    dim.dim_value = size
             with contextlib.suppress(shape_inference.InferenceError):
-                for graph in all_graphs(shape_inference.infer_shapes(self._model)):
+                for graph in all_graphs(shape_inference.infer_shapes(sized, data_prop=True)):
                     for port in (*graph.value_info, *graph.output):
                         self._shapes.setdefault(port.name, [dim.dim_value for dim in port.type.tensor_type.shape.dim])
         return self._shapes.get(name, [])

@@ -9,6 +9,11 @@ from onnx import TypeProto, ValueInfoProto
 from onnx_matrix._models.graph import Graph, all_graphs
 
 _TOKENS, _PIXELS, _TABLE_ROWS = 128, 224, 16
+# Some exporters write these for any free dimension, so two of them need not be equal.
+_PLACEHOLDERS = {"None", "?", "-1", "*"}
+_SCALED = re.compile(
+    r"(?:floor\()?(?:(?P<factor>\d+) ?\* ?)?(?P<name>[A-Za-z_]\w*)(?: ?(?P<sign>//?|\*|-) ?(?P<by>[1-9]\d*))?\)?"
+)
 _BY_NAME = (
     ("height|width|^[hw]$", _PIXELS),
     ("channel|^c$", 3),
@@ -24,14 +29,21 @@ def tensor_type_of(declared: TypeProto) -> TypeProto.Tensor:
 
 def dimension_names(graph: Graph) -> set[str]:
     whole = {dim.dim_param for port in graph.inputs for dim in tensor_type_of(port.type).shape.dim if dim.dim_param}
-    return whole | {term.strip() for name in whole for term in name.split("+") if not term.strip().isdigit()}
+    terms = {term.strip() for name in whole for term in name.split("+") if not term.strip().isdigit()}
+    return whole | terms | {found["name"] for term in terms if (found := _SCALED.fullmatch(term))}
 
 
 class Dimensions:
     def __init__(self, graph: Graph, given: dict[str, int]) -> None:
         self._graph, self._given = graph, given
         self.chosen: dict[str, int] = {}
+        # A forecaster's past_values is no cache of keys and values.
         pasts = [port for port in graph.inputs if re.search("past|cache", port.name.lower())]
+        pasts = [
+            port
+            for port in pasts
+            if len(tensor_type_of(port.type).shape.dim) > 3 or re.search("key|kv|cache", port.name.lower())
+        ]
         dims = [dim for port in pasts for dim in tensor_type_of(port.type).shape.dim[1:] if dim.dim_param]
         self._past = dims[0].dim_param if dims else None
 
@@ -52,7 +64,7 @@ class Dimensions:
             elif self._past and "mask" in port.name and axis == rank - 1 and dim.dim_param not in self._given:
                 # Whatever the exporter called it, a decoder's mask covers the past and the new tokens.
                 shape.append(self.past_length() + self._new_tokens())
-            elif dim.dim_param:
+            elif dim.dim_param and (dim.dim_param not in _PLACEHOLDERS or dim.dim_param in self._given):
                 shape.append(self._named(dim.dim_param, port, axis, rank))
             else:
                 shape.append(self.chosen.setdefault(f"{port.name}[{axis}]", self._guess("", port, axis, rank)))
@@ -74,6 +86,12 @@ class Dimensions:
                 self.chosen[name] = self._given[name]
             elif "+" in name:
                 return sum(self._named(term.strip(), port, axis, rank) for term in name.split("+"))
+            elif (found := _SCALED.fullmatch(name)) and found["name"] != name:
+                size, by = (
+                    int(found["factor"] or 1) * self._named(found["name"], port, axis, rank),
+                    int(found["by"] or 1),
+                )
+                return max(0, {"*": size * by, "-": size - by}.get(found["sign"], size // by))
             else:
                 self.chosen[name] = self._guess(name, port, axis, rank)
         return self.chosen[name]
@@ -98,5 +116,8 @@ class Dimensions:
 
     def _tokens(self) -> int:
         tables = [tensor for graph in all_graphs(self._graph.model) for tensor in graph.initializer]
-        positions = [t.dims[0] for t in tables if len(t.dims) == 2 and re.search("pos.*emb|wpe", t.name.lower())]
-        return min([_TOKENS, *(rows for rows in positions if rows > 1)])
+        named = [
+            t.dims for t in tables if len(t.dims) in (2, 3) and re.search(r"pos.*(emb|enc)|wpe|\bpe\b", t.name.lower())
+        ]
+        # RoBERTa's positions start at 2.
+        return min([_TOKENS, *(dims[-2] - 2 * (len(dims) == 2) for dims in named if dims[-2] > 2)])

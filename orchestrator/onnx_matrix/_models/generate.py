@@ -13,7 +13,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import BadInput
-from onnx_matrix._models.demands import Tracer
+from onnx_matrix._models.demands import Demands, Tracer
 from onnx_matrix._models.dimensions import Dimensions, tensor_type_of
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._tensors import Array, dtype_of, from_array, is_float
@@ -82,26 +82,23 @@ class Generator:
             return random.choice(_WORDS, shape), "words"
         if "use_cache" in lower:
             return past > 0, "whether there is a past"
-        if "mask" in lower or (demands.is_mask and len(shape) > 1 and demands.below is None and not floating):
-            mask = np.ones(shape, np.int8)
-            if shape and not past:
-                mask[..., shape[-1] - shape[-1] // 16 :] = 0
-            return mask, "a mask of ones, with padding at its end" if not mask.all() else "a mask of ones"
+        below = min(demands.below.values(), default=None)
+        acts_as_mask = demands.is_mask and len(shape) > 1 and not floating and not re.search(r"ids?($|_)", lower)
+        if (re.search("mask(?!ed)", lower) and (below or 0) <= 2) or (acts_as_mask and below is None):
+            return _mask(lower, shape, element_type, demands, padded=not past)
         if element_type == TensorProto.BOOL:
             return random.random(shape) < 0.5 if size > 1 else True, "true and false"
         if "position" in lower and shape and not floating:
-            return (past + np.arange(shape[-1])) % (demands.below or 2**31), "positions"
-        if demands.below is not None:
-            below = demands.below if floating else min(demands.below, _integer_range(element_type)[1] + 1)
-            return random.integers(0, below, shape), f"indices below {below}"
+            return (past + np.arange(shape[-1])) % (below or 2**31), "positions"
+        if below is not None:
+            return _indices(demands, shape, 2**31 if floating else _integer_range(element_type)[1] + 1, random)
         if floating and size <= 4 and re.search("speed|scale|temperature", lower):
             return 1, "ones"
         if floating:
             normal = random.standard_normal(shape, np.float32)
             return (np.abs(normal) + 0.1, "positive floats") if demands.positive else (normal, "standard normal")
-        if len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", lower):
-            longest = max((other[1] for other in self._shapes.values() if len(other) > 1), default=1)
-            return longest, "the length of the sequence"
+        if demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", lower)):
+            return demands.steps or self._sequence_length(), "the length of the sequence"
         if re.fullmatch("sr|sampl(e|ing)_rate", lower):
             return 16000, "a sample rate"
         low, high = _integer_range(element_type)
@@ -109,6 +106,40 @@ class Generator:
             # Small and never zero: it may be a count or a divisor.
             low, high = 1, 9
         return random.integers(low, high, shape, endpoint=True), f"integers from {low} to {high}"
+
+    def _sequence_length(self) -> int:
+        """The longest free dimension, since time is not always the second axis."""
+        shapes = [(tensor_type_of(port.type).shape.dim, self._shapes.get(port.name, [])) for port in self._graph.inputs]
+        free = [
+            size
+            for dims, shape in shapes
+            for dim, size in zip(dims, shape, strict=False)
+            if dim.dim_value <= 0 and size > 1 and len(shape) > 1
+        ]
+        return max(free or [shape[1] for _, shape in shapes if len(shape) > 1], default=1)
+
+
+def _mask(name: str, shape: list[int], element_type: int, demands: Demands, padded: bool) -> tuple[Array, str]:
+    kept = np.ones(shape, bool)
+    if shape and padded:
+        kept[..., shape[-1] - shape[-1] // 16 :] = False
+    padding = "" if kept.all() else ", with padding at its end"
+    if is_float(element_type) and demands.added_to_scores:
+        return np.where(kept, 0, -10000), f"an additive mask{padding}"
+    if element_type == TensorProto.BOOL and "pad" in name:
+        # PyTorch's key_padding_mask is true where a token is to be ignored.
+        return ~kept, f"a mask of false{padding}"
+    return kept, f"a mask of ones{padding}"
+
+
+def _indices(demands: Demands, shape: list[int], widest: int, random: np.random.Generator) -> tuple[Array, str]:
+    smallest, shared = min(widest, *demands.below.values()), min(widest, demands.below.get(None, widest))
+    least = min(demands.least, smallest - 1)
+    array, largest = np.asarray(random.integers(least, smallest, shape)), smallest
+    for column, below in demands.below.items():
+        if column is not None and min(below, shared) > smallest:
+            array[:, column], largest = random.integers(least, min(below, shared), shape[0]), max(largest, below)
+    return array, f"indices below {smallest}" if largest == smallest else "indices below each column's table"
 
 
 def _integer_range(element_type: int) -> tuple[int, int]:
@@ -125,11 +156,12 @@ def _within(
     low, high = bounds
     how = f"from {low} to {high}"
     if element_type != STRING and math.isfinite(high - low):
-        if is_float(element_type):
+        if not is_float(element_type):
+            least, most = _integer_range(element_type)
+            if least <= math.ceil(low) <= math.floor(high) <= min(most, 2**63 - 1):
+                return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True), how
+        elif max(-low, high) <= float(ml_dtypes.finfo(dtype_of(element_type)).max):  # type: ignore[no-untyped-call]
             return random.uniform(low, high, shape), how
-        least, most = _integer_range(element_type)
-        if least <= math.ceil(low) <= math.floor(high) <= min(most, 2**63 - 1):
-            return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True), how
     raise BadInput(f"ranges.{name}: {bounds} does not fit this input's type, {dtype_of(element_type)}")
 
 

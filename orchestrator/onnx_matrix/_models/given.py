@@ -15,7 +15,7 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, ValueInfoP
 from onnx_matrix import _limits
 from onnx_matrix._errors import BadInput
 from onnx_matrix._models.dimensions import tensor_type_of
-from onnx_matrix._tensors import Array, dtype_of, from_array, from_python, is_float, type_name
+from onnx_matrix._tensors import Array, dtype_of, from_array, from_python, is_float, to_array, type_name
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING, Value, tensor
 
 _PROTOS: dict[str | None, tuple[Any, Any]] = {
@@ -28,8 +28,7 @@ _PROTOS: dict[str | None, tuple[Any, Any]] = {
 def read_values(path: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:
     """``role`` is input or output. Ports that the file lacks are left out."""
     if path.is_dir():
-        files = {port.name: (path / f"{role}_{index}.pb", port) for index, port in enumerate(ports)}
-        return {name: _read_proto(file, port) for name, (file, port) in files.items() if file.exists()}
+        return _read_data_set(path, ports, role, notes)
     arrays = _read_npz(path)
     if len(ports) == 1 and list(arrays) == ["arr_0"]:
         arrays = {ports[0].name: arrays["arr_0"]}
@@ -37,7 +36,9 @@ def read_values(path: Path, ports: Sequence[ValueInfoProto], role: str, notes: l
         if len(extra) == len(arrays):
             names = ", ".join(port.name for port in ports)
             raise BadInput(f"{path}: holds {', '.join(extra)}, but the model's {role}s are {names}; use those as keys")
-        notes.append(f"{path.name} holds {', '.join(extra)}, which the model has no {role} for; not used")
+        notes.append(
+            f"{path.name} holds {', '.join(extra)}, which is not among the {role}s that the model needs; not used"
+        )
     return {
         port.name: fitted(arrays[port.name], port, f"{path.name}: {port.name}", notes)
         for port in ports
@@ -76,7 +77,12 @@ def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> 
         return from_array(array.view(wanted))
     if (element_type == STRING) != (array.dtype.kind in "US") or array.dtype.kind not in "USbiufc":
         raise BadInput(f"{place} holds {array.dtype}, but the model has {name}; save it as {name}")
-    if element_type == STRING or array.dtype == wanted:
+    if element_type == STRING:
+        try:
+            return from_array(np.char.decode(array if array.dtype.kind == "S" else np.char.encode(array), "utf-8"))
+        except UnicodeError:
+            raise BadInput(f"{place} holds text that is not UTF-8, as ONNX requires; save it as UTF-8") from None
+    if array.dtype == wanted:
         return from_array(array)
     with np.errstate(all="ignore"):
         cast = (array if wanted.kind == "c" else array.real).astype(wanted)
@@ -125,13 +131,27 @@ def _read_npz(path: Path) -> dict[str, Array]:
         raise BadInput(f"{path}: not an .npz file that can be read ({error}); write it with numpy.savez") from None
 
 
-def _read_proto(path: Path, port: ValueInfoProto) -> Value:
+def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:
+    files = [(folder / f"{role}_{index}.pb", port) for index, port in enumerate(ports)]
+    read = [(port.name, *_read_proto(file, port)) for file, port in files if file.exists()]
+    by_name = {port.name: port for port in ports}
+    # By position, unless every file carries the name of a port.
+    named = len({own for _, own, _ in read} & set(by_name)) == len(read)
+    values = {own if named else placed: value for placed, own, value in read}
+    for name, value in values.items():
+        types = {value.get("type"), by_name[name].type.tensor_type.elem_type}
+        if len(types) == 2 and types <= set(NUMPY_TYPES):
+            values[name] = fitted(to_array(value), by_name[name], f"{folder.name}: {name}", notes)
+    return values
+
+
+def _read_proto(path: Path, port: ValueInfoProto) -> tuple[str, Value]:
     proto, convert = _PROTOS.get(port.type.WhichOneof("value"), (TensorProto, numpy_helper.to_array))
     try:
         message = proto.FromString(path.read_bytes())
         if proto is TensorProto and message.HasField("raw_data") and not message.external_data:
             convert(message)  # Checks the size.
-            return tensor(message.data_type, message.dims, message.raw_data)
-        return from_python(convert(message))
+            return message.name, tensor(message.data_type, message.dims, message.raw_data)
+        return message.name, from_python(convert(message))
     except (OSError, DecodeError, ValueError, TypeError, KeyError) as error:
         raise BadInput(f"{path}: not a value for {port.name} ({error}); write the data set again") from None

@@ -34,21 +34,32 @@ class Graph:
         constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         return [port for port in graph.input if port.name not in constants]
 
-    @property
-    def is_random(self) -> bool:
-        return any(
-            node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2)
-            for node in all_nodes(self.model)
-        )
+    @functools.cached_property
+    def random_outputs(self) -> set[str]:
+        """The outputs that a random operator can reach."""
+        if not any(map(_draws, all_nodes(self.model))):
+            return set()
+        functions, reached = {function.name for function in self.model.functions}, set[str]()
+        for node in self.model.graph.node:
+            if reached.intersection(used_by(node)) or any(_draws(n) or n.op_type in functions for n in nested([node])):
+                reached.update(node.output)
+        return reached & {port.name for port in self.model.graph.output}
 
     @property
     def half_type(self) -> int | None:
         """The 16-bit float type that the graph computes in somewhere, if any."""
-        types = {tensor.data_type for tensor in all_tensors(self.model)}
+        # A weight that is only stored in 16 bits, and widened before use, loosens nothing.
+        computed = {name for node in all_nodes(self.model) if node.op_type != "Cast" for name in node.input}
+        stored = {tensor.name for graph in all_graphs(self.model) for tensor in graph.initializer} - computed
+        types = {tensor.data_type for tensor in all_tensors(self.model) if tensor.name not in stored}
         types |= {port.type.tensor_type.elem_type for port in self.model.graph.input}
         casts = [node for node in all_nodes(self.model) if node.op_type == "Cast"]
         types |= {attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"}
         return next((half for half in _HALF_TYPES if half in types), None)
+
+
+def _draws(node: NodeProto) -> bool:
+    return node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2)
 
 
 def graphs_in(attributes: Iterable[AttributeProto]) -> Iterator[GraphProto]:

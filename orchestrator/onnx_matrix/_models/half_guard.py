@@ -24,8 +24,8 @@ def stranded_attribute(original: ModelProto, converted: ModelProto, keep: Iterab
         if before.get(tensor) == TensorProto.FLOAT and after.get(tensor) == TensorProto.FLOAT16:
             return (
                 f'the node "{node.name or node.op_type}" has a graph attribute "{attribute}" that would stay float32,'
-                f' while the tensor "{tensor}" that it captures becomes float16; remove the attribute, take the node'
-                " out of keep_fp32, or keep the tensor's producer in float32 too"
+                f' while the tensor "{tensor}" that it captures becomes float16; remove the attribute from the model,'
+                " or, if the node passes it, take the node out of keep_fp32"
             )
     return None
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +21,7 @@ from onnx_matrix._models.graph import Graph, Stamp, all_nodes, check_external_da
 from onnx_matrix._models.hub import hub_path
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.rules import Problems
+from onnx_matrix._plan.rules import Place, Problems
 from onnx_matrix._progress import Progress
 from onnx_matrix._tensors import type_name, values_sha256
 from onnx_matrix_schemas.matrix import Model, Tolerance
@@ -65,7 +67,7 @@ def locate(spec: ModelSpec, progress: Progress) -> Path:
     return hub_path(spec.source, progress) if spec.source.startswith("hf://") else Path(spec.source)
 
 
-def check_named_models(specs: Iterable[ModelSpec], file: MatrixFile, progress: Progress) -> None:
+def check_named_models(specs: list[ModelSpec], file: MatrixFile, progress: Progress) -> None:
     """A file that the matrix names by itself must be a model, with the names that its entry uses."""
     problems = []
     for spec in {spec.index: spec for spec in specs if spec.alone}.values():
@@ -77,8 +79,23 @@ def check_named_models(specs: Iterable[ModelSpec], file: MatrixFile, progress: P
         except BadInput as error:
             found = [(("path",), str(error))]
         problems += [file.problem(("model", spec.index, *place), message) for place, message in found]
+    for index, group in itertools.groupby((spec for spec in specs if not spec.alone), lambda spec: spec.index):
+        unknown = _unknown_to_all(list(group))
+        problems += [file.problem(("model", index, *place), message) for place, message in unknown.items()]
     if problems:
         raise MatrixError(*problems)
+
+
+def _unknown_to_all(specs: list[ModelSpec]) -> dict[Place, str]:
+    """Among the files of a glob or a folder, a name need only fit one."""
+    unknown = None
+    for spec in specs:
+        with contextlib.suppress(BadInput):
+            found = dict(_name_problems(spec.entry, read_graph(Path(spec.source))))
+            unknown = {place: message for place, message in found.items() if unknown is None or place in unknown}
+            if not unknown:
+                break
+    return unknown or {}
 
 
 def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
@@ -91,11 +108,18 @@ def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
     dimensions = Dimensions(graph, spec.dims)
     inputs, sources, guessed = _inputs(spec, graph, dimensions, seed, notes)
     outputs = graph.model.graph.output
-    data_set = spec.inputs if spec.inputs and spec.inputs.is_dir() and not spec.entry.values else None
+    data_set = (
+        spec.inputs if spec.inputs and spec.inputs.is_dir() and not (spec.entry.values or spec.entry.ranges) else None
+    )
     answers = spec.expected or data_set
     expected = given.read_values(answers, outputs, "output", notes) if answers else {}
     if spec.expected and not expected:
         raise BadInput(f"{spec.expected}: holds no outputs; use the model's output names as keys")
+    if spec.expected and guessed:
+        raise BadInput(
+            f"{spec.expected}: these outputs hold only for the inputs that made them; give "
+            f"{', '.join(guessed)} with inputs"
+        )
     judging = Judging(
         outputs=[port.name for port in outputs],
         tolerance=spec.entry.tolerance or Tolerance(),
@@ -107,6 +131,7 @@ def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
         path=str(path),
         sha256=content_sha256(stamps),
         inputs_sha256=values_sha256(inputs),
+        expected_sha256=values_sha256(expected) if expected else None,
         dims=dimensions.chosen,
         inputs=[_described(name, value, sources[name]) for name, value in inputs.items()],
     )
@@ -146,6 +171,8 @@ def _inputs(
             sources[port.name] = "values"
         if port.name in values:
             given.check_shape(values[port.name], port, sources[port.name])
+            if entry.shapes.get(port.name, shape := values[port.name].get("shape")) != shape:
+                raise BadInput(f"shapes.{port.name} differs from the input that is given, {shape}; remove it")
         dimensions.learn(port, values.get(port.name, {}).get("shape") or entry.shapes.get(port.name, []))
     for name, size in spec.dims.items():
         if dimensions.chosen.get(name, size) != size:
@@ -155,7 +182,7 @@ def _inputs(
     lacking = [
         port
         for port in ports
-        if port.name not in values or (sources[port.name] != "values" and port.name in entry.values)
+        if port.name not in values or (sources[port.name] != "values" and port.name in {*entry.values, *entry.ranges})
     ]
     if lacking:
         shapes = {name: value["shape"] for name, value in values.items() if value["kind"] == "tensor"}
@@ -189,12 +216,17 @@ def _name_problems(entry: Model, graph: Graph) -> Problems:
         ("ranges", entry.ranges, "input", inputs),
         ("tolerance", entry.tolerance.outputs if entry.tolerance else (), "output", outputs),
         # An operator type that the model lacks is harmless; a misspelt node is not.
-        ("keep_fp32", [word for word in entry.keep_fp32 if not _is_operator(word)], "node", sorted(nodes)),
+        (
+            "keep_fp32",
+            [word for word in entry.keep_fp32 if not _is_operator(word)],
+            "node",
+            sorted(filter(None, nodes)),
+        ),
     ]
     for key, names, what, known in uses:
         for name in names:
             if name not in known:
-                yield (key,), f'the model has no {what} "{name}"; {spelling_hint(name, known)}'
+                yield (key, name), f'the model has no {what} "{name}"; {spelling_hint(name, known)}'
 
 
 def _is_operator(word: str) -> bool:

@@ -162,6 +162,8 @@ def _explained(error: Any) -> tuple[Place, str]:
         return place, str(error["ctx"]["error"])
     if error["type"] == "string_pattern_mismatch" and key == "python":
         return place, 'write a Python version from 3.10, such as "3.12"; for the path of one, use interpreter'
+    if error["type"] in ("too_short", "too_long"):
+        return place, error["msg"].lower().replace(" after validation", "")
     said = "should be a table" if error["type"] == "model_type" else error["msg"].removeprefix("Input ")
     return place, f"{said[0].lower()}{said[1:]}, not {str(error['input'])[:60]!r}"
 

@@ -129,13 +129,19 @@ def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
         if entry.name:
             name = entry.name if len(files) == 1 else f"{entry.name}/{name}"
         own_data = entry.inputs or entry.values or entry.ranges or entry.dims or entry.shapes
-        data_sets: list[Path | None] = (
-            [] if own_data or file.stem != "model" else [*sorted(file.parent.glob("test_data_set_*"))]
-        )
+        data_sets: list[Path | None] = [] if own_data else [*_data_sets_of(file)]
         for data_set in data_sets or [None]:
             shown = f"{name}[{data_set.name}]" if data_set and len(data_sets) > 1 else name
             found.append(ModelSpec(shown, entry, index, str(file), not relative, data_set or inputs, expected))
     return found
+
+
+def _data_sets_of(file: Path) -> list[Path]:
+    """Those beside it, where it is clear whose they are."""
+    if not (file.parent / "test_data_set_0").is_dir() and file.stem != "model":
+        return []
+    is_owner = file.stem == "model" or len(list(file.parent.glob("*.onnx"))) == 1
+    return [path for path in sorted(file.parent.glob("test_data_set_*")) if is_owner and path.is_dir()]
 
 
 def _told_apart(specs: list[ModelSpec]) -> list[ModelSpec]:

@@ -12,7 +12,7 @@ from onnx_matrix._files import digest
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
 from onnx_matrix._plan.targets import Resolver, Target
-from onnx_matrix_schemas.matrix import Matrix
+from onnx_matrix_schemas.matrix import Known, Matrix
 
 
 @dataclass
@@ -75,7 +75,16 @@ def make_plan(resolver: Resolver) -> Plan:
     model_specs(file.matrix.model, file.folder, sum(len(entry.versions or "1") for entry in file.matrix.runtime))
     targets = resolver.targets()
     models = model_specs(file.matrix.model, file.folder, len(targets))
-    return Plan(file, targets, models, _baselines(file, targets), list(dict.fromkeys(resolver.warnings)))
+    idle = [
+        file.problem(("known", index), "names no cell of this matrix; check its model and target, or remove it")
+        for index, mark in enumerate(file.matrix.known)
+        if not (any(names_model(mark, m.name) for m in models) and any(t.is_called(mark.target) for t in targets))
+    ]
+    return Plan(file, targets, models, _baselines(file, targets), [*dict.fromkeys(resolver.warnings), *idle])
+
+
+def names_model(mark: Known, model: str) -> bool:
+    return mark.model == model or fnmatch.fnmatchcase(model, mark.model)
 
 
 def _picks(pattern: str, model: str, target: str) -> bool:

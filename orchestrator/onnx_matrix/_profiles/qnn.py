@@ -78,6 +78,8 @@ def _blocks(text: str) -> tuple[list[_Block], list[str]]:
             message, amount, unit, identifier = (row[column].strip() for column in _COLUMNS)
             # QNN does not quote a comma in a node's name.
             identifier = ",".join([identifier, *(row.get(None) or ())])
+            if (identifier, unit) == (_TIME, "CYCLES"):  # The file ends inside the name of the cycles' row.
+                identifier = _CYCLES
             if identifier in (_OPENING, _CYCLES, _TIME):
                 if not blocks or identifier == _OPENING or identifier in blocks[-1].totals:
                     blocks.append(_Block())

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from onnx_matrix._compare.accuracy import compare
 from onnx_matrix._compare.verdicts import VERDICTS, kinds_of, verdict_of
 from onnx_matrix._host import this_host
 from onnx_matrix._models.prepare import Prepared
+from onnx_matrix._plan.plan import names_model
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._profiles.events import CPU_PROVIDER
 from onnx_matrix._run.lab import Attempt
+from onnx_matrix._tensors import is_float, to_array
 from onnx_matrix._text import counted, redacted_settings
 from onnx_matrix_schemas.matrix import Known
 from onnx_matrix_schemas.results import Accuracy, Cell, Kind, Status
@@ -71,10 +74,11 @@ def named_outputs(model: Prepared, outputs: list[Value]) -> dict[str, Value]:
     return dict(zip(model.judging.outputs, outputs, strict=True))
 
 
-def is_unstable(model: Prepared, attempt: Attempt) -> bool:
+def _unstable_outputs(model: Prepared, attempt: Attempt) -> set[str]:
     if attempt.again is None:
-        return False
-    return compare(attempt.again, named_outputs(model, attempt.outputs), model.judging, "itself").verdict == "mismatch"
+        return set()
+    outputs = compare(attempt.again, named_outputs(model, attempt.outputs), model.judging, "itself").outputs
+    return {output.name for output in outputs if output.verdict == "mismatch"}
 
 
 def reference_for(target: Target, baseline: str, targets: Sequence[Target], cells: Mapping[str, Cell]) -> str:
@@ -86,54 +90,55 @@ def reference_for(target: Target, baseline: str, targets: Sequence[Target], cell
 
 def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str) -> Accuracy:
     """``reference`` is the attempt itself for a baseline."""
-    unstable = is_unstable(model, attempt)
-    random = unstable and model.graph.is_random
+    unstable = _unstable_outputs(model, attempt)
+    random = unstable & model.graph.random_outputs
     if not model.expected:
         # Some runtimes seed their generators alike for every run, but not like each other.
-        random = random or (unstable if reference is attempt else is_unstable(model, reference))
+        random |= unstable if reference is attempt else _unstable_outputs(model, reference)
     if random:
-        reason = "non-deterministic: two inferences on the same inputs disagree, so outputs cannot be compared"
-        return Accuracy(verdict="unchecked", deterministic=False, reason=reason)
-    references = {} if reference is attempt else named_outputs(model, reference.outputs)
-    if not (references or model.expected):
-        return Accuracy(verdict="unchecked", reason="the other targets are compared with this one")
-    references, name = {**references, **model.expected}, EXPECTED if model.expected else name
-    accuracy = compare(attempt.outputs, references, model.judging, name)
-    if unstable and attempt.again and accuracy.verdict != "mismatch":
+        # A label that is drawn at random can come out the same twice.
+        random |= model.graph.random_outputs
+    references = {**({} if reference is attempt else named_outputs(model, reference.outputs)), **model.expected}
+    references, name = {k: v for k, v in references.items() if k not in random}, EXPECTED if model.expected else name
+    accuracy = Accuracy(verdict="unchecked", reason="the other targets are compared with this one")
+    if references:
+        accuracy = compare(attempt.outputs, references, model.judging, name)
+    if references and unstable and attempt.again and accuracy.verdict != "mismatch":
         accuracy = compare(attempt.again, references, model.judging, name)
         accuracy.reason = accuracy.reason and f"on a second inference, {accuracy.reason}"
-    if accuracy.verdict == "mismatch" and model.graph.is_random:
-        accuracy.reason = f"{accuracy.reason} (the model draws seeded random numbers, whose sequence may differ)"
-    accuracy.deterministic = not unstable
+    if random and accuracy.verdict != "mismatch":
+        accuracy.verdict = "unchecked"
+        names = ", ".join(sorted(random)[:4])
+        accuracy.reason = f"non-deterministic: inferences on the same inputs disagree, so {names} cannot be compared"
+    elif any(item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs):
+        accuracy.reason = f"{accuracy.reason} (the model draws random numbers, whose sequence may differ)"
+    accuracy.deterministic = not (unstable or random)
     return accuracy
 
 
-def blame_guessed_inputs(model: Prepared, cells: Sequence[Cell]) -> None:
-    """An error at run time everywhere, on inputs that we made up, says nothing about any runtime."""
-    reached = [cell for cell in cells if cell.stage == "run" or cell.status in ("ok", "fallback")]
-    if not model.guessed or not reached or any(cell.status != "run_error" for cell in reached):
-        return
-    said = " ".join(cell.message or "" for cell in reached)
-    suspects = [item for item in model.info.inputs if item.name in model.guessed]
-    suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects
-    suspects.sort(key=lambda item: "integers from" not in item.source)
-    listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
-    for cell in reached:
-        cell.status = "bad_input"
-        cell.message = (
-            f"no target could run the generated inputs. Supply {listed} under [[model]], with "
-            f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". '
-            f"The runtime said: {cell.message}"
+def discount_hollow(accuracy: Accuracy, model: Prepared, attempt: Attempt) -> Accuracy:
+    """Agreeing on nothing but NaN, or on an empty result of generated inputs, proves nothing."""
+    if accuracy.verdict != "match":
+        return accuracy
+    for output, value in zip(accuracy.outputs, attempt.outputs, strict=True):
+        if output.name in model.expected or value["kind"] != "tensor":
+            continue
+        if output.size == 0 and model.guessed:
+            output.reason = "it is empty on both sides"
+        elif output.size and is_float(value["type"]) and np.isnan(to_array(value)).all():
+            output.reason = "every value is NaN on both sides"
+        else:
+            continue
+        accuracy.verdict = output.verdict = "unchecked"
+        accuracy.reason = (
+            f'{output.name}: {output.reason}; give inputs that bring out real values, with inputs = "inputs.npz"'
         )
+    return accuracy
 
 
 def conclude(cell: Cell, target: Target, known: Sequence[Known]) -> Cell:
     cell.verdict = verdict_of(cell)
-    marks = [
-        mark
-        for mark in known
-        if (mark.model == cell.model or fnmatch.fnmatchcase(cell.model, mark.model)) and target.is_called(mark.target)
-    ]
+    marks = [mark for mark in known if names_model(mark, cell.model) and target.is_called(mark.target)]
     marks.sort(key=lambda mark: mark.verdict not in (None, *kinds_of(cell)))
     kinds = {kind for mark in marks for kind in ([mark.verdict] if mark.verdict else _ANY_KIND)}
     cell.known, cell.known_kinds = marks[0].reason if marks else None, sorted(kinds, key=VERDICTS.index)

@@ -13,7 +13,8 @@ from onnx_matrix._envs.runner import Failure, Runner
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import result_of
-from onnx_matrix._run.cells import accuracy_of, blame_guessed_inputs, cell_of, reference_for
+from onnx_matrix._run.cells import accuracy_of, cell_of, discount_hollow, reference_for
+from onnx_matrix._run.guessed_inputs import blame_guessed_inputs
 from onnx_matrix._run.lab import Attempt, Lab
 from onnx_matrix._run.sensitivity import weigh_rounding
 from onnx_matrix_schemas.results import Cell
@@ -81,7 +82,7 @@ class Checker:
         for target in targets if not model.expected else ():
             if differing := [cell for cell in _mismatched(checked) if cell.baseline == target.id]:
                 weigh_rounding(self._lab, model, target, checked.attempts[target.id], differing)
-        blame_guessed_inputs(model, list(checked.cells.values()))
+        blame_guessed_inputs(self._lab, model, targets, checked.cells)
         return checked
 
     def _judge(self, checked: Checked) -> None:
@@ -95,7 +96,8 @@ class Checker:
             cell.baseline = reference_for(target, wanted, checked.targets, checked.cells)
             if cell.baseline != wanted:
                 cell.notes.append(f"the baseline, {wanted}, could not run this model; {cell.baseline} stands in")
-            cell.accuracy = accuracy_of(model, attempts[target.id], attempts[cell.baseline], cell.baseline)
+            accuracy = accuracy_of(model, attempts[target.id], attempts[cell.baseline], cell.baseline)
+            cell.accuracy = discount_hollow(accuracy, model, attempts[target.id])
 
     def _runner(self, target: Target) -> Runner:
         if target.id not in self._runners or not self._runners[target.id].alive:

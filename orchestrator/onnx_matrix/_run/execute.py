@@ -40,6 +40,7 @@ class Options:
     cluster: Cluster | None = None
     command: Sequence[str] = ()
     """The arguments that name the matrix, for the commands that reports suggest."""
+    incidental: bool = False
 
 
 def plan_for(file: MatrixFile, progress: Progress, for_this_host: bool = True) -> Plan:
@@ -103,6 +104,7 @@ def _new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> R
         select=list(options.select),
         fail_on=plan.matrix.fail_on,
         only_new=options.only_new,
+        incidental=options.incidental,
         margin=plan.matrix.measure.margin,
         targets=[target.info for target in plan.targets],
         planned={model: [place[target.id] for target in targets] for model, targets in chosen.items()},

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from onnx_matrix._models.prepare import Prepared
 
 _IDLE_TEMPLATES = 6
+# A random choice among a few values can repeat itself many times.
+_RANDOM_REPEATS = 500
 
 
 @dataclass
@@ -152,7 +154,7 @@ class Lab:
         result = Attempt()
         try:
             result.facts = runner.call("load", job=job_for(target, model, **extra))
-            ran = runner.call("run", twice=True)
+            ran = runner.call("run", repeats=_RANDOM_REPEATS if model.graph.random_outputs else 1)
             result.outputs, result.again = ran["outputs"], ran["again"]
             result.peak_memory_mb, result.log = runner.peak_memory_mb(), runner.log()
             if len(result.outputs) != len(model.output_types):

@@ -14,7 +14,7 @@ from onnx_matrix._run.lab import Lab
 from onnx_matrix._run.sweep import Work, prepared
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._text import counted
-from onnx_matrix_schemas.results import Cell, Run
+from onnx_matrix_schemas.results import Cell, ModelInfo, Run
 
 
 def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -> Work:
@@ -50,11 +50,15 @@ def _still_holds(cell: Cell, target: Target, timed: bool) -> bool:
     return not unfinished and target.info.packages.items() <= cell.packages.items()
 
 
+def _content(info: ModelInfo) -> tuple[str | None, ...]:
+    return info.sha256, info.inputs_sha256, info.expected_sha256
+
+
 def is_current(spec: ModelSpec, cells: Sequence[Cell], lab: Lab) -> bool:
-    """Whether the cells were made from the model and inputs as they are now."""
-    hashes = {(info.sha256, info.inputs_sha256) for cell in cells if (info := cell.model_info)}
+    """Whether the cells were made from the model, inputs and expected outputs as they are now."""
+    hashes = {_content(info) for cell in cells if (info := cell.model_info)}
     try:
         info = prepared(spec, lab)[0].info
     except Error:
         return not hashes
-    return hashes <= {(info.sha256, info.inputs_sha256)} and all(cell.status != "bad_input" or hashes for cell in cells)
+    return hashes <= {_content(info)} and all(cell.status != "bad_input" or hashes for cell in cells)

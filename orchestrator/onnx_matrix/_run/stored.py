@@ -46,7 +46,7 @@ def stored_run(plan: Plan, options: Options, specs: Sequence[ModelSpec], progres
             break
     progress.notice("No stored run has these results, so the matrix runs first.")
     select = [f"{spec.name}::" for spec in specs] if len(specs) < len(plan.models) else []
-    return execute(plan, dataclasses.replace(options, select=select), progress)
+    return execute(plan, dataclasses.replace(options, select=select, incidental=True), progress)
 
 
 def amend(out: Path, run_id: str, **additions: Sequence[Any]) -> None:

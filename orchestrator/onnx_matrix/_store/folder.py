@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from onnx_matrix_schemas.results import Cell, Run
 
 HEADER = "header.msgpack"
 _SHARDS_WITHIN_S = 6 * 3600
+_MERGES_SEARCHED = 60
 
 
 class ResultsFolder:
@@ -129,6 +131,17 @@ class ResultsFolder:
             runs.append(self.read_run(other.id))
         return runs[0] if len(runs) == 1 else join(runs)
 
+    def leftovers(self, runs: list[Run]) -> dict[str, bool]:
+        """Shards that may be from an earlier night, and whether that is sure: both old and merged before."""
+        ids, newest = {run.id for run in runs}, max(run.started for run in runs)
+        merges = [set(item.merged_from) for item in itertools.islice(self.summaries(), _MERGES_SEARCHED)]
+        signs = {
+            run.id: (newest - run.started > _SHARDS_WITHIN_S, any(run.id in parts and parts - ids for parts in merges))
+            for run in runs
+            if run.shard and run.started < newest
+        }
+        return {run_id: all(found) for run_id, found in signs.items() if any(found)}
+
     def prune(self, keep: int) -> int:
         """Remove all but the newest runs, and return how many went."""
         with self.locked():
@@ -136,7 +149,8 @@ class ResultsFolder:
             for run_id in old:
                 for path in self.runs.glob(f"{run_id}.*"):
                     path.unlink()
-                shutil.rmtree(self.runs / run_id, ignore_errors=True)
+                for folder in (self.runs, self.path / "reports"):
+                    shutil.rmtree(folder / run_id, ignore_errors=True)
             if old and self.latest.exists():
                 document, gone = read_document(self.latest), set(old)
                 document["cells"] = [cell for cell in document.get("cells", []) if cell.get("run") not in gone]

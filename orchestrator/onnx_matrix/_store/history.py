@@ -31,7 +31,7 @@ class History:
         self._run = run
         earlier = folder.summaries(before=run.id) if folder else iter(())
         parts = set(run.merged_from)
-        others = (item for item in earlier if item.id not in parts and not parts & set(item.merged_from))
+        others = (item for item in earlier if not (item.incidental or parts & {item.id, *item.merged_from}))
         self.earlier = list(itertools.islice(others, NIGHTS - 1))
         self._rows = [{(row.model, row.target): row for row in item.rows} for item in self.earlier]
         self._names = [_predecessors(run.targets, item) for item in self.earlier]
@@ -44,34 +44,45 @@ class History:
 
     def _had(self, cell: Cell, kind: Kind) -> bool:
         decided = (row for _, row in self._past(cell.model, cell.target) if kind in row.kinds or kind in row.cleared)
-        return next((kind in row.kinds for row in decided), False)
+        last = next(decided, None)
+        # A crash where there was a load error is another finding.
+        return bool(last and kind in last.kinds and (cell.status == "ok" or last.status in ("", cell.status)))
+
+    def _stale_marks(self, cells: list[Cell]) -> list[CellChange]:
+        """Known cells that pass: those that once failed, and all under a mark that no longer covers any finding."""
+        by_reason, passing = defaultdict(list), []
+        for cell in (cell for cell in cells if cell.known):
+            by_reason[cell.known].append(cell)
+        for marked in by_reason.values():
+            needed = any(set(kinds_of(cell)) & set(cell.known_kinds) for cell in marked)
+            only_baselines = all(cell.baseline == cell.target for cell in marked)
+            for cell in (cell for cell in marked if not kinds_of(cell)):
+                kinds = [kind for kind in cleared_kinds(cell) if kind in cell.known_kinds]
+                once = any(set(row.kinds) & set(kinds) for _, row in self._past(cell.model, cell.target))
+                if kinds and (once or (not needed and (cell.baseline != cell.target or only_baselines))):
+                    passing.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
+        return passing
 
     def report(self) -> Report:
         run, cells = self._run, _with_missing(self._run)
         changes = Changes(previous_run=self.earlier[0].id if self.earlier else None, arrivals=self._arrivals())
+        changes.known_now_passing = self._stale_marks(cells)
         found: set[Kind] = set()
         for cell in cells:
             cell.verdict = verdict_of(cell)
             now, cleared = kinds_of(cell), cleared_kinds(cell)
             new = [kind for kind in now if not self._had(cell, kind)]
-            passing = (
-                cell.known
-                and not now
-                and all(kind in cleared for kind in cell.known_kinds if len(cell.known_kinds) == 1)
-            )
             for listed, kinds in (
                 (changes.new, new),
                 (changes.still_failing, [kind for kind in now if kind not in new]),
                 (changes.fixed, [kind for kind in cleared if self._had(cell, kind)]),
-                (
-                    changes.known_now_passing,
-                    cell.known_kinds if passing and cleared and cell.baseline != cell.target else [],
-                ),
             ):
                 if kinds:
                     listed.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
             found.update(kind for kind in open_kinds(cell) if kind in new or not run.only_new)
-        facts = {**dict(run), "cells": cells, "changes": changes, "exit_code": exit_code(cells, found, run.fail_on)}
+        # With more shards than models, some have nothing to do.
+        code = 0 if run.own_models == [] else exit_code(cells, found, run.fail_on)
+        facts = {**dict(run), "cells": cells, "changes": changes, "exit_code": code}
         return Report.model_construct(**facts)
 
     def _arrivals(self) -> list[str]:

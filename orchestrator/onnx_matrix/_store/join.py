@@ -36,7 +36,8 @@ def join(runs: Iterable[Run]) -> Run:
         candidates[cell.model, cell.target].append(cell)
     lead = widest[-1]
     facts: dict[str, Any] = {
-        "id": f"{leaves[-1].partition('-')[0][:40]}-m{digest(leaves)[:8]}",
+        # Ids sort by time, then by the number of parts, so that a late shard makes the newest merge.
+        "id": f"{leaves[-1].partition('-')[0][:40]}-m{len(leaves):04}{digest(leaves)[:6]}",
         "started": ordered[0].started,
         "finished": max(run.finished or run.started for run in ordered),
         "state": "complete" if all(run.state == "complete" for run in widest) else "interrupted",
@@ -44,6 +45,7 @@ def join(runs: Iterable[Run]) -> Run:
         "own_models": None,
         "merged_from": leaves,
         "fail_on": sorted({kind for run in ordered for kind in run.fail_on}),
+        "incidental": all(run.incidental for run in ordered),
         "only_new": all(run.only_new for run in ordered),
         "targets": list(targets.values()),
         "planned": {model: sorted(indexes) for model, indexes in planned.items()},

@@ -17,6 +17,7 @@ class Row(NamedTuple):
     ratio: Ratio | None
     conditions: str
     """A hash of all that must stay the same for two ratios to lie on one line."""
+    status: str = ""
 
 
 class Summary(Record):
@@ -30,6 +31,7 @@ class Summary(Record):
     merged_from: list[str]
     targets: list[TargetInfo]
     rows: list[Row]
+    incidental: bool = False
 
 
 def summary_of(run: Run) -> Summary:
@@ -49,4 +51,4 @@ def _row(cell: Cell) -> Row:
     if latency and ratio:
         content = model and [model.sha256, model.inputs_sha256]
         conditions = digest([cell.host and cell.host.id, content, latency.baseline, cell.settings])[:8]
-    return Row(cell.model, cell.target, kinds_of(cell), cleared_kinds(cell), ratio, conditions)
+    return Row(cell.model, cell.target, kinds_of(cell), cleared_kinds(cell), ratio, conditions, cell.status)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports.wording import with_interval
-from onnx_matrix._run.cells import accuracy_of, cell_of
+from onnx_matrix._reports.wording import gist, milliseconds, with_interval
+from onnx_matrix._run.cells import accuracy_of, cell_of, discount_hollow
 from onnx_matrix._run.host_lock import quiet_host
 from onnx_matrix._run.lab import Attempt, Lab
 from onnx_matrix._run.measure import SCREENING, Contender, Contest, Effort
@@ -20,6 +20,7 @@ from onnx_matrix_schemas.results import Trial, Tuned
 
 _PLAYOFF = Effort((2,), 10, 20)
 _FINALISTS = 3
+_UNTESTED = ("skipped", "env_error")
 
 
 @dataclass(eq=False)
@@ -41,10 +42,12 @@ class Search:
         self._choose_by, self._deadline = time.monotonic() + budget_s / 2, time.monotonic() + budget_s
         self._tried: list[Candidate] = []
         self._untried, self._checkable = 0, True
+        self._anchor: Candidate | None = None
+        """What the others are timed against: the defaults, or if those cannot run, the first that can."""
 
     def run(self, tune: Tune) -> Tuned:
         defaults = self._checked({})
-        space = axes(self._target, tune, self._checkable) if defaults.trial.status in ("ok", "mismatch") else {}
+        space = axes(self._target, tune, self._checkable) if defaults.trial.status not in _UNTESTED else {}
         alone = [
             axis
             for axis in space
@@ -92,18 +95,22 @@ class Search:
             settings=redacted_settings(settings), status=cell.status, message=cell.message, signal=cell.signal
         )
         if cell.status == "ok":
-            accuracy = accuracy_of(self._model, attempt, self._reference, "")
-            if not settings:
+            reference = attempt if self._reference.failure else self._reference
+            accuracy = discount_hollow(accuracy_of(self._model, attempt, reference, ""), self._model, attempt)
+            if self._anchor is None:
                 self._checkable = accuracy.verdict != "unchecked"
             if accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and self._checkable):
                 trial.status, trial.message = "mismatch", accuracy.reason
         self._tried.append(Candidate(settings, trial, attempt.peak_memory_mb, axis))
+        if self._anchor is None and cell.status == "ok":
+            self._anchor = self._tried[-1]
         return self._tried[-1]
 
     def _race(self, candidates: list[Candidate], effort: Effort | None, deadline: float) -> list[Contender]:
+        assert self._anchor
         contenders = [
             Contender(self._target.with_settings(item.settings), self._model, item.memory_mb)
-            for item in (self._tried[0], *candidates)
+            for item in (self._anchor, *candidates)
         ]
         with quiet_host(self._lab.progress):
             Contest(self._lab, effort=effort).run(contenders[0], contenders[1:], deadline)
@@ -127,7 +134,7 @@ class Search:
         count = counted(len(self._tried) - 1, "other combination")
         said = [f"Nothing beats the defaults, among {count}. Keep them."]
         if defaults.trial.status != "ok":
-            said = [f"The defaults fail here ({defaults.trial.status}: {defaults.trial.message})."]
+            said = [f"The defaults fail here ({defaults.trial.status}: {gist(defaults.trial.message or '')})."]
         if finalists:
             # Among those that the screening could not tell apart, the fewest changes.
             fastest = min(item.ratio for item in finalists)
@@ -138,7 +145,10 @@ class Search:
             # Fresh blocks: those that chose the winner are biased in its favour.
             baseline, contender = self._race([winner], None, self._deadline)
             latency = contender.latency(baseline)
-            if latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
+            if latency and self._anchor is not defaults:
+                result.settings, result.p50_ms = winner.settings, latency.p50_ms
+                said.append(f"With {described(winner.settings)} it runs, in {milliseconds(latency.p50_ms)}.")
+            elif latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
                 result.improved, result.settings = latency.verdict == "faster", winner.settings
                 result.ratio, result.interval, result.p50_ms = latency.ratio, latency.interval, latency.p50_ms
                 won = (

@@ -63,6 +63,9 @@ def _axes(target: Target, tune: Tune) -> Iterator[tuple[str, list[Settings]]]:
         built_in, own = _BUILT_IN[target.api].get(table, {}), target.settings.get(table, {})
         for key, values in {**({} if tune.only_listed else built_in), **getattr(tune, table)}.items():
             current = own.get(key, built_in.get(key, [None])[0])
+            left_to_openvino = target.settings.get("compute_precision") == "default" or target.info.device != "cpu"
+            if key == "INFERENCE_PRECISION_HINT" and left_to_openvino:
+                current = own.get(key)
             changes = [{key: value} for value in values if value != current]
             if {key: "parallel"} in changes and "inter_op_num_threads" not in {*own, *tune.session_options}:
                 # Left alone, it would take every core, whatever the user allows.

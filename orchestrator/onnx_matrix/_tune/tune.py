@@ -32,6 +32,11 @@ from onnx_matrix._tune.search import Search
 from onnx_matrix._tune.space import tune_problems
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
 
+_PLAINEST: dict[str, dict[str, Any]] = {
+    "onnxruntime": {"session_options": {"graph_optimization_level": "disable"}},
+    "openvino": {"compute_precision": "model"},
+}
+
 
 @dataclass
 class Tuning:
@@ -75,11 +80,13 @@ def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float
 class _Tuner:
     def __init__(self, plan: Plan, lab: Lab, tuning: Tuning, budget_s: float) -> None:
         self._plan, self._lab, self._tuning, self._budget_s = plan, lab, tuning, budget_s
+        self._references: dict[tuple[Prepared, str], Attempt] = {}
 
     def tune_family(self, family: str, specs: list[ModelSpec]) -> None:
         finalists: dict[Contender, Tuned] = {}
         outside = 0
         for spec in specs:
+            self._references.clear()
             try:
                 model, original = prepared(spec, self._lab)
             except (BadInput, EnvError) as error:
@@ -113,22 +120,29 @@ class _Tuner:
         )
 
     def _reference(self, model: Prepared, target: Target) -> Attempt:
-        """The baseline's outputs, or a stand-in's; the unoptimised ones if onnx.reference sides with those."""
-        attempt = Attempt()
-        for other in filter(can_run, (self._plan.target(self._plan.baselines[target.id]), target, *self._plan.targets)):
-            if (attempt := self._lab.try_fresh(other, model)).failure:
-                continue
-            if other.api == "onnxruntime" and not model.expected:
-                plain = self._lab.try_fresh(
-                    other.with_settings({"session_options": {"graph_optimization_level": "disable"}}), model
-                )
-                if not plain.failure and accuracy_of(model, attempt, plain, "").verdict == "mismatch":
-                    with contextlib.suppress(Error):
-                        witness = self._lab.try_fresh(reference_evaluator(), model)
-                        if not witness.failure and accuracy_of(model, plain, witness, "").verdict == "match":
-                            return plain
-            break
-        return attempt
+        """The baseline's outputs or a stand-in's, unless another opinion differs and onnx.reference sides with it."""
+        key = (model, self._plan.baselines[target.id])
+        if key not in self._references:
+            self._references[key] = self._best_opinion(*key)
+        return self._references[key]
+
+    def _best_opinion(self, model: Prepared, baseline: str) -> Attempt:
+        targets = sorted(filter(can_run, self._plan.targets), key=lambda target: target.id != baseline)
+        plain = [t.with_settings(_PLAINEST[t.api]) for t in targets[:2]]
+        attempts = [self._lab.try_fresh(target, model) for target in (*targets[:4], *plain)]
+        first, *others = [attempt for attempt in attempts if not attempt.failure] or attempts or [Attempt()]
+        dissent = [
+            other
+            for other in others
+            if not other.failure and accuracy_of(model, other, first, "").verdict == "mismatch"
+        ]
+        if dissent and not model.expected:
+            with contextlib.suppress(Error):
+                witness = self._lab.try_fresh(reference_evaluator(), model)
+                for opinion in () if witness.failure else (first, *dissent):
+                    if accuracy_of(model, opinion, witness, "").verdict == "match":
+                        return opinion
+        return first
 
     def _compare_versions(self, spec: ModelSpec, results: dict[Target, Tuned]) -> None:
         ran = [target for target, result in results.items() if result.trials[0].status in ("ok", "mismatch")]

@@ -121,18 +121,17 @@ class OrtSession:
 
     def _bound(self, feed: dict[str, Any]) -> Callable[[], Any]:
         session, binding = self._session, self._session.io_binding()
-        for name, array in feed.items():
-            binding.bind_cpu_input(name, array)
         names = [output.name for output in session.get_outputs()]
 
         def infer() -> Any:
-            # Bound anew each time, because an output's shape may change between runs.
+            # Bound anew each time, as a caller with new inputs must, and as the printed snippet does.
+            for name, array in feed.items():
+                binding.bind_cpu_input(name, array)
             for name in names:
                 binding.bind_output(name)
             session.run_with_iobinding(binding)
             return binding.copy_outputs_to_cpu()
 
-        self._bound_inputs = feed  # The binding borrows their memory.
         return infer
 
     def _ort_value(self, value: wire.Value) -> Any:

@@ -1,0 +1,43 @@
+"""Keeps inputs that we made up from counting for or against a runtime."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from onnx_matrix._models.prepare import Prepared
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._run.lab import Lab
+from onnx_matrix_schemas.results import Cell
+
+_ABOUT_VALUES = re.compile(
+    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid.(input|argument|dim|shape)|dimension mismatch",
+    re.I,
+)
+
+
+def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], cells: Mapping[str, Cell]) -> None:
+    """An error at run time on every release, optimised or not, says nothing about any of them."""
+    reached = [t for t in targets if cells[t.id].stage == "run" or cells[t.id].status in ("ok", "fallback")]
+    # OpenVINO runs on with an index that is out of range, so its success does not clear the inputs.
+    strict = [target for target in reached if target.api == "onnxruntime" and not target.info.provider]
+    judges = [cells[target.id] for target in strict or reached]
+    if not model.guessed or not judges or any(cell.status != "run_error" for cell in judges):
+        return
+    said = judges[0].message or ""
+    if any(cells[target.id].status != "run_error" for target in reached) and not _ABOUT_VALUES.search(said):
+        return
+    plain = {"session_options": {"graph_optimization_level": "disable"}}
+    if strict and not lab.try_fresh(strict[0].with_settings(plain), model).failure:
+        return
+    suspects = [item for item in model.info.inputs if item.name in model.guessed]
+    suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects
+    suspects.sort(key=lambda item: "integers from" not in item.source)
+    listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
+    for cell in (cells[target.id] for target in reached):
+        cell.status, cell.accuracy, cell.notes = "bad_input", None, list(model.notes)
+        cell.message = (
+            f"the generated inputs do not suit this model. Supply {listed} under [[model]], with "
+            f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". '
+            f"The runtime said: {said}"
+        )
