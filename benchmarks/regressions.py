@@ -9,7 +9,7 @@ met = []
 for name, path, threads, needed in (
     ("int8", MINILM_INT8, 1, 10),
     ("int8", MINILM_INT8, 2, 9),
-    ("float32", MINILM, 1, 0),
+    ("float32", MINILM, 1, 5),
 ):
     cells = []
     for seed in range(10):
@@ -20,7 +20,7 @@ for name, path, threads, needed in (
     first = sum(cell["operators"][0]["op"] == "LayerNormalization" for cell in cells)
     title = f"{name} MiniLM, {threads} threads, {ratio:.2f}x"
     met.append(verdict(f"{title}: slower in {slower} of 10 (at least {needed})", slower >= needed))
-    met.append(verdict(f"{title}: LayerNormalization first in {first} of 10", first == 10 or threads > 1))
+    met.append(verdict(f"{title}: LayerNormalization first in {first} of 10", first == 10))
 gemm = orchestrate(write_matrix(runtime("1.28.0", "1.29.0"), model(FAULTS / "ort-slow-fp16-gemm" / "model.onnx")))
 latency = gemm["cells"][1]["latency"]
 met.append(

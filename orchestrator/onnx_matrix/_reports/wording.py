@@ -15,6 +15,7 @@ from onnx_matrix_schemas.results import Accuracy, Cell, Comparison, Explanation,
 Tone = Literal["no", "unknown", "yes", "baseline", "skipped"]
 _WRAPPING = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .{1,600}? failed:|Exception from \S{1,300}:\d+: "
+    r"|Check 'false' failed at \S{1,300} |(?<=') failed at \S{1,300}(?=:)|FrontEnd API failed with \w+: "
     r"|[\w./-]{1,300}\.(?:cc|cpp|h):\d+ "
     r"(?:[\w:<>*&, ]{0,200}::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? )?"
 )
