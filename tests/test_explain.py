@@ -117,3 +117,9 @@ def test_wrong_expected_outputs_are_not_blamed_on_the_runtime(project):
     project.matrix(runtime(NEW), model(one_op(project.folder / "m.onnx"), 'values = { x = 1 }\nexpected = "out.npz"'))
     [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert "expected outputs are the suspect" in found["judgement"] and found["first_bad"] is None
+
+
+def test_an_optimiser_that_throws_is_found_although_it_logs_no_change(project):
+    project.matrix(runtime("1.28.0", NEW), fault("ort-fp16-layernorm-pair"))
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
+    assert found["optimizers"] == ["SimplifiedLayerNormFusion"]

@@ -69,3 +69,14 @@ def test_kept_nodes_may_be_unnamed_or_inside_a_subgraph(project):
 def test_an_invalid_variant_is_the_converters_fault_and_no_runtimes(project):
     project.matrix(runtime(NEW), model("builtin:control_flow", HALF + 'keep_fp32 = ["If"]'))
     assert "the fp16 converter made an invalid model" in project.cells(code=3)[1]["message"]
+
+
+def test_spelled_out_norms_that_share_an_exponent_still_load_in_float16(project):
+    proto = onnx.load(FAULTS / "ort-fp16-layernorm-pair" / "model.onnx")
+    for tensor in proto.graph.initializer:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f"), tensor.name))
+    for item in (*proto.graph.input, *proto.graph.output):
+        item.type.tensor_type.elem_type = FLOAT
+    onnx.save(proto, project.folder / "m.onnx")
+    project.matrix(runtime(OLD, NEW), model("m.onnx", HALF))
+    assert "Pow and ReduceMean stay float32" in project.cells(code=0)[3]["notes"][0]

@@ -5,17 +5,37 @@ from __future__ import annotations
 import copy
 import importlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+_SQUARING = ["Pow", "ReduceMean"]
 
-def convert(source: str, destination: str, precision: str, keep: list[str]) -> str | None:
-    """``keep`` holds operator types and node names. Returns why the result is not a valid model, if it is not."""
+
+def convert(source: str, destination: str, precision: str, keep: list[str]) -> dict[str, str | None]:
+    """``keep`` holds operator types and node names. Says why the result is ``invalid``, or gives a ``note`` on it."""
+    operators = _write(source, destination, precision, keep)
+    if (refusal := _refusal(destination, optimised=False)) and "NOT_IMPLEMENTED" not in refusal:
+        return {"invalid": None if _refusal(source, optimised=False) else refusal}
+    # Fusions of spelled-out norms can trip over float16. A variant that nothing loads would show no error at all.
+    if precision == "fp16" and "Pow" in operators and _refusal(destination) and not _refusal(source):
+        _write(source, destination, precision, [*keep, *_SQUARING])
+        if not _refusal(destination):
+            kept = " and ".join(_SQUARING)
+            return {"note": f"{kept} stay float32, because the converter's own release could not load it otherwise"}
+        _write(source, destination, precision, keep)
+    return {}
+
+
+def _write(source: str, destination: str, precision: str, keep: list[str]) -> set[str]:
+    """Returns the model's operator types."""
+    # onnx appends to external data that exists.
+    Path(destination).with_name("weights.data").unlink(missing_ok=True)
     model = importlib.import_module("onnx").load(source)
     large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > 1024**3
+    operators = {node.op_type for graph in _graphs(model.graph) for node in graph.node}
     kept_nodes = _named_apart(model.graph, keep)
     (_to_float16 if precision == "fp16" else _to_int8)(model, destination, keep, kept_nodes, large)
-    refusal = _refusal(destination)
-    return refusal if refusal and "NOT_IMPLEMENTED" not in refusal and not _refusal(source) else None
+    return operators
 
 
 def _graphs(graph: Any) -> Iterator[Any]:
@@ -80,14 +100,16 @@ def _to_int8(model: Any, destination: str, keep: list[str], kept_nodes: list[str
         # Before 1.24, ConvInteger has no kernel for signed weights.
         weight_type=quantization.QuantType.QUInt8 if has_convolution else quantization.QuantType.QInt8,
         use_external_data_format=large,
+        per_channel=True,
         extra_options={"EnableSubgraph": True},
     )
 
 
-def _refusal(path: str) -> str | None:
+def _refusal(path: str, optimised: bool = True) -> str | None:
     ort = importlib.import_module("onnxruntime")
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:

@@ -115,4 +115,4 @@ class Server:
         from onnx_matrix_runner.convert import convert
 
         self._enter("convert")
-        return {"invalid": convert(**request)}
+        return convert(**request)

@@ -87,11 +87,11 @@ def _optimisers(fault: Fault, helps: Callable[[Settings], bool]) -> Settings | N
     fault.found.optimization_level = level
     applied, others = _names(fault)
     # A rule-based transformer is a bundle, so its single rules are tried first.
-    single = [name for name in applied if "RuleBased" not in name]
-    said = fault.seen.failure.message if fault.seen.failure else ""
-    # Where several would do, the search keeps the last: so, the one that the error names, or that ran first.
-    single.reverse()
-    single.sort(key=lambda name: name in said)
+    single = [name for name in reversed(applied) if "RuleBased" not in name]
+    # One that throws never logs a change, but the error may name it. Where several would do, the search keeps the
+    # last: so, the one that the error names, or that ran first.
+    said = set(re.findall(r"\w+", fault.seen.failure.message if fault.seen.failure else ""))
+    single = [*(name for name in single if name not in said), *sorted(said & {*single, *others})]
     for names in (single, [*others, *single], [*others, *applied]):
         if names and fault.has_time() and helps(without(fault, names)):
             fault.found.optimizers = minimise(names, lambda some: helps(without(fault, some)), fault.has_time)

@@ -22,6 +22,7 @@ from onnx_matrix_schemas.matrix import Runtime
 
 _CONVERTER, _CONVERTER_ONNX = "1.24.4", "onnx==1.20.1"
 _CONVERSION_TIMEOUT_S = 3600
+_NOTE = "note.txt"
 
 
 def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, progress: Progress) -> Prepared:
@@ -35,7 +36,7 @@ def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, 
             _convert(original, spec.precision, keep, environments, folder)
     stamps = {file: stamp_of(file) for file in [path, *(folder / name for name in read_graph(path).external_files)]}
     facts = {"path": str(path), "sha256": content_sha256(stamps), "precision": spec.precision, "original": spec.family}
-    notes = list(original.notes)
+    notes = [*original.notes, *(note.read_text(encoding="utf-8") for note in folder.glob(_NOTE))]
     if _port_types(read_graph(path)) != _port_types(original.graph):
         raise BadInput(
             f"the {spec.precision} converter changed the model's input or output types; remove this precision"
@@ -59,11 +60,13 @@ def _convert(original: Prepared, precision: str, keep: list[str], environments: 
     try:
         with Runner(environment, _CONVERSION_TIMEOUT_S) as runner:
             files = {"source": str(original.path), "destination": str(attempt / "model.onnx")}
-            invalid = runner.call("convert", 1, **files, precision=precision, keep=keep)["invalid"]
+            said = runner.call("convert", 1, **files, precision=precision, keep=keep)
         converted = read_graph(attempt / "model.onnx").model
         if precision == "fp16" and (problem := stranded_attribute(original.graph.model, converted, keep)):
             raise BadInput(f"refused for fp16: {problem}")
-        if invalid:
+        if note := said.get("note"):
+            (attempt / _NOTE).write_text(note, encoding="utf-8")
+        if invalid := said.get("invalid"):
             # No runtime is to blame for that, so it must not show as broken on each of them.
             raise BadInput(
                 f"the {precision} converter made an invalid model; change keep_fp32 or precisions: {invalid}"
