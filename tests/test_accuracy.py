@@ -64,3 +64,12 @@ def test_the_users_limits_replace_the_defaults():
         judged(nudged(NORMAL, 9), NORMAL, top_k=5).verdict == judged(-NORMAL, NORMAL, cosine=0.9).verdict == "mismatch"
     )
     assert judged(np.int64([5]), np.int64([6]), atol=2).verdict == "mismatch"
+
+
+def test_the_long_tail_of_rounding_passes_but_a_lone_or_a_broad_error_of_that_size_does_not():
+    random = np.random.default_rng(0)
+    reference = random.standard_normal(50_000).astype("f")
+    rounded = nudged(reference + (2e-5 * random.standard_t(4, reference.size)).astype("f"), 1e-3)
+    assert judged(rounded, reference).verdict == "match"
+    for wrong in (nudged(reference, 1e-3), reference + np.float32(1e-3), nudged(rounded, 0.01)):
+        assert judged(wrong, reference).verdict == "mismatch"

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnx_matrix._envs import pythons
 from onnx_matrix._explain.minimise import minimise
 from samples import FAULTS, NEW, OLD, fault, model, node, one_op, runtime
 
@@ -37,9 +38,7 @@ def reproduces(folder, requirements):
     """In a venv that holds only what the reproduction pins."""
     venv, uv = folder.parent / requirements, [sys.executable, "-m", "uv"]
     python = (folder / requirements).read_text().split()[2]
-    subprocess.run(
-        [*uv, "venv", "-q", "-p", sys.executable if sys.version.startswith(python) else python, venv], check=True
-    )
+    subprocess.run([*uv, "venv", "-q", "-p", pythons.executable(python), venv], check=True)
     subprocess.run([*uv, "pip", "install", "-q", "-p", venv, "-r", folder / requirements], check=True)
     [executable] = [*venv.glob("bin/python"), *venv.glob("Scripts/python.exe")]
     return subprocess.run([executable, "-I", folder / "reproduce.py"], capture_output=True).returncode != 0

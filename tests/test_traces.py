@@ -13,7 +13,7 @@ from onnx_matrix._profiles.naming import Names
 from onnx_matrix._profiles.openvino import read_openvino
 from onnx_matrix._profiles.ort import read_ort
 from onnx_matrix._profiles.qnn import add_qnn, read_qnn
-from samples import TRACES
+from samples import TRACES, node
 
 FILES = sorted(path for path in TRACES.iterdir() if path.is_file())
 QNN_CSV = (TRACES / "qnn-2.7.0-two_partitions.csv").read_text()
@@ -33,7 +33,7 @@ def inference(ts, dur):
 
 
 def means(trace):
-    return {node.first.name: node.mean_us for node in trace.nodes()}
+    return {times.first.name: times.mean_us for times in trace.nodes()}
 
 
 def block(name, us, cycles, node_cycles):
@@ -207,3 +207,14 @@ def test_what_one_side_fused_is_set_against_its_parts_on_the_other():
         Kernel("Add", "a", "Add", frozenset("a"), 1, [2]),
     ]
     assert [(row.op, row.delta_ms) for row in differences(fused, apart)[0]] == [("MatMul", -1)]
+
+
+def test_a_node_that_openvino_splits_in_two_is_one_node():
+    graph = onnx.helper.make_graph([node("LayerNormalization", ["x", "w"], ["y"], "norm")], "g", [], [])
+    rows = [
+        {"node_name": n, "node_type": t, "status": "EXECUTED", "real_time_us": 5}
+        for n, t in (("MVN_9", "MVN"), ("y", "MulAdd"))
+    ]
+    layers = {"MVN_9": {"originalLayersNames": "MVN_9"}, "y": {"originalLayersNames": "y"}}
+    trace = read_openvino(json.dumps({"runs": [rows], "runtime_model": layers}))
+    assert [item.node for item in Names(onnx.helper.make_model(graph), None).kernels(trace)] == ["norm", "norm"]

@@ -27,6 +27,7 @@ _DEFAULTS: dict[int, tuple[float, float]] = {
 _SENTINEL = 1e4
 # A column of small values is held to a hundredth of its own size, but never to less than this part of atol.
 _TIGHTEST_COLUMN, _FEWEST_IN_COLUMN = 30, 16
+_LONGEST_TAIL, _FEWEST_FOR_TAIL = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ def _floats(
     rtol, atol = _tolerances(other, element_type, judging, limits)
     allowed = np.broadcast_to(atol, error.shape)
     if limits.atol is None and rtol < 1e-2 and (error > atol / _TIGHTEST_COLUMN).any():
-        allowed = _by_column(np.maximum(np.abs(one), np.abs(other)).reshape(got.shape), atol).ravel()
+        floor, atol = atol / _TIGHTEST_COLUMN, _with_tail(error, atol)
+        allowed = _by_column(np.maximum(np.abs(one), np.abs(other)).reshape(got.shape), atol, floor).ravel()
     excess = error - (allowed + rtol * np.abs(other))
     atol = float(allowed[excess.argmax()]) if (excess > 0).any() else atol
     # A top k of no more than k entries could never differ.
@@ -188,13 +190,21 @@ def _absolute_tolerance(sizes: Array, share: float) -> float:
     return max(share * scale, share * 1e-3 * float(sizes.max()))
 
 
-def _by_column(sizes: Array, atol: float) -> Array:
+def _with_tail(error: Array, atol: float) -> float:
+    """In a deep model nearly every value is a little off, and a few of very many are further. A fault stands alone."""
+    if error.size < _FEWEST_FOR_TAIL:
+        return atol
+    usual = math.sqrt(float(np.mean(np.minimum(error, np.quantile(error, 0.9)) ** 2)))
+    return max(atol, _LONGEST_TAIL * usual) if usual <= atol / 4 else atol
+
+
+def _by_column(sizes: Array, atol: float, floor: float) -> Array:
     """A detector's scores sit beside its pixel coordinates, along the last axis or the channels."""
     allowed = np.full(sizes.shape, atol)
     for axis in {1, sizes.ndim - 1} if sizes.ndim > 1 else ():
         others = tuple(index for index in range(sizes.ndim) if index != axis)
         known = np.count_nonzero(sizes, others, keepdims=True) >= _FEWEST_IN_COLUMN
-        own = np.maximum(sizes.max(others, keepdims=True) / 100, atol / _TIGHTEST_COLUMN)
+        own = np.maximum(sizes.max(others, keepdims=True) / 100, floor)
         allowed = np.minimum(allowed, np.where(known, own, atol))
     return allowed
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -62,6 +63,13 @@ class Names:
         nodes = trace.nodes()
         in_order = sorted((times.first for times in nodes if times.first.sources), key=lambda span: span.start_us)
         self._fused.update(self._grown({span.name: self._found(span.sources) for span in in_order}))
+        for span, after in itertools.pairwise(in_order):
+            # One node may become two kernels, of which only the last carries its name.
+            if not self._fused[span.name]:
+                whole = [
+                    index for index in self._fused[after.name] if self._nodes[index].op_type == _COMMON.get(span.op)
+                ]
+                self._fused[span.name] = whole
         return [self._kernel(times, len(trace.runs)) for times in nodes]
 
     def _kernel(self, times: NodeTimes, runs: int) -> Kernel:

@@ -110,7 +110,9 @@ def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str
         accuracy.verdict = "unchecked"
         names = ", ".join(sorted(random)[:4])
         accuracy.reason = f"non-deterministic: inferences on the same inputs disagree, so {names} cannot be compared"
-    elif any(item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs):
+    elif (accuracy.cosine or 0) < 0.99 and any(
+        item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs
+    ):
         accuracy.reason = f"{accuracy.reason} (the model draws random numbers, whose sequence may differ)"
     accuracy.deterministic = not (unstable or random)
     return accuracy
@@ -120,10 +122,13 @@ def discount_hollow(accuracy: Accuracy, model: Prepared, attempt: Attempt) -> Ac
     """Agreeing on nothing but NaN, or on an empty result of generated inputs, proves nothing."""
     if accuracy.verdict != "match":
         return accuracy
-    for output, value in zip(accuracy.outputs, attempt.outputs, strict=True):
+    pairs = list(zip(accuracy.outputs, attempt.outputs, strict=True))
+    # Beside real scores, an empty output is by design, as in a merged decoder.
+    has_scores = any(output.size and value["kind"] == "tensor" and is_float(value["type"]) for output, value in pairs)
+    for output, value in pairs:
         if output.name in model.expected or value["kind"] != "tensor":
             continue
-        if output.size == 0 and model.guessed:
+        if output.size == 0 and model.guessed and not has_scores:
             output.reason = "it is empty on both sides"
         elif output.size and is_float(value["type"]) and np.isnan(to_array(value)).all():
             output.reason = "every value is NaN on both sides"
