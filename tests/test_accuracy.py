@@ -71,5 +71,6 @@ def test_the_long_tail_of_rounding_passes_but_a_lone_or_a_broad_error_of_that_si
     reference = random.standard_normal(50_000).astype("f")
     rounded = nudged(reference + (2e-5 * random.standard_t(4, reference.size)).astype("f"), 1e-3)
     assert judged(rounded, reference).verdict == "match"
-    for wrong in (nudged(reference, 1e-3), reference + np.float32(1e-3), nudged(rounded, 0.01)):
+    block = rounded + np.where(np.arange(reference.size) < 4000, 1e-3, 0).astype("f")
+    for wrong in (nudged(reference, 1e-3), reference + np.float32(1e-3), nudged(rounded, 0.01), block):
         assert judged(wrong, reference).verdict == "mismatch"

@@ -105,10 +105,11 @@ def test_what_the_budget_does_not_reach_is_stated_as_not_found(project):
     assert found["last_good"] is None and found["not_found"]
 
 
-def test_a_release_that_corrects_the_baseline_is_advised_and_not_reported(project):
+def test_a_baseline_that_is_the_wrong_side_has_its_own_fault_explained(project):
     project.matrix(runtime("1.20.0", "1.32.0"), fault("ort-zero-pad-then-maxpool", expected=False))
     [found] = project.json("explain", "matrix.toml", code=0)["findings"]
-    assert found["advice"].startswith("move to 1.32.0") and found["reproduction"] is None
+    assert [found[key] for key in ("last_good", "first_bad", "first_fixed")] == ["1.19.2", "1.20.0", "1.32.0"]
+    assert "move to 1.32.0" in found["advice"] and "1.20.0" in found["reproduction"]["folder"]
 
 
 def test_wrong_expected_outputs_are_not_blamed_on_the_runtime(project):

@@ -139,6 +139,8 @@ def test_indices_are_followed_through_offsets_clamps_and_columns(tmp_path):
     nodes = [node("Gather", ["x", "c0"], ["i"], axis=1), node("Gather", ["x", "c1"], ["j"], axis=1)]
     nodes.append(node("Gather", ["pair", "j"], ["z"]))
     assert indices(tmp_path, nodes, [300, 2], 9, c0=0, c1=1, pair=[1, 2]).max(axis=0).tolist() == [8, 1]
+    nodes[0:1] = [node("Gather", ["x", "c0"], ["year"], axis=1), node("Sub", ["year", "first"], ["i"])]
+    assert indices(tmp_path, nodes, [300, 2], 9, c0=0, c1=1, pair=[1, 2], first=2000).min(axis=0).tolist() == [2000, 0]
 
 
 def test_each_kind_of_mask_keeps_most_and_hides_some(tmp_path):

@@ -255,3 +255,23 @@ def test_a_random_output_hides_no_other_and_resume_sees_new_expected_outputs(pro
     for answer, code in ((-1, 0), (99, 1)):
         np.savez(project.folder / "out.npz", y=np.full(4, answer, "f"), z=np.zeros(4, "f"))
         assert project.cells("--resume", code=code)[0]["accuracy"]["deterministic"] is False
+
+
+def test_what_a_runtime_cannot_do_is_not_blamed_on_generated_inputs(project):
+    conv = node("Conv", ["x", "w"], ["y"], auto_pad="SAME_UPPER", dilations=[2, 2])
+    ports = [port(name, FLOAT, ["n", 1, 8, 8]) for name in "xy"]
+    save(project.folder / "m.onnx", [conv], ports[:1], ports[1:], w=np.ones((1, 1, 3, 3), "f"))
+    project.matrix(runtime(NEW), VINO, model("m.onnx"))
+    assert [cell["status"] for cell in project.cells(code=1)] == ["run_error", "ok"]
+
+
+def test_a_random_output_must_still_have_the_right_shape(project):
+    save(
+        project.folder / "m.onnx",
+        [node("RandomNormalLike", ["x"], ["y"])],
+        [port("x", FLOAT, [4])],
+        [port("y", FLOAT, ["n"])],
+    )
+    np.savez(project.folder / "out.npz", y=np.zeros(5, "f"))
+    project.matrix(runtime(NEW), model("m.onnx", 'values = { x = 1 }\nexpected = "out.npz"'))
+    assert "shape [4] instead of [5]" in project.cells(code=1)[0]["accuracy"]["reason"]

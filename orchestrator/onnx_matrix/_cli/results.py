@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,6 +94,12 @@ def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None
         doubt = "is from an earlier night, and is left out" if sure else "may be from an earlier night: check its host"
         run.warnings.append(f"The shard {run_id} {doubt}.")
     run.only_new |= only_new
+    # The commands that reports suggest must name the joined folder, not a shard's.
+    run.command = [
+        *itertools.takewhile(lambda word: word != "--out", run.command or ["matrix.toml"]),
+        "--out",
+        str(out),
+    ]
     store_whole(results, run)
     results.warnings += [*(f"{path} holds no results." for path in absent), *(w for s in sources for w in s.warnings)]
     finish(publish(run, results), out, as_json)

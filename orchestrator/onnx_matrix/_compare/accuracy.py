@@ -27,7 +27,7 @@ _DEFAULTS: dict[int, tuple[float, float]] = {
 _SENTINEL = 1e4
 # A column of small values is held to a hundredth of its own size, but never to less than this part of atol.
 _TIGHTEST_COLUMN, _FEWEST_IN_COLUMN = 30, 16
-_LONGEST_TAIL, _FEWEST_FOR_TAIL = 100, 10_000
+_LONGEST_TAIL, _SHARE_IN_TAIL, _FEWEST_FOR_TAIL = 100, 0.04, 10_000
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _floats(
     rtol, atol = _tolerances(other, element_type, judging, limits)
     allowed = np.broadcast_to(atol, error.shape)
     if limits.atol is None and rtol < 1e-2 and (error > atol / _TIGHTEST_COLUMN).any():
-        floor, atol = atol / _TIGHTEST_COLUMN, _with_tail(error, atol)
+        floor, atol = atol / _TIGHTEST_COLUMN, _with_tail(error, atol) if limits.rtol is None else atol
         allowed = _by_column(np.maximum(np.abs(one), np.abs(other)).reshape(got.shape), atol, floor).ravel()
     excess = error - (allowed + rtol * np.abs(other))
     atol = float(allowed[excess.argmax()]) if (excess > 0).any() else atol
@@ -192,7 +192,7 @@ def _absolute_tolerance(sizes: Array, share: float) -> float:
 
 def _with_tail(error: Array, atol: float) -> float:
     """In a deep model nearly every value is a little off, and a few of very many are further. A fault stands alone."""
-    if error.size < _FEWEST_FOR_TAIL:
+    if error.size < _FEWEST_FOR_TAIL or (error > atol).mean() > _SHARE_IN_TAIL:
         return atol
     usual = math.sqrt(float(np.mean(np.minimum(error, np.quantile(error, 0.9)) ** 2)))
     return max(atol, _LONGEST_TAIL * usual) if usual <= atol / 4 else atol

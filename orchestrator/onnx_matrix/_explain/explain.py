@@ -96,14 +96,14 @@ class _Investigator:
             if blame == "expected":
                 found.advice = "check that the expected outputs belong to this model and these inputs"
                 return found
+            if blame == "baseline":
+                fault = fault.swapped()
+                found.runtime = fault.bad.info.runtime
+                found.evidence.append(f"So this explains the fault of {fault.bad.id}.")
             # A long walk over releases must leave time for the rest.
             fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
             self._releases(fault)
             fault.deadline = deadline
-            if blame == "baseline":
-                found.advice = f"move to {fault.bad.info.version}: its change corrects the baseline's outputs"
-                found.not_found.append("a workaround or a reproduction: swap the baseline to explain the old fault")
-                return found
             if kind == "slower":
                 slow_operator(fault)
             workaround = search_settings(fault)
@@ -182,7 +182,7 @@ class _Investigator:
         )
         if random and self._request.random_data:
             shown, note = random, "Its weights and inputs are random; names and small constants are still yours."
-        folder = self._out / "reproductions" / safe_name(f"{found.model}-{found.target}-{found.kind}")
+        folder = self._out / "reproductions" / safe_name(f"{found.model}-{fault.bad.id}-{found.kind}")
         write_reproduction(fault, shown, shrinker.control, folder)
         sizes = [len(model.graph.model.graph.node) for model in (shown.model, fault.model)]
         found.reproduction = Reproduction(

@@ -41,6 +41,21 @@ class Fault:
     def kind(self) -> str:
         return self.found.kind
 
+    def swapped(self) -> Fault:
+        """The same mismatch, as a fault of the baseline."""
+        assert self.baseline and self.reference
+        return Fault(
+            self.lab,
+            self.model,
+            self.baseline,
+            self.bad,
+            self.found,
+            self.deadline,
+            seen=self.reference,
+            reference=self.seen,
+            good=self.bad,
+        )
+
     def has_time(self) -> bool:
         return time.monotonic() < self.deadline
 

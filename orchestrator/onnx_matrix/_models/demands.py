@@ -27,7 +27,7 @@ Offset = tuple[int, int]
 class Demands:
     below: dict[int | None, int] = field(default_factory=dict)
     """An index: the size of the smallest table that each column reaches, or under None that all of them do."""
-    least: int = 0
+    least: dict[int | None, int] = field(default_factory=dict)
     steps: int | None = None
     """The lengths of a recurrent layer's sequences: how many steps it is given."""
     added_to_scores: bool = False
@@ -73,8 +73,8 @@ class Tracer:
     def _learn(self, found: Demands, node: NodeProto, position: int, offset: Offset, columns: Columns) -> None:
         own_columns: list[int | None] = [None] if columns is None else [item for item in columns if item is not None]
         if (size := self._table_size(node, position)) is not None:
-            found.least = max(found.least, -offset[0])
             for column in own_columns:
+                found.least[column] = max(found.least.get(column, 0), -offset[0])
                 found.below[column] = max(1, min(size - offset[1], found.below.get(column, size - offset[1])))
         if node.op_type in ("LSTM", "GRU", "RNN") and position == 4:
             found.steps = self._size(node.input[0], _attribute(node, "layout") or 0)

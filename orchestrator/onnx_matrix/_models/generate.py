@@ -133,13 +133,16 @@ def _mask(name: str, shape: list[int], element_type: int, demands: Demands, padd
 
 
 def _indices(demands: Demands, shape: list[int], widest: int, random: np.random.Generator) -> tuple[Array, str]:
-    smallest, shared = min(widest, *demands.below.values()), min(widest, demands.below.get(None, widest))
-    least = min(demands.least, smallest - 1)
-    array, largest = np.asarray(random.integers(least, smallest, shape)), smallest
-    for column, below in demands.below.items():
-        if column is not None and min(below, shared) > smallest:
-            array[:, column], largest = random.integers(least, min(below, shared), shape[0]), max(largest, below)
-    return array, f"indices below {smallest}" if largest == smallest else "indices below each column's table"
+    def span(*columns: int | None) -> tuple[int, int]:
+        below = min(widest, *(demands.below.get(column, widest) for column in columns))
+        return min(below - 1, max(demands.least.get(column, 0) for column in columns)), below
+
+    common = span(*demands.below)
+    array = np.asarray(random.integers(*common, shape))
+    apart = {column: own for column in demands.below if column is not None and (own := span(column, None)) != common}
+    for column, own in apart.items():
+        array[:, column] = random.integers(*own, shape[0])
+    return array, "indices within each column's table" if apart else f"indices below {common[1]}"
 
 
 def _integer_range(element_type: int) -> tuple[int, int]:

@@ -17,6 +17,8 @@ from onnx_matrix._errors import BadInput
 Stamp = tuple[int, int, int]
 _LARGEST_KEPT_TENSOR = 1024
 _RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+_VALUES_TO_SIZES = {"Cast", "CastLike", "NonZero", "Range", "Compress", "Unique", "NonMaxSuppression", "Resize", "If"}
+_VALUES_TO_SIZES |= {"Loop", "Multinomial", "Bernoulli", "ArgMax", "ArgMin", "TopK", "Where", "Upsample"}
 _HALF_TYPES = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
 
 
@@ -44,6 +46,11 @@ class Graph:
             if reached.intersection(used_by(node)) or any(_draws(n) or n.op_type in functions for n in nested([node])):
                 reached.update(node.output)
         return reached & {port.name for port in self.model.graph.output}
+
+    @property
+    def keeps_shapes(self) -> bool:
+        """Whether a random value surely cannot become a size."""
+        return not any(node.op_type in _VALUES_TO_SIZES for node in all_nodes(self.model))
 
     @property
     def half_type(self) -> int | None:

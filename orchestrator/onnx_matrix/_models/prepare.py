@@ -115,10 +115,10 @@ def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
     expected = given.read_values(answers, outputs, "output", notes) if answers else {}
     if spec.expected and not expected:
         raise BadInput(f"{spec.expected}: holds no outputs; use the model's output names as keys")
-    if spec.expected and guessed:
+    if spec.expected and (generated := [*guessed, *spec.entry.ranges]):
         raise BadInput(
             f"{spec.expected}: these outputs hold only for the inputs that made them; give "
-            f"{', '.join(guessed)} with inputs"
+            f"{', '.join(generated)} with inputs"
         )
     judging = Judging(
         outputs=[port.name for port in outputs],

@@ -99,7 +99,11 @@ def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str
         # A label that is drawn at random can come out the same twice.
         random |= model.graph.random_outputs
     references = {**({} if reference is attempt else named_outputs(model, reference.outputs)), **model.expected}
-    references, name = {k: v for k, v in references.items() if k not in random}, EXPECTED if model.expected else name
+    name = EXPECTED if model.expected else name
+    if random:
+        outputs = compare(attempt.outputs, references, model.judging, name).outputs if model.graph.keeps_shapes else []
+        misshapen = {item.name for item in outputs if item.verdict == "mismatch" and item.size is None}
+        references = {key: value for key, value in references.items() if key not in random - misshapen}
     accuracy = Accuracy(verdict="unchecked", reason="the other targets are compared with this one")
     if references:
         accuracy = compare(attempt.outputs, references, model.judging, name)
@@ -110,12 +114,27 @@ def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str
         accuracy.verdict = "unchecked"
         names = ", ".join(sorted(random)[:4])
         accuracy.reason = f"non-deterministic: inferences on the same inputs disagree, so {names} cannot be compared"
-    elif (accuracy.cosine or 0) < 0.99 and any(
-        item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs
+    elif (
+        accuracy.cosine is not None
+        and accuracy.cosine < 0.99
+        and any(item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs)
     ):
         accuracy.reason = f"{accuracy.reason} (the model draws random numbers, whose sequence may differ)"
     accuracy.deterministic = not (unstable or random)
     return accuracy
+
+
+def _is_all_nan(value: Value) -> bool:
+    if value["kind"] == "sequence":
+        return bool(value["items"]) and all(map(_is_all_nan, value["items"]))
+    if value["kind"] == "map":
+        return bool(value["values"]) and all(item != item for item in value["values"])
+    return (
+        value["kind"] == "tensor"
+        and is_float(value["type"])
+        and bool(value["data"])
+        and bool(np.isnan(to_array(value)).all())
+    )
 
 
 def discount_hollow(accuracy: Accuracy, model: Prepared, attempt: Attempt) -> Accuracy:
@@ -124,13 +143,15 @@ def discount_hollow(accuracy: Accuracy, model: Prepared, attempt: Attempt) -> Ac
         return accuracy
     pairs = list(zip(accuracy.outputs, attempt.outputs, strict=True))
     # Beside real scores, an empty output is by design, as in a merged decoder.
-    has_scores = any(output.size and value["kind"] == "tensor" and is_float(value["type"]) for output, value in pairs)
+    has_scores = any(
+        (output.size or 0) > 1 and value["kind"] == "tensor" and is_float(value["type"]) for output, value in pairs
+    )
     for output, value in pairs:
-        if output.name in model.expected or value["kind"] != "tensor":
+        if output.name in model.expected:
             continue
         if output.size == 0 and model.guessed and not has_scores:
             output.reason = "it is empty on both sides"
-        elif output.size and is_float(value["type"]) and np.isnan(to_array(value)).all():
+        elif _is_all_nan(value):
             output.reason = "every value is NaN on both sides"
         else:
             continue

@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._run.lab import Lab
-from onnx_matrix_schemas.results import Cell
+from onnx_matrix_schemas.results import Cell, InputInfo
 
 _ABOUT_VALUES = re.compile(
-    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid.(input|argument|dim|shape)|dimension mismatch",
+    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid (input|dim|shape)|dimension mismatch",
     re.I,
 )
+_ABOUT_PARAMETERS = re.compile(r"(should|must) be (greater|positive|non-?negative)|can ?not be zero", re.I)
+_LACKING = re.compile(r"not (yet )?(supported|implemented)|unsupported", re.I)
 
 
 def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], cells: Mapping[str, Cell]) -> None:
@@ -25,19 +27,39 @@ def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], c
     if not model.guessed or not judges or any(cell.status != "run_error" for cell in judges):
         return
     said = judges[0].message or ""
-    if any(cells[target.id].status != "run_error" for target in reached) and not _ABOUT_VALUES.search(said):
+    suspects = _suspects(model, said)
+    ran_somewhere = any(cells[target.id].status != "run_error" for target in reached)
+    if (
+        not suspects
+        or _LACKING.search(said)
+        or (ran_somewhere and not (_ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said)))
+    ):
         return
     plain = {"session_options": {"graph_optimization_level": "disable"}}
     if strict and not lab.try_fresh(strict[0].with_settings(plain), model).failure:
         return
-    suspects = [item for item in model.info.inputs if item.name in model.guessed]
-    suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects
-    suspects.sort(key=lambda item: "integers from" not in item.source)
     listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
-    for cell in (cells[target.id] for target in reached):
+    for cell in (cells[t.id] for t in reached if cells[t.id].status in ("ok", "fallback", "run_error")):
         cell.status, cell.accuracy, cell.notes = "bad_input", None, list(model.notes)
         cell.message = (
             f"the generated inputs do not suit this model. Supply {listed} under [[model]], with "
             f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". '
             f"The runtime said: {said}"
         )
+
+
+def _suspects(model: Prepared, said: str) -> list[InputInfo]:
+    """The likeliest first. Plain floats of a fixed shape are valid, unless the error says otherwise."""
+    fixed = {
+        port.name
+        for port in model.graph.inputs
+        if port.type.tensor_type.HasField("shape") and all(dim.dim_value > 0 for dim in port.type.tensor_type.shape.dim)
+    }
+    suspects = [
+        item
+        for item in model.info.inputs
+        if item.name in model.guessed
+        and not (item.name in fixed and "float" in item.dtype and not _ABOUT_PARAMETERS.search(said))
+    ]
+    suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects
+    return sorted(suspects, key=lambda item: "integers from" not in item.source)
