@@ -34,7 +34,10 @@ def _write(source: str, destination: str, precision: str, keep: list[str]) -> se
     large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > 1024**3
     operators = {node.op_type for graph in _graphs(model.graph) for node in graph.node}
     kept_nodes = _named_apart(model.graph, keep)
-    (_to_float16 if precision == "fp16" else _to_int8)(model, destination, keep, kept_nodes, large)
+    if precision == "fp16":
+        _to_float16(model, destination, kept_nodes, large)
+    else:
+        _to_int8(model, destination, keep, kept_nodes, large)
     return operators
 
 
@@ -58,7 +61,7 @@ def _named_apart(graph: Any, keep: list[str]) -> list[str]:
     return kept
 
 
-def _to_float16(model: Any, destination: str, keep: list[str], kept_nodes: list[str], large: bool) -> None:
+def _to_float16(model: Any, destination: str, kept_nodes: list[str], large: bool) -> None:
     own_nodes = len(model.graph.node)
     model = importlib.import_module("onnxruntime.transformers.float16").convert_float_to_float16(
         model, keep_io_types=True, disable_shape_infer=large, node_block_list=kept_nodes

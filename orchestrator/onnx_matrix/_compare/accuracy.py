@@ -141,7 +141,9 @@ def _floats(
     rtol, atol = _tolerances(other, element_type, judging, limits)
     allowed = np.broadcast_to(atol, error.shape)
     if limits.atol is None and rtol < 1e-2 and (error > atol / _TIGHTEST_COLUMN).any():
-        floor, atol = atol / _TIGHTEST_COLUMN, _with_tail(error, atol) if limits.rtol is None else atol
+        floor = atol / _TIGHTEST_COLUMN
+        if limits.rtol is None:
+            atol = _with_tail(error, atol)
         allowed = _by_column(np.maximum(np.abs(one), np.abs(other)).reshape(got.shape), atol, floor).ravel()
     excess = error - (allowed + rtol * np.abs(other))
     atol = float(allowed[excess.argmax()]) if (excess > 0).any() else atol

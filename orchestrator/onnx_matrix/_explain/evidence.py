@@ -10,8 +10,7 @@ from typing import Literal
 from onnx_matrix._compare.accuracy import compare
 from onnx_matrix._errors import Error
 from onnx_matrix._explain.fault import Fault
-from onnx_matrix._explain.settings import at_level
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, at_level
 from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
 from onnx_matrix._run.cells import named_outputs
 from onnx_matrix._run.lab import Attempt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx_matrix._envs.runner import Failure
 from onnx_matrix._models.prepare import Prepared
@@ -44,16 +44,8 @@ class Fault:
     def swapped(self) -> Fault:
         """The same mismatch, as a fault of the baseline."""
         assert self.baseline and self.reference
-        return Fault(
-            self.lab,
-            self.model,
-            self.baseline,
-            self.bad,
-            self.found,
-            self.deadline,
-            seen=self.reference,
-            reference=self.seen,
-            good=self.bad,
+        return replace(
+            self, bad=self.baseline, baseline=self.bad, good=self.bad, seen=self.reference, reference=self.seen
         )
 
     def has_time(self) -> bool:

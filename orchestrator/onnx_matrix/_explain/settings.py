@@ -10,6 +10,7 @@ from typing import Any
 from onnx_matrix._envs.runner import Failure
 from onnx_matrix._explain.fault import Fault
 from onnx_matrix._explain.minimise import minimise
+from onnx_matrix._plan.targets import at_level
 from onnx_matrix._run.cells import accuracy_of
 from onnx_matrix._run.lab import job_for
 from onnx_matrix._run.measure import PRESETS, SCREENING
@@ -26,10 +27,6 @@ _OPENVINO = (
     {"SNIPPETS_MODE": "DISABLE"},
 )
 _VERBOSE_LOG_BYTES = 4 * 1024**2
-
-
-def at_level(level: str) -> Settings:
-    return {"session_options": {"graph_optimization_level": level}}
 
 
 def without(fault: Fault, optimisers: list[str]) -> Settings:

@@ -12,10 +12,10 @@ from onnx_matrix._errors import Error
 from onnx_matrix._explain.cutting import Cutter
 from onnx_matrix._explain.fault import Fault, same_failure
 from onnx_matrix._explain.minimise import minimise
-from onnx_matrix._explain.settings import Settings, at_level
+from onnx_matrix._explain.settings import Settings
 from onnx_matrix._models.graph import node_label
 from onnx_matrix._models.prepare import Prepared
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, at_level
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._run.cells import accuracy_of, named_outputs
 from onnx_matrix._run.lab import Attempt

@@ -87,10 +87,8 @@ class Dimensions:
             elif "+" in name:
                 return sum(self._named(term.strip(), port, axis, rank) for term in name.split("+"))
             elif (found := _SCALED.fullmatch(name)) and found["name"] != name:
-                size, by = (
-                    int(found["factor"] or 1) * self._named(found["name"], port, axis, rank),
-                    int(found["by"] or 1),
-                )
+                size = int(found["factor"] or 1) * self._named(found["name"], port, axis, rank)
+                by = int(found["by"] or 1)
                 return max(0, {"*": size * by, "-": size - by}.get(found["sign"], size // by))
             else:
                 self.chosen[name] = self._guess(name, port, axis, rank)

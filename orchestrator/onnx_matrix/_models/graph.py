@@ -48,6 +48,10 @@ class Graph:
         return reached & {port.name for port in self.model.graph.output}
 
     @property
+    def is_quantised(self) -> bool:
+        return any("Quantize" in node.op_type for node in all_nodes(self.model))
+
+    @property
     def keeps_shapes(self) -> bool:
         """Whether a random value surely cannot become a size."""
         return not any(node.op_type in _VALUES_TO_SIZES for node in all_nodes(self.model))

@@ -12,7 +12,7 @@ from onnx_matrix._errors import BadInput
 from onnx_matrix._files import cache_folder, digest
 from onnx_matrix._host import platform_name
 from onnx_matrix._locks import held
-from onnx_matrix._models.graph import Graph, all_nodes, read_graph, stamp_of
+from onnx_matrix._models.graph import Graph, read_graph, stamp_of
 from onnx_matrix._models.half_guard import stranded_attribute
 from onnx_matrix._models.prepare import Prepared, content_sha256
 from onnx_matrix._plan.model_files import ModelSpec
@@ -41,7 +41,7 @@ def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, 
         raise BadInput(
             f"the {spec.precision} converter changed the model's input or output types; remove this precision"
         )
-    if spec.precision == "int8" and not any("Quantize" in node.op_type for node in all_nodes(read_graph(path).model)):
+    if spec.precision == "int8" and not read_graph(path).is_quantised:
         notes.append("the quantiser found nothing to turn into int8, so this variant computes as the original does")
     # Expected outputs describe the original. A variant is held to the same variant on the baseline.
     info = original.info.model_copy(update=facts)

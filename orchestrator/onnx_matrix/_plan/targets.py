@@ -66,6 +66,11 @@ class Target:
         return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
 
 
+def at_level(level: str) -> dict[str, Any]:
+    """The settings for one of ONNX Runtime's optimisation levels."""
+    return {"session_options": {"graph_optimization_level": level}}
+
+
 def can_run(target: Target) -> bool:
     return not (target.info.skipped or target.info.error)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from onnx_matrix._models.prepare import Prepared
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, at_level
 from onnx_matrix._run.lab import Lab
 from onnx_matrix_schemas.results import Cell, InputInfo
 
@@ -35,8 +35,7 @@ def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], c
         or (ran_somewhere and not (_ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said)))
     ):
         return
-    plain = {"session_options": {"graph_optimization_level": "disable"}}
-    if strict and not lab.try_fresh(strict[0].with_settings(plain), model).failure:
+    if strict and not lab.try_fresh(strict[0].with_settings(at_level("disable")), model).failure:
         return
     listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
     for cell in (cells[t.id] for t in reached if cells[t.id].status in ("ok", "fallback", "run_error")):

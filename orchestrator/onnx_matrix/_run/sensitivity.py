@@ -8,7 +8,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnx_matrix._compare.accuracy import compare
-from onnx_matrix._models.graph import all_nodes
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._run.cells import named_outputs
@@ -33,7 +32,7 @@ def weigh_rounding(lab: Lab, model: Prepared, baseline: Target, reference: Attem
     noise = compare(attempt.outputs, named_outputs(model, reference.outputs), model.judging, "")
     said = f"changing {', '.join(list(nudged)[:4])} by one rounding step moves the baseline's own outputs about as much"
     # A user's inputs may sit on a threshold on purpose, and a quantised model's users want to hear of any change.
-    excused = guessed and not any("Quantize" in node.op_type for node in all_nodes(model.graph.model))
+    excused = guessed and not model.graph.is_quantised
     for cell in differing:
         if not cell.accuracy or not _within(cell.accuracy, noise):
             continue

@@ -47,7 +47,7 @@ class History:
         decided = (row for _, row in self._past(cell.model, cell.target) if kind in row.kinds or kind in row.cleared)
         last = next(decided, None)
         # A crash where there was a load error is another finding.
-        return bool(last and kind in last.kinds and (cell.status == "ok" or last.status in ("", cell.status)))
+        return bool(last and kind in last.kinds and cell.status in ("ok", last.status))
 
     def _stale_marks(self, cells: list[Cell]) -> list[CellChange]:
         """Known cells that pass: those that once failed, and all under a mark that no longer covers any finding."""

@@ -17,7 +17,7 @@ class Row(NamedTuple):
     ratio: Ratio | None
     conditions: str
     """A hash of all that must stay the same for two ratios to lie on one line."""
-    status: str = ""
+    status: str
 
 
 class Summary(Record):
@@ -31,7 +31,7 @@ class Summary(Record):
     merged_from: list[str]
     targets: list[TargetInfo]
     rows: list[Row]
-    incidental: bool = False
+    incidental: bool
 
 
 def summary_of(run: Run) -> Summary:

@@ -15,7 +15,7 @@ from onnx_matrix._files import safe_name, write_atomic
 from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Target, can_run
+from onnx_matrix._plan.targets import Target, at_level, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports.wording import milliseconds, with_interval
@@ -33,7 +33,7 @@ from onnx_matrix._tune.space import tune_problems
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
 
 _PLAINEST: dict[str, dict[str, Any]] = {
-    "onnxruntime": {"session_options": {"graph_optimization_level": "disable"}},
+    "onnxruntime": at_level("disable"),
     "openvino": {"compute_precision": "model"},
 }
 
