@@ -275,3 +275,10 @@ def test_a_random_output_must_still_have_the_right_shape(project):
     np.savez(project.folder / "out.npz", y=np.zeros(5, "f"))
     project.matrix(runtime(NEW), model("m.onnx", 'values = { x = 1 }\nexpected = "out.npz"'))
     assert "shape [4] instead of [5]" in project.cells(code=1)[0]["accuracy"]["reason"]
+
+
+def test_a_globs_dimension_may_belong_to_a_file_of_another_shard(project):
+    one_op(project.folder / "fixed.onnx")
+    one_op(project.folder / "free.onnx", shape=["n"])
+    project.matrix(runtime(NEW), model("*.onnx", "dims = { n = 3 }"))
+    assert [cell["model"] for cell in project.cells("--shard", "1/2", code=0)] == ["fixed"]

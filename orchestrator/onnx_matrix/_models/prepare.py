@@ -19,8 +19,8 @@ from onnx_matrix._models.dimensions import Dimensions, dimension_names
 from onnx_matrix._models.generate import Generator
 from onnx_matrix._models.graph import Graph, Stamp, all_nodes, check_external_data, read_graph, stamp_of
 from onnx_matrix._models.hub import hub_path
-from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec
+from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.rules import Place, Problems
 from onnx_matrix._progress import Progress
 from onnx_matrix._tensors import type_name, values_sha256
@@ -67,9 +67,9 @@ def locate(spec: ModelSpec, progress: Progress) -> Path:
     return hub_path(spec.source, progress) if spec.source.startswith("hf://") else Path(spec.source)
 
 
-def check_named_models(specs: list[ModelSpec], file: MatrixFile, progress: Progress) -> None:
+def check_named_models(specs: list[ModelSpec], plan: Plan, progress: Progress) -> None:
     """A file that the matrix names by itself must be a model, with the names that its entry uses."""
-    problems = []
+    problems, file = [], plan.file
     for spec in {spec.index: spec for spec in specs if spec.alone}.values():
         try:
             path = locate(spec, progress)
@@ -79,7 +79,8 @@ def check_named_models(specs: list[ModelSpec], file: MatrixFile, progress: Progr
         except BadInput as error:
             found = [(("path",), str(error))]
         problems += [file.problem(("model", spec.index, *place), message) for place, message in found]
-    for index, group in itertools.groupby((spec for spec in specs if not spec.alone), lambda spec: spec.index):
+    # Over the whole plan: a name may fit only a file that another shard takes.
+    for index, group in itertools.groupby((spec for spec in plan.models if not spec.alone), lambda spec: spec.index):
         unknown = _unknown_to_all(list(group))
         problems += [file.problem(("model", index, *place), message) for place, message in unknown.items()]
     if problems:

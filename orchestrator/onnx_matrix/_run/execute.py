@@ -62,7 +62,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         from onnx_matrix._run.resume import resumed
         from onnx_matrix._run.sweep import Sweep, Work
 
-        check_named_models(specs, plan.file, progress)
+        check_named_models(specs, plan, progress)
         if options.cluster:
             from onnx_matrix._cluster.client import Dispatcher, connected
 
