@@ -58,6 +58,12 @@ class Project:
         return self.json("matrix.toml", *arguments, code=code)["cells"]
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"project", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
