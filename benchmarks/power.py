@@ -7,12 +7,12 @@ import statistics
 import sys
 
 from harness import layers, model, runtime, verdict, write_matrix
+from onnx_matrix._commands.run import plan_for
+from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.matrix_file import read_matrix
 from onnx_matrix._progress import Progress
-from onnx_matrix._run.execute import plan_for
-from onnx_matrix._run.lab import Lab
-from onnx_matrix._run.measure import Contender, Contest
-from onnx_matrix._run.sweep import prepared
+from onnx_matrix._sweep.sweep import prepared
+from onnx_matrix._timing.measure import Contender, Contest
 
 results = []
 for seed in range(20):

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnx_matrix._compare.accuracy import Judging, compare
+from onnx_matrix._judge.accuracy import Judging, compare
 from onnx_matrix._tensors import from_python
 from onnx_matrix_schemas.matrix import Tolerance
 

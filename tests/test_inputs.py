@@ -4,10 +4,10 @@ import pytest
 from onnx import TensorProto
 
 from onnx_matrix._errors import BadInput
-from onnx_matrix._models.prepare import prepare
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._progress import Progress
 from onnx_matrix._tensors import to_array
+from onnx_matrix._workloads.prepare import prepare
 from onnx_matrix_schemas.matrix import Model
 from samples import FLOAT, INT64, node, one_op, port, save
 

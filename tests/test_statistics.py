@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from onnx_matrix import _host
-from onnx_matrix._compare.latency import summarise
-from onnx_matrix._compare.statistics import Design, judge, t_quantile
-from onnx_matrix._compare.steps import find_steps
+from onnx_matrix._judge.latency import summarise
+from onnx_matrix._judge.statistics import Design, judge, t_quantile
+from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._progress import Progress
-from onnx_matrix._run.host_lock import quiet_host
-from onnx_matrix._run.measure import PRESETS, living_together
+from onnx_matrix._timing.host_lock import quiet_host
+from onnx_matrix._timing.measure import PRESETS, living_together
 from onnx_matrix_schemas.results import Block, Comparison
 
 

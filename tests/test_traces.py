@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx_matrix._compare.operators import Kernel, differences
+from onnx_matrix._judge.operators import Kernel, differences
 from onnx_matrix._profiles.events import TraceError
 from onnx_matrix._profiles.files import read_trace
 from onnx_matrix._profiles.naming import Names

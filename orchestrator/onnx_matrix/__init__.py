@@ -25,9 +25,9 @@ def run(
     """
     from pathlib import Path
 
+    from onnx_matrix._commands.run import Options, execute, plan_for
     from onnx_matrix._plan.matrix_file import read_matrix
     from onnx_matrix._progress import Progress
-    from onnx_matrix._run.execute import Options, execute, plan_for
 
     file = read_matrix(Path(matrix))
     folder = file.folder / "results" if out is None else Path(out)

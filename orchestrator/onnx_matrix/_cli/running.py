@@ -59,7 +59,7 @@ def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
     """Run a matrix. This is the default command."""
     from onnx_matrix._cli.results import finish
     from onnx_matrix._cli.terminal import TerminalProgress
-    from onnx_matrix._run.execute import Cluster, Options, execute, plan_for
+    from onnx_matrix._commands.run import Cluster, Options, execute, plan_for
 
     if flags["quick"] and flags["rigorous"]:
         raise click.UsageError("choose one of --quick and --rigorous")
@@ -98,8 +98,8 @@ def explain(sources: list[str], runtimes: list[str], devices: list[str], out: Pa
     """Find the release, the operator and a workaround."""
     from onnx_matrix._cli import show
     from onnx_matrix._cli.terminal import TerminalProgress
-    from onnx_matrix._explain.explain import Request, explain_findings
-    from onnx_matrix._run.execute import Options, plan_for
+    from onnx_matrix._commands.explain.explain import Request, explain_findings
+    from onnx_matrix._commands.run import Options, plan_for
 
     named = options.named_matrix(sources, runtimes, devices, out)
     request = Request(flags["model"], flags["target"], flags["budget"], flags["random_data"])
@@ -125,8 +125,8 @@ def tune(sources: list[str], runtimes: list[str], devices: list[str], out: Path 
     """Search for the best settings on each target."""
     from onnx_matrix._cli import show
     from onnx_matrix._cli.terminal import TerminalProgress
-    from onnx_matrix._run.execute import Options, plan_for
-    from onnx_matrix._tune.tune import tune_matrix
+    from onnx_matrix._commands.run import Options, plan_for
+    from onnx_matrix._commands.tune.tune import tune_matrix
 
     named = options.named_matrix(sources, runtimes, devices, out, preset="quick" if flags["quick"] else None)
     with TerminalProgress() as progress:

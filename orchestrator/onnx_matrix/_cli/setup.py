@@ -19,8 +19,8 @@ def init(folder: Path, file: Path | None, force: bool, as_json: bool) -> None:
     """Write a commented matrix for the models in a folder."""
     import shlex
 
+    from onnx_matrix._commands.init import starter_matrix
     from onnx_matrix._files import write_atomic
-    from onnx_matrix._plan.starter import starter_matrix
     from onnx_matrix._text import counted, one_line
 
     file = file or folder / "matrix.toml"

@@ -9,14 +9,14 @@ import click
 
 from onnx_matrix._cli import terminal
 from onnx_matrix._reports import wording
-from onnx_matrix._snippets import described
+from onnx_matrix._runtimes.snippets import described
 from onnx_matrix._text import counted, one_line
 
 if TYPE_CHECKING:
+    from onnx_matrix._commands.tune.tune import Tuning
     from onnx_matrix._envs.cache import Cached
     from onnx_matrix._plan.plan import Plan
     from onnx_matrix._profiles.events import Trace
-    from onnx_matrix._tune.tune import Tuning
     from onnx_matrix_schemas.results import Explanation
 
 _TRACE_ROWS = 40

@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._compare.verdicts import VERDICTS, open_kinds
+from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
 from onnx_matrix._reports import wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Cell, Report

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+from onnx_matrix._check.cells import conclude, unrun_cell
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.shipping import Shipment
 from onnx_matrix._cluster.worker import Abilities
@@ -21,8 +22,7 @@ from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
-from onnx_matrix._run.cells import conclude, unrun_cell
-from onnx_matrix._run.sweep import Sweep, Work, prepared
+from onnx_matrix._sweep.sweep import Sweep, Work, prepared
 from onnx_matrix._text import counted, one_line, redact, scrub
 from onnx_matrix_schemas.results import Cell, Status
 

@@ -12,10 +12,10 @@ from typing import Any
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.worker import Parcel, Task
 from onnx_matrix._files import file_sha256, local_file
-from onnx_matrix._models.prepare import Prepared, content_sha256
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._run.sweep import Sweep
+from onnx_matrix._sweep.sweep import Sweep
+from onnx_matrix._workloads.prepare import Prepared, content_sha256
 
 _CHUNK_BYTES = 16 * 1024**2
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from onnx_matrix import _host
 from onnx_matrix._files import cache_folder, file_sha256
+from onnx_matrix._lab.lab import Lab
 from onnx_matrix._models.graph import stamp_of
-from onnx_matrix._models.prepare import Prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
-from onnx_matrix._run.lab import Lab
-from onnx_matrix._run.sweep import Sweep
+from onnx_matrix._sweep.sweep import Sweep
+from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.matrix import Known, Measure
 from onnx_matrix_schemas.results import Cell
 

@@ -1,1 +1,1 @@
-"""Fetches and reads models, and makes their inputs."""
+"""Fetches and reads model files."""

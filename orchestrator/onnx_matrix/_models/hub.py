@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from onnx_matrix._errors import BadInput
 from onnx_matrix._files import cache_folder, safe_name
 from onnx_matrix._models.graph import read_graph
-from onnx_matrix._plan.model_files import hub_address
+from onnx_matrix._models.sources import hub_address
 from onnx_matrix._progress import Progress
 from onnx_matrix._text import one_line, scrub
 

@@ -15,11 +15,9 @@ from pathlib import Path, PurePosixPath
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import resolved_path
+from onnx_matrix._models.sources import BUILTINS, hub_address
 from onnx_matrix._plan.rules import Problems
 from onnx_matrix_schemas.matrix import Model
-
-BUILTINS = ("encoder", "cnn", "control_flow")
-_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?/(?P<file>.+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +37,6 @@ class ModelSpec:
     precision: str = "fp32"
     family: str = ""
     """The name of the float32 row. A family is checked together, on one host."""
-
-
-def hub_address(source: str) -> re.Match[str] | None:
-    return _HUB.fullmatch(source)
 
 
 def model_problems(entry: Model, folder: Path) -> Problems:

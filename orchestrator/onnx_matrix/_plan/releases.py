@@ -18,8 +18,8 @@ from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._errors import EnvError, MatrixError
 from onnx_matrix._files import cache_folder, digest, file_sha256, local_file, write_atomic
 from onnx_matrix._host import platform_name
-from onnx_matrix._plan.runtimes import NEVER_INSTALLED, ORT_DISTRIBUTIONS, Packaging
 from onnx_matrix._process import in_parallel
+from onnx_matrix._runtimes.facts import NEVER_INSTALLED, ORT_DISTRIBUTIONS, Packaging
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from onnx_matrix._errors import spelling_hint
 from onnx_matrix._files import resolved_path
-from onnx_matrix._plan import runtimes
-from onnx_matrix._plan.runtimes import ORT_DISTRIBUTIONS, RUNTIMES
+from onnx_matrix._runtimes import facts as runtimes
+from onnx_matrix._runtimes.facts import ORT_DISTRIBUTIONS, RUNTIMES
 from onnx_matrix._text import remember_credentials
 from onnx_matrix_schemas.matrix import Runtime
 

@@ -15,13 +15,13 @@ from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Failure, Runner
 from onnx_matrix._envs.venvs import own_interpreter
 from onnx_matrix._errors import EnvError, MatrixError
-from onnx_matrix._plan import runtimes
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.releases import Catalogue, Release
 from onnx_matrix._plan.rules import interpreter_path, requirement_of
-from onnx_matrix._plan.runtimes import ORT_DISTRIBUTIONS, RUNTIMES
 from onnx_matrix._process import in_parallel
+from onnx_matrix._runtimes import facts as runtimes
+from onnx_matrix._runtimes.facts import ORT_DISTRIBUTIONS, RUNTIMES
 from onnx_matrix._text import redact
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo

@@ -7,8 +7,8 @@ from importlib import metadata
 
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.releases import Catalogue
-from onnx_matrix._plan.runtimes import RUNTIMES, Packaging
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._runtimes.facts import RUNTIMES, Packaging
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
 

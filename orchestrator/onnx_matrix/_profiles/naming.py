@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from onnx import ModelProto, NodeProto
 
-from onnx_matrix._compare.operators import Kernel
+from onnx_matrix._judge.operators import Kernel
 from onnx_matrix._models.graph import nested, node_label
 from onnx_matrix._profiles.events import NodeTimes, Trace
 from onnx_matrix._profiles.qnn import PROVIDER as QNN_PROVIDER

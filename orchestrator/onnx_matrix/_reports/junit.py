@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from onnx_matrix._compare.verdicts import kinds_of, open_kinds
+from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._reports.wording import sentence
 from onnx_matrix._text import printable
 from onnx_matrix_schemas.results import Cell, Kind, Report

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from onnx_matrix._compare.verdicts import VERDICTS
+from onnx_matrix._judge.verdicts import VERDICTS
 from onnx_matrix._reports import wording
 from onnx_matrix._text import one_line
 from onnx_matrix_schemas.results import CellChange, Report

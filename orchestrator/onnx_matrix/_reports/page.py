@@ -16,7 +16,7 @@ import jinja2
 from markupsafe import Markup
 from packaging.version import InvalidVersion, Version
 
-from onnx_matrix._compare.verdicts import VERDICTS, kinds_of
+from onnx_matrix._judge.verdicts import VERDICTS, kinds_of
 from onnx_matrix._reports import wording
 from onnx_matrix._store.history import History
 from onnx_matrix._text import printable

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from onnx_matrix._compare.verdicts import kinds_of, open_kinds
+from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Accuracy, Cell, Comparison, Explanation, Kind, Report
 

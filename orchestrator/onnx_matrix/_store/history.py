@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from onnx_matrix._compare.steps import find_steps
-from onnx_matrix._compare.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
+from onnx_matrix._judge.steps import find_steps
+from onnx_matrix._judge.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import Row, Summary, lineage, summary_of
 from onnx_matrix_schemas.results import Cell, CellChange, Changes, Kind, Report, Run, TargetInfo

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from onnx_matrix._compare.verdicts import VERDICTS, verdict_of
 from onnx_matrix._files import digest
+from onnx_matrix._judge.verdicts import VERDICTS, verdict_of
 from onnx_matrix._store.summary import lineage
 from onnx_matrix_schemas.results import Cell, Record, Run, TargetInfo
 

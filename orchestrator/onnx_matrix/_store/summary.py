@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from onnx_matrix._compare.verdicts import cleared_kinds, kinds_of
 from onnx_matrix._files import digest
+from onnx_matrix._judge.verdicts import cleared_kinds, kinds_of
 from onnx_matrix_schemas.results import Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
 
 

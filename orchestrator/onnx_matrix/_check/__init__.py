@@ -1,0 +1,1 @@
+"""Gathers the evidence on a model's outputs, and takes it to the judge."""

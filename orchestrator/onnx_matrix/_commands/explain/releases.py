@@ -1,0 +1,108 @@
+"""The releases on each side of a fault.
+
+Faults come and go, sometimes within one patch release, so the search walks outward from the bad release and skips none.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
+from onnx_matrix._errors import Error
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._process import in_parallel
+from onnx_matrix_schemas.results import Comparison
+
+_AT_ONCE = 2
+
+
+class ReleaseSearch:
+    def __init__(self, fault: Fault, published: Sequence[str]) -> None:
+        self._fault, bad = fault, fault.bad.info.version
+        self._versions = sorted({*published, bad}, key=Version)
+        self._states: dict[str, str] = {bad: BAD}
+        self._targets: dict[str, Target] = {}
+        baseline = fault.baseline
+        if baseline and (baseline.info.entry, baseline.info.device) == (fault.bad.info.entry, fault.bad.info.device):
+            self._states[baseline.info.version], self._targets[baseline.info.version] = GOOD, baseline
+
+    def run(self) -> None:
+        fault, found = self._fault, self._fault.found
+        place = self._versions.index(fault.bad.info.version)
+        older, newer = self._versions[:place][::-1], self._versions[place + 1 :]
+        found.last_good, found.first_fixed = self._first_good(older), self._first_good(newer)
+        before_good = older[: older.index(found.last_good)] if found.last_good else older
+        found.first_bad = [fault.bad.info.version, *(v for v in before_good if self._states.get(v) == BAD)][-1]
+        if any(version not in self._states for version in before_good):
+            found.not_found.append(f"the first bad release ({found.first_bad} or earlier)")
+            found.first_bad = None
+        found.tried = dict(sorted(self._states.items(), key=lambda item: Version(item[0])))
+        fault.good = self._targets.get(found.last_good or found.first_fixed or "", fault.baseline)
+        for version, side, name in ((found.last_good, older, "earlier"), (found.first_fixed, newer, "later")):
+            if version is None:
+                untried = sum(version not in self._states for version in side)
+                why = f"{untried} were not tried" if untried else "all were tried" if side else "there is none"
+                found.not_found.append(f"a good {name} release ({why})")
+        moves = [f"stay on {found.last_good}"] if found.last_good else []
+        if found.first_fixed:
+            moves.append(f"move to {found.first_fixed}")
+            # Advice to move on must not lead into the fault again.
+            if fault.kind != "slower" and fault.has_time() and newer[-1] != found.first_fixed:
+                self._try([newer[-1]])
+                found.tried[newer[-1]] = self._states[newer[-1]]
+                moves[-1] += f" (the fault is back in {newer[-1]})" if self._states[newer[-1]] == BAD else ""
+        found.advice = " or ".join(moves) or None
+
+    def _first_good(self, outward: list[str]) -> str | None:
+        if self._fault.kind == "slower" and GOOD not in self._states.values() and outward[4:]:
+            # Slower than another runtime, perhaps in every release: a sample saves timing them all.
+            sample = [outward[len(outward) * third // 3 - 1] for third in (1, 2, 3)]
+            self._try(sample)
+            if GOOD not in self._states.values():
+                return None
+        for index, version in enumerate(outward):
+            if version not in self._states:
+                if not self._fault.has_time():
+                    return None
+                ahead = outward[index : index + _AT_ONCE] if index else [version]
+                self._try([other for other in ahead if other not in self._states])
+            if self._states[version] == GOOD:
+                return version
+        return None
+
+    def _try(self, versions: list[str]) -> None:
+        fault = self._fault
+        fault.say(f"trying {fault.bad.info.runtime} {', '.join(versions)}")
+        self._states.update(zip(versions, in_parallel(self._check, versions, _AT_ONCE), strict=True))
+        undecided = [version for version in versions if self._states[version] == GOOD]
+        for _ in range(2):
+            if fault.kind == "slower" and fault.baseline and undecided:
+                results = fault.race(fault.baseline, [self._targets[version] for version in undecided])
+                self._states.update(zip(undecided, map(self._speed, results), strict=True))
+                undecided = [v for v in undecided if self._states[v] not in (GOOD, BAD) and fault.has_time()]
+
+    def _check(self, version: str) -> str:
+        bad = self._fault.bad
+        assert bad.catalogue
+        try:
+            catalogue = bad.catalogue.unpinned()
+            self._targets[version] = dataclasses.replace(bad, catalogue=catalogue).at(catalogue.release(version))
+        except Error:
+            return "untestable (env_error)"
+        return self._fault.state(self._fault.run(self._targets[version]))
+
+    def _speed(self, result: Comparison) -> str:
+        """The same slowdown is one with at least half its size, on a log scale."""
+        halfway = math.sqrt(self._fault.ratio)
+        if result.ratio and result.interval:
+            if result.verdict == "slower" and result.ratio >= halfway:
+                return BAD
+            if result.verdict in ("same", "faster") or (
+                result.ratio < halfway and result.interval[1] < self._fault.ratio
+            ):
+                return GOOD
+        return "untestable (inconclusive)"

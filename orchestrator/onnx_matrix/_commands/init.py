@@ -1,0 +1,67 @@
+"""The commented matrix that `orchestrate init` writes."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from onnx_matrix._errors import BadInput
+from onnx_matrix._models.graph import read_graph
+from onnx_matrix._models.sources import BUILTINS
+from onnx_matrix._plan.model_files import model_files
+from onnx_matrix._runtimes.snippets import toml_value
+from onnx_matrix._text import one_line
+from onnx_matrix._workloads.dimensions import Dimensions
+
+_MOST_ENTRIES = 20
+_HEAD = """\
+# Run it:  orchestrate matrix.toml
+
+fail_on = ["broken", "mismatch", "slower"]  # the findings that make the exit code 1
+# baseline = "onnxruntime-1.24"             # default: the first target
+
+[measure]
+latency = true  # false: only load, run and compare
+threads = 1
+margin = 0.05   # the smallest change in latency that matters
+
+[[runtime]]
+name = "onnxruntime"
+versions = ["1.24", "latest"]  # the release that you ship, then those that you might move to
+
+# [[runtime]]
+# name = "openvino"
+# versions = ["latest"]
+# devices = ["cpu"]
+"""
+
+
+def starter_matrix(models: Path, matrix: Path) -> tuple[str, int]:
+    """The text, and how many models it found."""
+    files, folder = list(model_files(str(models.absolute()), Path.cwd())), matrix.absolute().parent
+    if not files:
+        entries = [f'path = "builtin:{name}"  # replace with your own .onnx file\n' for name in BUILTINS]
+    elif len(files) > _MOST_ENTRIES:
+        entries = [f"path = {_relative(models, folder)}  # every .onnx file under this folder\n"]
+    else:
+        entries = [f"path = {_relative(file, folder)}\n{_hints(file)}" for file in files]
+    return _HEAD + "".join(f"\n[[model]]\n{entry}" for entry in entries), len(files)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return toml_value(Path(os.path.relpath(path, folder)).as_posix())
+    except ValueError:  # On another drive.
+        return toml_value(path.absolute().as_posix())
+
+
+def _hints(file: Path) -> str:
+    try:
+        graph = read_graph(file)
+    except BadInput as error:
+        return f"# {one_line(str(error))}\n"
+    dimensions = Dimensions(graph, {})
+    shapes = ", ".join(f"{port.name} {dimensions.shape(port)}" for port in graph.inputs)
+    named = {name: size for name, size in dimensions.chosen.items() if not name.endswith("]")}
+    dims = f"dims = {toml_value(named)}  # a list sweeps a dimension\n" if named else ""
+    return f'{dims}# inputs = "inputs.npz"  # otherwise generated: {one_line(shapes, 200)}\n'

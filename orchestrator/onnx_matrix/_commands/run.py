@@ -1,0 +1,112 @@
+"""One run of a matrix, from its plan to its stored results and reports."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from onnx_matrix._errors import MatrixError, StoreError
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._plan.lockfile import read_lock
+from onnx_matrix._plan.matrix_file import MatrixFile
+from onnx_matrix._plan.plan import Plan, make_plan
+from onnx_matrix._plan.targets import Resolver, Target, can_run
+from onnx_matrix._progress import Progress
+from onnx_matrix._reports.publish import publish
+from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._store.recorder import Recorder, new_run_id
+from onnx_matrix._text import redact
+from onnx_matrix_schemas.results import Report, Run
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    tls: dict[str, str] = field(default_factory=dict)
+    patience_s: float = 30
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    select: Sequence[str] = ()
+    shard: tuple[int, int] | None = None
+    resume: bool = False
+    only_new: bool = False
+    cluster: Cluster | None = None
+    command: Sequence[str] = ()
+    """The arguments that name the matrix, for the commands that reports suggest."""
+    incidental: bool = False
+
+
+def plan_for(file: MatrixFile, progress: Progress, for_this_host: bool = True) -> Plan:
+    progress.status("resolving versions")
+    return make_plan(Resolver(file, lock=read_lock(file.path), for_this_host=for_this_host))
+
+
+def execute(plan: Plan, options: Options, progress: Progress) -> Report:
+    folder, chosen = ResultsFolder(options.out), plan.cells(options.select)
+    run = _new_run(plan, chosen, options)
+    mine = set(chosen if run.own_models is None else run.own_models)
+    specs = [spec for spec in plan.models if spec.name in mine]
+    comparisons = sum(can_run(t) and plan.baselines[t.id] != t.id for targets in chosen.values() for t in targets)
+    with Lab(plan.matrix.measure, progress) as lab, contextlib.ExitStack() as stack:
+        if not options.cluster:
+            lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])
+        # These import onnx, which can take most of a second. The first runners import their runtimes meanwhile.
+        from onnx_matrix._sweep.resume import resumed
+        from onnx_matrix._sweep.sweep import Sweep, Work
+        from onnx_matrix._workloads.prepare import check_named_models
+
+        check_named_models(specs, plan, progress)
+        if options.cluster:
+            from onnx_matrix._cluster.client import Dispatcher, connected
+
+            client = stack.enter_context(connected(options.cluster.address, options.cluster.tls))
+        work: Work = [(spec, chosen[spec.name]) for spec in specs]
+        if options.resume:
+            work = resumed(run, work, folder, plan, lab)
+        try:
+            recorder = Recorder(folder, run)
+        except StoreError as error:
+            raise MatrixError(str(error)) from error
+        sweep = Sweep(lab, plan.baselines, plan.matrix.known, comparisons)
+        try:
+            if options.cluster:
+                Dispatcher(client, options.cluster.patience_s, plan, sweep, recorder.add).run(work)
+            else:
+                sweep.run(work, recorder.add)
+        except BaseException:
+            # Each finished cell is in the journal already, even if the disk is now too full for more.
+            with contextlib.suppress(StoreError):
+                recorder.close(complete=False)
+            raise
+    run.warnings = list(dict.fromkeys([*run.warnings, *sweep.warnings, *folder.warnings]))
+    run = recorder.close(complete=True)
+    progress.status("writing reports")
+    return publish(run, folder)
+
+
+def _new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Run:
+    started, place = time.time(), {target.id: index for index, target in enumerate(plan.targets)}
+    return Run(
+        id=new_run_id(started),
+        tool_version=metadata.version("onnx-matrix"),
+        started=started,
+        command=[redact(word) for word in options.command],
+        matrix_sha256=plan.fingerprint(),
+        shard=options.shard,
+        own_models=[name for name in plan.shard(*options.shard) if name in chosen] if options.shard else None,
+        select=list(options.select),
+        fail_on=plan.matrix.fail_on,
+        only_new=options.only_new,
+        incidental=options.incidental,
+        margin=plan.matrix.measure.margin,
+        targets=[target.info for target in plan.targets],
+        planned={model: [place[target.id] for target in targets] for model, targets in chosen.items()},
+        warnings=plan.warnings,
+    )

@@ -1,0 +1,163 @@
+"""Tunes one model on one target: check each candidate, screen them, combine the best, and confirm the winner."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from onnx_matrix._check.cells import accuracy_of, cell_of, discount_hollow
+from onnx_matrix._commands.tune.space import NEEDS_THREADS, Settings, axes, combined
+from onnx_matrix._lab.lab import Attempt, Lab
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports.wording import gist, milliseconds, with_interval
+from onnx_matrix._runtimes.snippets import described
+from onnx_matrix._text import counted, redacted_settings
+from onnx_matrix._timing.host_lock import quiet_host
+from onnx_matrix._timing.measure import SCREENING, Contender, Contest, Effort
+from onnx_matrix._workloads.prepare import Prepared
+from onnx_matrix_schemas.matrix import Tune
+from onnx_matrix_schemas.results import Trial, Tuned
+
+_PLAYOFF = Effort((2,), 10, 20)
+_FINALISTS = 3
+_UNTESTED = ("skipped", "env_error")
+
+
+@dataclass(eq=False)
+class Candidate:
+    settings: Settings
+    trial: Trial
+    memory_mb: float | None
+    axis: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.trial.ratio or float("inf")
+
+
+class Search:
+    def __init__(self, lab: Lab, model: Prepared, target: Target, reference: Attempt, budget_s: float) -> None:
+        self._lab, self._model, self._target, self._reference = lab, model, target, reference
+        # Confirming takes about as long as choosing.
+        self._choose_by, self._deadline = time.monotonic() + budget_s / 2, time.monotonic() + budget_s
+        self._tried: list[Candidate] = []
+        self._untried, self._checkable = 0, True
+        self._anchor: Candidate | None = None
+        """What the others are timed against: the defaults, or if those cannot run, the first that can."""
+
+    def run(self, tune: Tune) -> Tuned:
+        defaults = self._checked({})
+        space = axes(self._target, tune, self._checkable) if defaults.trial.status not in _UNTESTED else {}
+        alone = [
+            axis
+            for axis in space
+            if axis not in NEEDS_THREADS or self._target.settings["threads"] > 1 or tune.only_listed
+        ]
+        self._screen(self._new([(axis, change) for axis in alone for change in space[axis]]), SCREENING)
+        # Where the defaults give wrong values, a correct setting is worth having at any speed.
+        bar = 1 - self._lab.settings.margin / 2 if defaults.trial.status == "ok" else float("inf")
+        hopeful = sorted(
+            (item for item in self._tried[1:] if self._is_ok(item) and item.ratio < bar), key=lambda item: item.ratio
+        )
+        if hopeful:
+            gains = [item for item in hopeful if item.ratio < 1 or item is hopeful[0]]
+            best = combined(*{item.axis: item.settings for item in reversed(gains)}.values())
+            later = [
+                (axis, combined(best, change))
+                for axis in space
+                if axis not in alone and "threads" in best
+                for change in space[axis]
+            ]
+            hopeful = [*hopeful[:_FINALISTS], *self._new([("", best), *later])]
+            if len(hopeful) > 1:
+                self._screen(hopeful, _PLAYOFF)
+        return self._confirmed(defaults, [item for item in hopeful if self._is_ok(item)])
+
+    @staticmethod
+    def _is_ok(candidate: Candidate) -> bool:
+        return candidate.trial.status == "ok" and candidate.trial.ratio is not None
+
+    def _new(self, changes: list[tuple[str, Settings]]) -> list[Candidate]:
+        found = []
+        for axis, settings in changes:
+            if time.monotonic() > self._choose_by:
+                self._untried += 1
+            elif all(settings != item.settings for item in self._tried):
+                found.append(self._checked(settings, axis))
+        return found
+
+    def _checked(self, settings: Settings, axis: str = "") -> Candidate:
+        self._lab.progress.status(f"tuning {self._model.name} on {self._target.id}: {described(settings)}")
+        target = self._target.with_settings(settings)
+        attempt = self._lab.try_fresh(target, self._model)
+        cell = cell_of(self._model, target, attempt)
+        trial = Trial(
+            settings=redacted_settings(settings), status=cell.status, message=cell.message, signal=cell.signal
+        )
+        if cell.status == "ok":
+            reference = attempt if self._reference.failure else self._reference
+            accuracy = discount_hollow(accuracy_of(self._model, attempt, reference, ""), self._model, attempt)
+            if self._anchor is None:
+                self._checkable = accuracy.verdict != "unchecked"
+            if accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and self._checkable):
+                trial.status, trial.message = "mismatch", accuracy.reason
+        self._tried.append(Candidate(settings, trial, attempt.peak_memory_mb, axis))
+        if self._anchor is None and cell.status == "ok":
+            self._anchor = self._tried[-1]
+        return self._tried[-1]
+
+    def _race(self, candidates: list[Candidate], effort: Effort | None, deadline: float) -> list[Contender]:
+        assert self._anchor
+        contenders = [
+            Contender(self._target.with_settings(item.settings), self._model, item.memory_mb)
+            for item in (self._anchor, *candidates)
+        ]
+        with quiet_host(self._lab.progress):
+            Contest(self._lab, effort=effort).run(contenders[0], contenders[1:], deadline)
+        for item, contender in zip(candidates, contenders[1:], strict=True):
+            if failure := contender.failure:
+                item.trial.status, item.trial.message, item.trial.signal = (
+                    failure.status,
+                    failure.message,
+                    failure.signal,
+                )
+            elif contender.comparison:
+                item.trial.ratio = contender.comparison.ratio
+        return contenders
+
+    def _screen(self, candidates: list[Candidate], effort: Effort) -> None:
+        if passing := [item for item in candidates if item.trial.status == "ok"]:
+            self._race(passing, effort, self._deadline)
+
+    def _confirmed(self, defaults: Candidate, finalists: list[Candidate]) -> Tuned:
+        result = Tuned(model=self._model.name, target=self._target.id, improved=False, settings={}, message="")
+        count = counted(len(self._tried) - 1, "other combination")
+        said = [f"Nothing beats the defaults, among {count}. Keep them."]
+        if defaults.trial.status != "ok":
+            said = [f"The defaults fail here ({defaults.trial.status}: {gist(defaults.trial.message or '')})."]
+        if finalists:
+            # Among those that the screening could not tell apart, the fewest changes.
+            fastest = min(item.ratio for item in finalists)
+            winner = min(
+                (item for item in finalists if item.ratio < fastest * 1.02),
+                key=lambda item: len(described(item.settings)),
+            )
+            # Fresh blocks: those that chose the winner are biased in its favour.
+            baseline, contender = self._race([winner], None, self._deadline)
+            latency = contender.latency(baseline)
+            if latency and self._anchor is not defaults:
+                result.settings, result.p50_ms = winner.settings, latency.p50_ms
+                said.append(f"With {described(winner.settings)} it runs, in {milliseconds(latency.p50_ms)}.")
+            elif latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
+                result.improved, result.settings = latency.verdict == "faster", winner.settings
+                result.ratio, result.interval, result.p50_ms = latency.ratio, latency.interval, latency.p50_ms
+                won = (
+                    f"With {described(winner.settings)} it takes {with_interval(latency)} as long as with the defaults"
+                )
+                said = [f"{won}."] if defaults.trial.status == "ok" else [*said, f"{won}, and its values are right."]
+        if self._untried:
+            said.append(f"The budget left {self._untried} untried.")
+        if not self._checkable:
+            said.append("The outputs could not be compared, so precision was left alone.")
+        result.message, result.trials = " ".join(said), [item.trial for item in self._tried]
+        return result

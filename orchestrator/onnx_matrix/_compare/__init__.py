@@ -1,1 +1,0 @@
-"""Pure functions over outputs, samples and stored records."""

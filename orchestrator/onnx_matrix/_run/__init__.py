@@ -1,1 +1,0 @@
-"""Runs a plan: check, measure, profile, store."""

@@ -1,0 +1,1 @@
+"""Everything that the parent knows about each runtime."""

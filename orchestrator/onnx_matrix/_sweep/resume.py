@@ -1,0 +1,64 @@
+"""Decides which stored cells still stand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_matrix._check.cells import conclude
+from onnx_matrix._errors import Error, MatrixError
+from onnx_matrix._judge.verdicts import verdict_of
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._plan.model_files import ModelSpec
+from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._sweep.sweep import Work, prepared
+from onnx_matrix._text import counted
+from onnx_matrix_schemas.results import Cell, ModelInfo, Run
+
+
+def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -> Work:
+    """Continue the newest run of this matrix under its own id, and return what is left to do."""
+    same = (run.matrix_sha256, run.shard, run.select, run.merged_from)
+    alike = (old for old in folder.summaries() if (old.matrix_sha256, old.shard, old.select, old.merged_from) == same)
+    last = next(alike, None)
+    if last is None:
+        lab.progress.notice("There is no run of this matrix to resume, so this is a new one.")
+        return work
+    if folder.is_running(last.id):
+        raise MatrixError(f"{folder.path}: the run {last.id} is still going; wait for it, or stop it first")
+    before = folder.read_run(last.id)
+    run.id, run.started = before.id, before.started
+    stored = {(cell.model, cell.target): cell for cell in before.cells}
+    left = []
+    for spec, targets in work:
+        # A model's cells are compared with each other, so they are kept or redone together.
+        pairs = [(stored[spec.name, target.id], target) for target in targets if (spec.name, target.id) in stored]
+        whole = len(pairs) == len(targets) and all(_still_holds(*pair, lab.settings.latency) for pair in pairs)
+        if whole and is_current(spec, [cell for cell, _ in pairs], lab):
+            run.cells += [conclude(cell, target, plan.matrix.known) for cell, target in pairs]
+        else:
+            left.append((spec, targets))
+    lab.progress.notice(
+        f"Resuming {run.id}: {counted(len(run.cells), 'cell')} kept, {counted(len(left), 'model')} to go."
+    )
+    return left
+
+
+def _still_holds(cell: Cell, target: Target, timed: bool) -> bool:
+    unfinished = verdict_of(cell) == "incomplete" or (timed and cell.status == "ok" and cell.latency is None)
+    return not unfinished and target.info.packages.items() <= cell.packages.items()
+
+
+def _content(info: ModelInfo) -> tuple[str | None, ...]:
+    return info.sha256, info.inputs_sha256, info.expected_sha256
+
+
+def is_current(spec: ModelSpec, cells: Sequence[Cell], lab: Lab) -> bool:
+    """Whether the cells were made from the model, inputs and expected outputs as they are now."""
+    hashes = {_content(info) for cell in cells if (info := cell.model_info)}
+    try:
+        info = prepared(spec, lab)[0].info
+    except Error:
+        return not hashes
+    return hashes <= {_content(info)} and all(cell.status != "bad_input" or hashes for cell in cells)

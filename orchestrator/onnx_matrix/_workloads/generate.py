@@ -1,0 +1,183 @@
+"""Seeded inputs that are valid for the graph and likely to reveal a fault."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto, TypeProto, ValueInfoProto
+
+from onnx_matrix import _limits
+from onnx_matrix._errors import BadInput
+from onnx_matrix._models.graph import Graph
+from onnx_matrix._tensors import Array, dtype_of, from_array, is_float
+from onnx_matrix._workloads.demands import Demands, Tracer
+from onnx_matrix._workloads.dimensions import Dimensions, tensor_type_of
+from onnx_matrix_schemas.wire import STRING, Value
+
+_WORDS = ["the", "quick", "brown", "fox", "model", "runs", "on", "every", "release"]
+_LARGEST_STRING_TENSOR = 1_000_000
+
+
+class Generator:
+    def __init__(self, graph: Graph, dimensions: Dimensions, shapes: dict[str, list[int]], seed: int) -> None:
+        self._graph, self._dimensions, self._shapes, self._seed = graph, dimensions, shapes, seed
+        self._tracer = Tracer(graph.model, shapes)
+        self._bytes = 0
+
+    def shape_for(self, port: ValueInfoProto) -> list[int]:
+        """Also counts the input against the limit, before anything is allocated."""
+        shape, element_type = self._shapes[port.name], tensor_type_of(port.type).elem_type
+        if not element_type:
+            raise BadInput(f"the input {port.name} declares no element type; give it in an .npz file, with inputs")
+        count = math.prod(shape)
+        self._bytes += count * dtype_of(element_type).itemsize
+        if self._bytes > _limits.INPUT_BYTES or (element_type == STRING and count > _LARGEST_STRING_TENSOR):
+            raise BadInput(
+                f"the input {port.name} of shape {shape} is past the limit for generated inputs "
+                "(1 GiB, or a million strings); set smaller dims"
+            )
+        return shape
+
+    def generate(self, port: ValueInfoProto, bounds: list[float] | None) -> tuple[Value, str]:
+        """The value, and a few words on how it was made."""
+        # A stream for each input, so that giving one input does not change the others.
+        random = np.random.default_rng([self._seed, zlib.crc32(port.name.encode())])
+        return self._value(port, port.type, bounds, random)
+
+    def _value(
+        self, port: ValueInfoProto, declared: TypeProto, bounds: list[float] | None, random: np.random.Generator
+    ) -> tuple[Value, str]:
+        kind = declared.WhichOneof("value")
+        if kind == "optional_type":
+            return self._value(port, declared.optional_type.elem_type, bounds, random)
+        if kind == "sequence_type":
+            items = [self._value(port, declared.sequence_type.elem_type, bounds, random) for _ in range(3)]
+            return {"kind": "sequence", "items": [item for item, _ in items]}, items[0][1]
+        if kind == "map_type":
+            return self._map(declared.map_type.key_type, random), "a map of the model's vocabulary"
+        shape, element_type = self.shape_for(port), declared.tensor_type.elem_type
+        if bounds:
+            array, how = _within(bounds, port.name, shape, element_type, random)
+        else:
+            array, how = self._guess(port.name, shape, element_type, random)
+        return from_array(np.broadcast_to(array, shape).astype(dtype_of(element_type))), how
+
+    def _map(self, key_type: int, random: np.random.Generator) -> Value:
+        attributes = [item for node in self._graph.model.graph.node for item in node.attribute]
+        known = [[*map(bytes.decode, item.strings), *item.ints] for item in attributes if "vocabulary" in item.name]
+        keys: list[Any] = known[0] if known else _WORDS if key_type == STRING else list(range(8))
+        return {"kind": "map", "keys": keys, "values": random.standard_normal(len(keys)).tolist()}
+
+    def _guess(self, name: str, shape: list[int], element_type: int, random: np.random.Generator) -> tuple[Any, str]:
+        demands, lower, size = self._tracer.demands(name), name.lower(), math.prod(shape)
+        past, floating = self._dimensions.past_length(), is_float(element_type)
+        if demands.categories and not floating:
+            return _categories(demands.categories, shape, element_type, random), "the model's own categories"
+        if element_type == STRING:
+            return random.choice(_WORDS, shape), "words"
+        if "use_cache" in lower:
+            return past > 0, "whether there is a past"
+        below = min(demands.below.values(), default=None)
+        acts_as_mask = demands.is_mask and len(shape) > 1 and not floating and not re.search(r"ids?($|_)", lower)
+        if (re.search("mask(?!ed)", lower) and (below or 0) <= 2) or (acts_as_mask and below is None):
+            return _mask(lower, shape, element_type, demands, padded=not past)
+        if element_type == TensorProto.BOOL:
+            return random.random(shape) < 0.5 if size > 1 else True, "true and false"
+        if "position" in lower and shape and not floating:
+            return (past + np.arange(shape[-1])) % (below or 2**31), "positions"
+        if below is not None:
+            return _indices(demands, shape, 2**31 if floating else _integer_range(element_type)[1] + 1, random)
+        if floating and size <= 4 and re.search("speed|scale|temperature", lower):
+            return 1, "ones"
+        if floating:
+            normal = random.standard_normal(shape, np.float32)
+            return (np.abs(normal) + 0.1, "positive floats") if demands.positive else (normal, "standard normal")
+        if demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", lower)):
+            return demands.steps or self._sequence_length(), "the length of the sequence"
+        if re.fullmatch("sr|sampl(e|ing)_rate", lower):
+            return 16000, "a sample rate"
+        low, high = _integer_range(element_type)
+        if high > 255:
+            # Small and never zero: it may be a count or a divisor.
+            low, high = 1, 9
+        return random.integers(low, high, shape, endpoint=True), f"integers from {low} to {high}"
+
+    def _sequence_length(self) -> int:
+        """The longest free dimension, since time is not always the second axis."""
+        shapes = [(tensor_type_of(port.type).shape.dim, self._shapes.get(port.name, [])) for port in self._graph.inputs]
+        free = [
+            size
+            for dims, shape in shapes
+            for dim, size in zip(dims, shape, strict=False)
+            if dim.dim_value <= 0 and size > 1 and len(shape) > 1
+        ]
+        return max(free or [shape[1] for _, shape in shapes if len(shape) > 1], default=1)
+
+
+def _mask(name: str, shape: list[int], element_type: int, demands: Demands, padded: bool) -> tuple[Array, str]:
+    kept = np.ones(shape, bool)
+    if shape and padded:
+        kept[..., shape[-1] - shape[-1] // 16 :] = False
+    padding = "" if kept.all() else ", with padding at its end"
+    if is_float(element_type) and demands.added_to_scores:
+        return np.where(kept, 0, -10000), f"an additive mask{padding}"
+    if element_type == TensorProto.BOOL and "pad" in name:
+        # PyTorch's key_padding_mask is true where a token is to be ignored.
+        return ~kept, f"a mask of false{padding}"
+    return kept, f"a mask of ones{padding}"
+
+
+def _indices(demands: Demands, shape: list[int], widest: int, random: np.random.Generator) -> tuple[Array, str]:
+    def span(*columns: int | None) -> tuple[int, int]:
+        below = min(widest, *(demands.below.get(column, widest) for column in columns))
+        return min(below - 1, max(demands.least.get(column, 0) for column in columns)), below
+
+    common = span(*demands.below)
+    array = np.asarray(random.integers(*common, shape))
+    apart = {column: own for column in demands.below if column is not None and (own := span(column, None)) != common}
+    for column, own in apart.items():
+        array[:, column] = random.integers(*own, shape[0])
+    return array, "indices within each column's table" if apart else f"indices below {common[1]}"
+
+
+def _integer_range(element_type: int) -> tuple[int, int]:
+
+    if element_type == TensorProto.BOOL:
+        return 0, 1
+    limits = ml_dtypes.iinfo(dtype_of(element_type))  # type: ignore[no-untyped-call]
+    return int(limits.min), int(limits.max)
+
+
+def _within(
+    bounds: list[float], name: str, shape: list[int], element_type: int, random: np.random.Generator
+) -> tuple[Array, str]:
+    low, high = bounds
+    how = f"from {low} to {high}"
+    if element_type != STRING and math.isfinite(high - low):
+        if not is_float(element_type):
+            least, most = _integer_range(element_type)
+            if least <= math.ceil(low) <= math.floor(high) <= min(most, 2**63 - 1):
+                return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True), how
+        elif max(-low, high) <= float(ml_dtypes.finfo(dtype_of(element_type)).max):  # type: ignore[no-untyped-call]
+            return random.uniform(low, high, shape), how
+    raise BadInput(f"ranges.{name}: {bounds} does not fit this input's type, {dtype_of(element_type)}")
+
+
+def _categories(
+    allowed: dict[int | None, list[Any]], shape: list[int], element_type: int, random: np.random.Generator
+) -> Array:
+    def drawn(choices: list[Any], size: list[int]) -> Array:
+        plain = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in choices]
+        fitting = [item for item in plain if isinstance(item, str) == (element_type == STRING)]
+        return np.asarray(random.choice(np.array(fitting or (_WORDS if element_type == STRING else [0]), object), size))
+
+    array = drawn(allowed.get(None) or next(iter(allowed.values())), shape)
+    for column, choices in allowed.items():
+        if column is not None:
+            array[:, column] = drawn(choices, shape[:1])
+    return array
