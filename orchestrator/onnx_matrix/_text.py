@@ -13,8 +13,20 @@ _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"(https?://[^\s?]+\?)[^\s)'\"`]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Among all code pages, a short file would be guessed wrongly.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SHORTEST_SECRET = 6
 _learned: set[str] = set()
+
+
+def decoded(data: bytes) -> str:
+    """A text file as editors, shells and spreadsheets save it. Raises UnicodeError."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if best is None:
+        raise UnicodeError("this is not text; save the file as UTF-8")
+    return str(best)
 
 
 def remember_credentials(url: str) -> None:

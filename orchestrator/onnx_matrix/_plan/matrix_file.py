@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._plan.model_files import model_problems
 from onnx_matrix._plan.rules import Place, runtime_problems
-from onnx_matrix._text import redact
+from onnx_matrix._text import decoded, redact
 from onnx_matrix_schemas import matrix as schema
 from onnx_matrix_schemas.matrix import Matrix
 
@@ -47,7 +46,7 @@ class MatrixFile:
 
 
 def read_matrix(path: Path) -> MatrixFile:
-    text = _decoded(path)
+    text = _text_of(path)
     try:
         document = tomli.loads(text)
     except tomli.TOMLDecodeError as error:
@@ -79,7 +78,7 @@ def validated(document: dict[str, Any], folder: Path, path: Path | None = None, 
     return MatrixFile(matrix, folder, path, text)
 
 
-def _decoded(path: Path) -> str:
+def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(_limits.MATRIX_BYTES + 1)
@@ -89,16 +88,10 @@ def _decoded(path: Path) -> str:
         raise MatrixError(f"{path}: cannot be read ({error.strerror}); give the path of a matrix file") from None
     if len(data) > _limits.MATRIX_BYTES:
         raise MatrixError(f"{path}: past the limit of 4 MiB for a matrix; name many models with a glob or a folder")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise MatrixError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+        text = decoded(data)
+    except UnicodeError as error:
+        raise MatrixError(f"{path}: {error}") from None
     return re.sub(r"\r+\n?", "\n", text.removeprefix("\ufeff").removesuffix("\x1a"))
 
 

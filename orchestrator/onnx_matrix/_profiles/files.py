@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from pathlib import Path
 
 from onnx_matrix import _limits
@@ -10,17 +9,18 @@ from onnx_matrix._profiles.events import Trace, TraceError
 from onnx_matrix._profiles.openvino import read_openvino
 from onnx_matrix._profiles.ort import read_ort
 from onnx_matrix._profiles.qnn import read_qnn
+from onnx_matrix._text import decoded
 
 
 def text_of(path: Path) -> str:
     try:
         if path.stat().st_size > _limits.TRACE_BYTES:
             raise TraceError("it is past the limit of 512 MiB for a profile; record fewer inferences")
-        data = path.read_bytes()
+        return decoded(path.read_bytes()).lstrip()
     except OSError as error:
         raise TraceError(f"it cannot be read ({error.strerror})") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace").lstrip()
+    except UnicodeError as error:
+        raise TraceError(str(error)) from None
 
 
 def read_trace(path: Path) -> Trace:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from onnx_matrix._profiles.events import Inference, Span, Trace, TraceError, number
@@ -66,28 +67,33 @@ def add_qnn(trace: Trace, text: str) -> None:
         run.accelerator_us = (run.accelerator_us or 0) + block.totals[_TIME]
 
 
-def _blocks(text: str) -> tuple[list[_Block], list[str]]:
-    blocks: list[_Block] = []
-    # A spreadsheet may have saved it with another separator.
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    rows = csv.DictReader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, restval="")
+def _rows(text: str) -> Iterator[tuple[str, str, str, str, int]]:
+    """Each row's message, amount, unit, identifier and line."""
     try:
+        # A spreadsheet may have saved it with another separator.
+        separator = csv.Sniffer().sniff(text.partition("\n")[0][:1000], ",;\t|").delimiter
+        rows = csv.DictReader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, restval="")
         if not set(_COLUMNS) <= set(rows.fieldnames or ()):
             raise TraceError(f"its header lacks one of QNN's columns: {', '.join(_COLUMNS)}")
         for row in rows:
             message, amount, unit, identifier = (row[column].strip() for column in _COLUMNS)
             # QNN does not quote a comma in a node's name.
-            identifier = ",".join([identifier, *(row.get(None) or ())])
-            if (identifier, unit) == (_TIME, "CYCLES"):  # The file ends inside the name of the cycles' row.
-                identifier = _CYCLES
-            if identifier in (_OPENING, _CYCLES, _TIME):
-                if not blocks or identifier == _OPENING or identifier in blocks[-1].totals:
-                    blocks.append(_Block())
-                blocks[-1].totals[identifier] = number(amount, f"the time on line {rows.line_num}")
-            elif message == "NODE" and blocks:
-                blocks[-1].nodes.append((identifier, number(amount, f"the time on line {rows.line_num}"), unit))
+            yield message, amount, unit, ",".join([identifier, *(row.get(None) or ())]), rows.line_num
     except csv.Error as error:
-        raise TraceError(f"line {rows.line_num}: {error}") from None
+        raise TraceError(f"it is not a table ({error})") from None
+
+
+def _blocks(text: str) -> tuple[list[_Block], list[str]]:
+    blocks: list[_Block] = []
+    for message, amount, unit, identifier, line in _rows(text):
+        if (identifier, unit) == (_TIME, "CYCLES"):  # The file ends inside the name of the cycles' row.
+            identifier = _CYCLES
+        if identifier in (_OPENING, _CYCLES, _TIME):
+            if not blocks or identifier == _OPENING or identifier in blocks[-1].totals:
+                blocks.append(_Block())
+            blocks[-1].totals[identifier] = number(amount, f"the time on line {line}")
+        elif message == "NODE" and blocks:
+            blocks[-1].nodes.append((identifier, number(amount, f"the time on line {line}"), unit))
     notes = []
     if blocks and _TIME not in blocks[-1].totals:
         blocks.pop()
