@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnx_matrix._judge.operators import Kernel, differences
+from onnx_matrix._models.graph import read_graph, walkable
 from onnx_matrix._profiles.events import TraceError
 from onnx_matrix._profiles.files import read_trace
 from onnx_matrix._profiles.naming import Names
@@ -142,7 +143,7 @@ def test_qnn_blocks_join_the_runtimes_own_profile_and_the_models_nodes():
     trace = read_trace(TRACES / "qnn-2.7.0-two_partitions.json")
     add_qnn(trace, QNN_CSV)
     assert trace.accelerator_us() == read_qnn(QNN_CSV).accelerator_us()
-    kernels = Names(onnx.load(TRACES / "models" / "two_partitions.onnx"), None).kernels(trace)
+    kernels = Names(read_graph(TRACES / "models" / "two_partitions.onnx").model, None).kernels(trace)
     assert {("Conv", "conv_a"), ("Binarizer", "cpu_only")} <= {(item.op, item.node) for item in kernels}
 
 
@@ -217,4 +218,7 @@ def test_a_node_that_openvino_splits_in_two_is_one_node():
     ]
     layers = {"MVN_9": {"originalLayersNames": "MVN_9"}, "y": {"originalLayersNames": "y"}}
     trace = read_openvino(json.dumps({"runs": [rows], "runtime_model": layers}))
-    assert [item.node for item in Names(onnx.helper.make_model(graph), None).kernels(trace)] == ["norm", "norm"]
+    assert [item.node for item in Names(walkable(onnx.helper.make_model(graph)), None).kernels(trace)] == [
+        "norm",
+        "norm",
+    ]

@@ -91,17 +91,17 @@ def reference_for(target: Target, baseline: str, targets: Sequence[Target], cell
 def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str) -> Accuracy:
     """``reference`` is the attempt itself for a baseline."""
     unstable = _unstable_outputs(model, attempt)
-    random = unstable & model.graph.random_outputs
+    random = unstable & model.traits.random
     if not model.expected:
         # Some runtimes seed their generators alike for every run, but not like each other.
         random |= unstable if reference is attempt else _unstable_outputs(model, reference)
     if random:
         # A label that is drawn at random can come out the same twice.
-        random |= model.graph.random_outputs
+        random |= model.traits.random
     references = {**({} if reference is attempt else named_outputs(model, reference.outputs)), **model.expected}
     name = EXPECTED if model.expected else name
     if random:
-        outputs = compare(attempt.outputs, references, model.judging, name).outputs if model.graph.keeps_shapes else []
+        outputs = compare(attempt.outputs, references, model.judging, name).outputs if model.traits.keeps_shapes else []
         misshapen = {item.name for item in outputs if item.verdict == "mismatch" and item.size is None}
         references = {key: value for key, value in references.items() if key not in random - misshapen}
     accuracy = Accuracy(verdict="unchecked", reason="the other targets are compared with this one")
@@ -117,7 +117,7 @@ def accuracy_of(model: Prepared, attempt: Attempt, reference: Attempt, name: str
     elif (
         accuracy.cosine is not None
         and accuracy.cosine < 0.99
-        and any(item.verdict == "mismatch" and item.name in model.graph.random_outputs for item in accuracy.outputs)
+        and any(item.verdict == "mismatch" and item.name in model.traits.random for item in accuracy.outputs)
     ):
         accuracy.reason = f"{accuracy.reason} (the model draws random numbers, whose sequence may differ)"
     accuracy.deterministic = not (unstable or random)

@@ -32,7 +32,7 @@ def weigh_rounding(lab: Lab, model: Prepared, baseline: Target, reference: Attem
     noise = compare(attempt.outputs, named_outputs(model, reference.outputs), model.judging, "")
     said = f"changing {', '.join(list(nudged)[:4])} by one rounding step moves the baseline's own outputs about as much"
     # A user's inputs may sit on a threshold on purpose, and a quantised model's users want to hear of any change.
-    excused = guessed and not model.graph.is_quantised
+    excused = guessed and not model.traits.quantised
     for cell in differing:
         if not cell.accuracy or not _within(cell.accuracy, noise):
             continue

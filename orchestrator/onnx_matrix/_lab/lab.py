@@ -154,7 +154,7 @@ class Lab:
         result = Attempt()
         try:
             result.facts = runner.call("load", job=job_for(target, model, **extra))
-            ran = runner.call("run", repeats=_RANDOM_REPEATS if model.graph.random_outputs else 1)
+            ran = runner.call("run", repeats=_RANDOM_REPEATS if model.traits.random else 1)
             result.outputs, result.again = ran["outputs"], ran["again"]
             result.peak_memory_mb, result.log = runner.peak_memory_mb(), runner.log()
             if len(result.outputs) != len(model.output_types):

@@ -14,6 +14,7 @@ from onnx_matrix._host import platform_name
 from onnx_matrix._locks import held
 from onnx_matrix._models.graph import Graph, read_graph, stamp_of
 from onnx_matrix._models.half_guard import stranded_attribute
+from onnx_matrix._models.traits import traits_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._progress import Progress
@@ -41,7 +42,7 @@ def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, 
         raise BadInput(
             f"the {spec.precision} converter changed the model's input or output types; remove this precision"
         )
-    if spec.precision == "int8" and not read_graph(path).is_quantised:
+    if spec.precision == "int8" and not traits_of(read_graph(path)).quantised:
         notes.append("the quantiser found nothing to turn into int8, so this variant computes as the original does")
     # Expected outputs describe the original. A variant is held to the same variant on the baseline.
     info = original.info.model_copy(update=facts)
@@ -49,7 +50,7 @@ def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, 
 
 
 def _port_types(graph: Graph) -> list[tuple[str, int]]:
-    return [(port.name, port.type.tensor_type.elem_type) for port in (*graph.inputs, *graph.model.graph.output)]
+    return [(port.name, port.type.tensor_type.elem_type) for port in (*graph.inputs, *graph.outputs)]
 
 
 def _convert(original: Prepared, precision: str, keep: list[str], environments: Environments, folder: Path) -> None:
@@ -61,8 +62,8 @@ def _convert(original: Prepared, precision: str, keep: list[str], environments: 
         with Runner(environment, _CONVERSION_TIMEOUT_S) as runner:
             files = {"source": str(original.path), "destination": str(attempt / "model.onnx")}
             said = runner.call("convert", 1, **files, precision=precision, keep=keep)
-        converted = read_graph(attempt / "model.onnx").model
-        if precision == "fp16" and (problem := stranded_attribute(original.graph.model, converted, keep)):
+        converted = read_graph(attempt / "model.onnx")
+        if precision == "fp16" and (problem := stranded_attribute(original.graph, converted, keep)):
             raise BadInput(f"refused for fp16: {problem}")
         if note := said.get("note"):
             (attempt / _NOTE).write_text(note, encoding="utf-8")

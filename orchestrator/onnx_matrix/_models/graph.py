@@ -2,120 +2,164 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import logging
 import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnx_matrix._errors import BadInput
+from onnx_matrix._tensors import Array
+from onnx_matrix._text import one_line
 
 Stamp = tuple[int, int, int]
 _LARGEST_KEPT_TENSOR = 1024
-_RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
-_VALUES_TO_SIZES = {"Cast", "CastLike", "NonZero", "Range", "Compress", "Unique", "NonMaxSuppression", "Resize", "If"}
-_VALUES_TO_SIZES |= {"Loop", "Multinomial", "Bernoulli", "ArgMax", "ArgMin", "TopK", "Where", "Upsample"}
-_HALF_TYPES = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
+# It warns of each flaw in a model. Whether one matters is for the runtimes to say.
+logging.getLogger("onnx_ir").setLevel(logging.ERROR)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
-    model: ModelProto
+    proto: ModelProto
     """Large tensors keep their shape and lose their data."""
     external_files: dict[str, int]
     """Each file of external data, and the size that it must have at least."""
 
-    @property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self.proto, self.external_files)
+
+    @functools.cached_property
+    def model(self) -> ir.Model:
+        return walkable(self.proto)
+
+    @functools.cached_property
+    def nodes(self) -> list[ir.Node]:
+        """Those of subgraphs and functions too."""
+        return list(all_nodes(self.model))
+
+    @functools.cached_property
     def inputs(self) -> list[ValueInfoProto]:
         # Old models list their initializers as inputs.
-        graph = self.model.graph
+        graph = self.proto.graph
         constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         return [port for port in graph.input if port.name not in constants]
 
-    @functools.cached_property
-    def random_outputs(self) -> set[str]:
-        """The outputs that a random operator can reach."""
-        if not any(map(_draws, all_nodes(self.model))):
-            return set()
-        functions, reached = {function.name for function in self.model.functions}, set[str]()
-        for node in self.model.graph.node:
-            if reached.intersection(used_by(node)) or any(_draws(n) or n.op_type in functions for n in nested([node])):
-                reached.update(node.output)
-        return reached & {port.name for port in self.model.graph.output}
-
     @property
-    def is_quantised(self) -> bool:
-        return any("Quantize" in node.op_type for node in all_nodes(self.model))
-
-    @property
-    def keeps_shapes(self) -> bool:
-        """Whether a random value surely cannot become a size."""
-        return not any(node.op_type in _VALUES_TO_SIZES for node in all_nodes(self.model))
-
-    @property
-    def half_type(self) -> int | None:
-        """The 16-bit float type that the graph computes in somewhere, if any."""
-        # A weight that is only stored in 16 bits, and widened before use, loosens nothing.
-        computed = {name for node in all_nodes(self.model) if node.op_type != "Cast" for name in node.input}
-        stored = {tensor.name for graph in all_graphs(self.model) for tensor in graph.initializer} - computed
-        types = {tensor.data_type for tensor in all_tensors(self.model) if tensor.name not in stored}
-        types |= {port.type.tensor_type.elem_type for port in self.model.graph.input}
-        casts = [node for node in all_nodes(self.model) if node.op_type == "Cast"]
-        types |= {attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"}
-        return next((half for half in _HALF_TYPES if half in types), None)
+    def outputs(self) -> list[ValueInfoProto]:
+        return list(self.proto.graph.output)
 
 
-def _draws(node: NodeProto) -> bool:
-    return node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2)
+def walkable(proto: ModelProto) -> ir.Model:
+    """A view whose tensors are the proto's own. It is never written back, which would mend flaws that are faults."""
+    try:
+        return ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, NotImplementedError):
+        with _hidden(_maps_and_sparse_tensors(proto)):
+            return ir.serde.deserialize_model(proto)
 
 
-def graphs_in(attributes: Iterable[AttributeProto]) -> Iterator[GraphProto]:
-    for attribute in attributes:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+def _maps_and_sparse_tensors(message: Message) -> Iterator[TypeProto | AttributeProto]:
+    """onnx-ir refuses a model that has either, as every ZipMap does."""
+    if isinstance(message, TypeProto):
+        yield from [message] if "map_type" in str(message) else []
+    elif isinstance(message, AttributeProto) and (message.HasField("sparse_tensor") or message.sparse_tensors):
+        yield message
+    elif not isinstance(message, TensorProto):
+        for field, value in message.ListFields():
+            for inner in () if field.message_type is None else [value] if isinstance(value, Message) else value:
+                yield from _maps_and_sparse_tensors(inner)
 
 
-def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in graphs_in(node.attribute):
-            yield from nested(graph.node)
+@contextlib.contextmanager
+def _hidden(messages: Iterable[TypeProto | AttributeProto]) -> Iterator[None]:
+    saved = [(message, message.SerializeToString()) for message in messages]
+    for message, _ in saved:
+        if isinstance(message, AttributeProto):
+            message.type = AttributeProto.INT
+        else:
+            message.Clear()
+    try:
+        yield
+    finally:
+        for message, content in saved:
+            message.ParseFromString(content)
 
 
-def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
-    yield from nested(model.graph.node)
-    for function in model.functions:
-        yield from nested(function.node)
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from body.all_nodes()
 
 
-def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
-    yield model.graph
-    for node in all_nodes(model):
-        yield from graphs_in(node.attribute)
+def all_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    graphs = [*model.graphs(), *(graph for function in model.functions.values() for graph in function.subgraphs())]
+    yield from (
+        value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
+    )
+    for attribute in (attribute for node in all_nodes(model) for attribute in node.attributes.values()):
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+            yield attribute.as_tensor()
 
 
-def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for graph in all_graphs(model):
-        yield from graph.initializer
-    for node in all_nodes(model):
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+def attribute_of(node: ir.Node, name: str) -> Any:
+    found = node.attributes.get(name)
+    return None if found is None else found.value
 
 
-def captured_by(graph: GraphProto) -> set[str]:
-    """The outer tensors that a subgraph uses."""
-    own = {port.name for port in graph.input} | {tensor.name for tensor in graph.initializer}
-    own |= {name for node in graph.node for name in node.output}
-    return ({name for node in graph.node for name in used_by(node)} | {port.name for port in graph.output}) - own
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    return [graph for attribute in node.attributes.values() for graph in graphs_in(attribute)]
 
 
-def used_by(node: NodeProto) -> list[str]:
-    captured = [name for graph in graphs_in(node.attribute) for name in sorted(captured_by(graph))]
-    return [name for name in (*node.input, *captured) if name]
+def graphs_in(attribute: ir.Attr) -> list[ir.Graph]:
+    if attribute.is_ref() or attribute.type not in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+        return []
+    return [attribute.as_graph()] if attribute.type == ir.AttributeType.GRAPH else list(attribute.as_graphs())
+
+
+def captured_by(graph: ir.Graph) -> set[str]:
+    """The outer tensors that a subgraph uses. By name: a function's default graph has no outer scope to link to."""
+    scopes, nodes = [graph, *graph.subgraphs()], list(graph.all_nodes())
+    own = [
+        *(v for scope in scopes for v in (*scope.inputs, *scope.initializers.values())),
+        *(v for n in nodes for v in n.outputs),
+    ]
+    used = [*(v for node in nodes for v in node.inputs), *(v for scope in scopes for v in scope.outputs)]
+    return set(names_of(used)) - set(names_of(own))
+
+
+def used_by(node: ir.Node) -> list[str]:
+    return [*names_of(node.inputs), *(name for body in bodies_of(node) for name in sorted(captured_by(body)))]
+
+
+def names_of(values: Iterable[ir.Value | None]) -> list[str]:
+    return [value.name for value in values if value is not None and value.name]
+
+
+def constant_of(value: ir.Value | None) -> Array | None:
+    """The numbers of a constant that is small enough to have been kept."""
+    tensor = None if value is None else constant_tensor(value)
+    if tensor is None or isinstance(tensor, ir.ExternalTensor) or tensor.size > _LARGEST_KEPT_TENSOR:
+        return None
+    return tensor.numpy()
+
+
+def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    try:
+        return ir.convenience.get_const_tensor(value)
+    except ValueError:  # A sparse constant.
+        return None
+
+
+def node_label(node: ir.Node) -> str:
+    """A node's name, or for an unnamed one its type and what it makes."""
+    return node.name or f"{node.op_type}({next(iter(names_of(node.outputs)), '')})"
 
 
 def stamp_of(path: Path) -> Stamp:
@@ -146,38 +190,40 @@ def _refuse_pointer(path: Path) -> None:
             raise BadInput(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
-@functools.lru_cache(maxsize=32)
-def _read(path: Path, stamp: Stamp) -> Graph:
-    model = ModelProto()
+def _parsed(path: Path, size: int) -> ModelProto:
+    proto = ModelProto()
     try:
         _refuse_pointer(path)
-        if stamp[0] >= 2**31:
+        if size >= 2**31:
             raise BadInput(f"{path}: an ONNX file cannot pass 2 GiB; save the model with external data")
-        if not model.ParseFromString(path.read_bytes()):
+        if not proto.ParseFromString(path.read_bytes()):
             raise BadInput(f"{path}: the file is empty; export or download it again")
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror})") from error
     except DecodeError:
-        model.Clear()
-    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+        proto.Clear()
+    if not proto.graph.output or (proto.ir_version >= 3 and not proto.opset_import):
         raise BadInput(f"{path}: cut short, or not an ONNX model; export or download it again")
-    external: dict[str, int] = {}
-    for tensor in all_tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            end = sum(int(place[key]) for key in ("offset", "length") if place.get(key, "").isdigit())
-            external[place.get("location", "")] = max(end, external.get(place.get("location", ""), 0))
-        elif math.prod(tensor.dims) > _LARGEST_KEPT_TENSOR:
+    return proto
+
+
+@functools.lru_cache(maxsize=32)
+def _read(path: Path, stamp: Stamp) -> Graph:
+    graph = Graph(_parsed(path, stamp[0]), {})
+    try:
+        tensors = list(all_tensors(graph.model))
+    except (ir.serde.SerdeError, ValueError) as error:
+        while error.__cause__:
+            error = error.__cause__  # type: ignore[assignment]
+        raise BadInput(f"{path}: not a valid ONNX model ({one_line(str(error), 200)}); export it again") from None
+    stripped = False
+    for tensor in tensors:
+        if isinstance(tensor, ir.ExternalTensor):
+            location, end = str(tensor.location), (tensor.offset or 0) + (tensor.length or 0)
+            graph.external_files[location] = max(end, graph.external_files.get(location, 0))
+        elif isinstance(tensor.raw, TensorProto) and math.prod(tensor.raw.dims) > _LARGEST_KEPT_TENSOR:
+            stripped = True
             for data in ("raw_data", "float_data", "int32_data", "int64_data", "double_data"):
-                tensor.ClearField(data)
+                tensor.raw.ClearField(data)
     # Protobuf frees memory only with the whole message.
-    return Graph(ModelProto.FromString(model.SerializeToString()), external)
-
-
-def has_data(tensor: TensorProto) -> bool:
-    return tensor.data_location != TensorProto.EXTERNAL and math.prod(tensor.dims) <= _LARGEST_KEPT_TENSOR
-
-
-def node_label(node: NodeProto) -> str:
-    """A node's name, or for an unnamed one its type and what it makes."""
-    return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")
+    return Graph(ModelProto.FromString(graph.proto.SerializeToString()), graph.external_files) if stripped else graph

@@ -10,18 +10,22 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, shape_inference
+import onnx_ir as ir
+from onnx import shape_inference
 
-from onnx_matrix._models.graph import all_graphs, captured_by, graphs_in
+from onnx_matrix._models.graph import Graph, bodies_of, captured_by, graphs_in, walkable
+
+_Capture = tuple[ir.Node, str, str]
+"""A node, its attribute, and an outer tensor that the attribute's graph uses."""
 
 
-def stranded_attribute(original: ModelProto, converted: ModelProto, keep: Iterable[str]) -> str | None:
+def stranded_attribute(original: Graph, converted: Graph, keep: Iterable[str]) -> str | None:
     """Say what is wrong with the converted model, naming the node, the attribute and the tensor."""
-    if not original.functions:
+    if not original.proto.functions:
         return None
     before, after = _types(original), _types(converted)
-    for node, attribute, tensor in _Skipped(original, set(keep)).captures(original.graph.node, skipped=False):
-        if before.get(tensor) == TensorProto.FLOAT and after.get(tensor) == TensorProto.FLOAT16:
+    for node, attribute, tensor in _Skipped(original.model, set(keep)).captures(original.model.graph, skipped=False):
+        if before.get(tensor) == ir.DataType.FLOAT and after.get(tensor) == ir.DataType.FLOAT16:
             return (
                 f'the node "{node.name or node.op_type}" has a graph attribute "{attribute}" that would stay float32,'
                 f' while the tensor "{tensor}" that it captures becomes float16; remove the attribute from the model,'
@@ -31,48 +35,43 @@ def stranded_attribute(original: ModelProto, converted: ModelProto, keep: Iterab
 
 
 class _Skipped:
-    def __init__(self, model: ModelProto, keep: set[str]) -> None:
-        self._functions = {(function.domain, function.name): function for function in model.functions}
-        self._keep = keep
+    def __init__(self, model: ir.Model, keep: set[str]) -> None:
+        self._functions, self._keep = model.functions, keep
 
-    def captures(
-        self, nodes: Iterable[NodeProto], skipped: bool, calling: tuple[str, ...] = ()
-    ) -> Iterator[tuple[NodeProto, str, str]]:
+    def captures(self, nodes: Iterable[ir.Node], skipped: bool, calling: tuple[str, ...] = ()) -> Iterator[_Capture]:
         for node in nodes:
             blocked = skipped or bool({node.name, node.op_type} & self._keep)
-            function = self._functions.get((node.domain, node.op_type))
+            function = self._functions.get(node.op_identifier())
             if function is not None and function.name not in calling:
-                passed = {attribute.name for attribute in node.attribute}
-                defaults = [attribute for attribute in function.attribute_proto if attribute.name not in passed]
-                for attribute in [*(node.attribute if blocked else []), *defaults]:
-                    yield from ((node, attribute.name, tensor) for tensor in _captured(attribute))
-                own = {*function.input, *(name for inner in function.node for name in inner.output)}
-                inside = self.captures(function.node, True, (*calling, function.name))
-                yield from (found for found in inside if found[2] not in own)
-            for graph in graphs_in(node.attribute):
-                inside = self.captures(graph.node, blocked, calling)
-                yield from (found for found in inside if not (blocked and _defines(graph, found[2])))
+                yield from self._of_call(node, function, blocked, calling)
+            for body in bodies_of(node):
+                own = _defined_in(body) if blocked else set()
+                yield from (found for found in self.captures(body, blocked, calling) if found[2] not in own)
+
+    def _of_call(
+        self, node: ir.Node, function: ir.Function, blocked: bool, calling: tuple[str, ...]
+    ) -> Iterator[_Capture]:
+        defaults = [
+            item for item in function.attributes.values() if item.name not in node.attributes and item.value is not None
+        ]
+        for attribute in [*(node.attributes.values() if blocked else ()), *defaults]:
+            for graph in graphs_in(attribute):
+                yield from ((node, attribute.name, tensor) for tensor in sorted(captured_by(graph)))
+        own = _defined_in(function.graph)
+        yield from (found for found in self.captures(function, True, (*calling, function.name)) if found[2] not in own)
 
 
-def _captured(attribute: AttributeProto) -> list[str]:
-    return [tensor for graph in graphs_in([attribute]) for tensor in sorted(captured_by(graph))]
+def _defined_in(graph: ir.Graph) -> set[str]:
+    return set(ir.convenience.create_value_mapping(graph, include_subgraphs=False)) - captured_by(graph)
 
 
-def _defines(graph: GraphProto, tensor: str) -> bool:
-    made = [name for node in graph.node for name in node.output]
-    return tensor in (*made, *(port.name for port in graph.input), *(item.name for item in graph.initializer))
-
-
-def _types(model: ModelProto) -> dict[str, int]:
+def _types(graph: Graph) -> dict[str, ir.DataType | None]:
     """Each tensor's type in the graph that defines it: a stale declaration inside a subgraph is the fault itself."""
+    proto = graph.proto
     with contextlib.suppress(shape_inference.InferenceError):
-        model = shape_inference.infer_shapes(model)
+        proto = shape_inference.infer_shapes(proto)
     types = {}
-    for graph in all_graphs(model):
-        declared = {
-            port.name: port.type.tensor_type.elem_type for port in (*graph.value_info, *graph.input, *graph.output)
-        }
-        own = [*(port.name for port in graph.input), *(name for node in graph.node for name in node.output)]
-        types.update({name: declared[name] for name in own if name in declared})
-        types.update({tensor.name: tensor.data_type for tensor in graph.initializer})
+    for scope in walkable(proto).graphs():
+        own = [*scope.inputs, *scope.initializers.values(), *(value for node in scope for value in node.outputs)]
+        types.update({value.name: value.dtype for value in own if value.name})
     return types

@@ -6,10 +6,10 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from onnx import ModelProto, NodeProto
+import onnx_ir as ir
 
 from onnx_matrix._judge.operators import Kernel
-from onnx_matrix._models.graph import nested, node_label
+from onnx_matrix._models.graph import names_of, node_label
 from onnx_matrix._profiles.events import NodeTimes, Trace
 from onnx_matrix._profiles.qnn import PROVIDER as QNN_PROVIDER
 
@@ -42,21 +42,27 @@ _INSERTED = ("Reorder", "Memcpy", "Cast", "Reshape", "Transpose")
 _ADDED = re.compile(r"(_token_\d+|_nchwc|/sink_port_\d+|/[A-Za-z]*Fusion/?)+$")
 
 
+def _varying(graph: ir.Graph) -> set[str]:
+    """The tensors that are not folded into constants."""
+    found = set(names_of(graph.inputs)) - set(graph.initializers)
+    for node in graph.all_nodes():
+        if found.intersection(names_of(node.inputs)) or node.op_type in ("If", "Loop", "Scan"):
+            found.update(names_of(node.outputs))
+    return found
+
+
 class Names:
-    def __init__(self, model: ModelProto, optimised: ModelProto | None) -> None:
-        self._nodes = list(nested(model.graph.node))
+    def __init__(self, model: ir.Model, optimised: ir.Model | None) -> None:
+        self._nodes = list(model.graph.all_nodes())
         self._labels = [node_label(node) for node in self._nodes]
-        self._maker = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
+        self._maker = {name: index for index, node in enumerate(self._nodes) for name in names_of(node.outputs)}
         self._named = {**self._maker, **{node.name: index for index, node in enumerate(self._nodes) if node.name}}
         # ONNX Runtime's profile calls an unnamed node by its type and its place in the graph.
-        for index, node in enumerate(model.graph.node):
-            if not node.name and node.output and node.output[0] in self._maker:
-                self._named.setdefault(f"{node.op_type}_{index}", self._maker[node.output[0]])
-        self._varying = {port.name for port in model.graph.input} - {t.name for t in model.graph.initializer}
-        for node in self._nodes:
-            if any(name in self._varying for name in node.input) or node.op_type in ("If", "Loop", "Scan"):
-                self._varying.update(node.output)
-        saved = list(nested(optimised.graph.node)) if optimised else []
+        for index, node in enumerate(model.graph):
+            if not node.name and (made := names_of(node.outputs)):
+                self._named.setdefault(f"{node.op_type}_{index}", self._maker[made[0]])
+        self._varying = _varying(model.graph)
+        saved = optimised.graph.all_nodes() if optimised else ()
         self._fused = self._grown({node.name or f"#{index}": self._ends(node) for index, node in enumerate(saved)})
 
     def kernels(self, trace: Trace) -> list[Kernel]:
@@ -104,7 +110,7 @@ class Names:
         for kernel, end in ends.items():
             covered, pending = set(end), list(end)
             while pending:
-                for name in self._nodes[pending.pop()].input:
+                for name in names_of(self._nodes[pending.pop()].inputs):
                     index = self._maker.get(name)
                     if name in self._varying and index is not None and index not in taken:
                         taken.add(index)
@@ -113,8 +119,10 @@ class Names:
             fusions[kernel] = sorted(covered)
         return fusions
 
-    def _ends(self, node: NodeProto) -> set[int]:
-        ends = {self._maker[name] for name in node.output if name in self._maker} or self._found([node.name])
+    def _ends(self, node: ir.Node) -> set[int]:
+        ends = {self._maker[name] for name in names_of(node.outputs) if name in self._maker} or self._found(
+            [node.name or ""]
+        )
         if node.op_type.startswith(_INSERTED):
             # It may only hand on, under the model's name, a tensor that the node before it computed.
             return {index for index in ends if self._nodes[index].op_type == node.op_type}

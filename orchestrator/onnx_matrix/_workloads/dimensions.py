@@ -6,7 +6,7 @@ import re
 
 from onnx import TypeProto, ValueInfoProto
 
-from onnx_matrix._models.graph import Graph, all_graphs
+from onnx_matrix._models.graph import Graph, all_tensors
 
 _TOKENS, _PIXELS, _TABLE_ROWS = 128, 224, 16
 # Some exporters write these for any free dimension, so two of them need not be equal.
@@ -96,7 +96,7 @@ class Dimensions:
 
     def _guess(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
         lower = name.lower()
-        is_tabular = any(node.domain == "ai.onnx.ml" for node in self._graph.model.graph.node)
+        is_tabular = any(node.domain == "ai.onnx.ml" for node in self._graph.nodes)
         others = [tensor_type_of(other.type).shape.dim for other in self._graph.inputs]
         batched = rank > 1 or is_tabular or any(len(dims) > 1 and dims[0].dim_param == name for dims in others)
         if "batch" in lower or (axis == 0 and batched and not re.search("seq|len|time|token|node", lower)):
@@ -113,9 +113,8 @@ class Dimensions:
         return self._tokens() if rank < 5 else 16
 
     def _tokens(self) -> int:
-        tables = [tensor for graph in all_graphs(self._graph.model) for tensor in graph.initializer]
-        named = [
-            t.dims for t in tables if len(t.dims) in (2, 3) and re.search(r"pos.*(emb|enc)|wpe|\bpe\b", t.name.lower())
-        ]
+        positions = re.compile(r"pos.*(emb|enc)|wpe|\bpe\b", re.I)
+        tables = [t.shape for t in all_tensors(self._graph.model) if positions.search(t.name or "")]
+        named = [[size for size in shape.dims if isinstance(size, int)] for shape in tables if shape.rank() in (2, 3)]
         # RoBERTa's positions start at 2.
         return min([_TOKENS, *(dims[-2] - 2 * (len(dims) == 2) for dims in named if dims[-2] > 2)])

@@ -26,7 +26,7 @@ _LARGEST_STRING_TENSOR = 1_000_000
 class Generator:
     def __init__(self, graph: Graph, dimensions: Dimensions, shapes: dict[str, list[int]], seed: int) -> None:
         self._graph, self._dimensions, self._shapes, self._seed = graph, dimensions, shapes, seed
-        self._tracer = Tracer(graph.model, shapes)
+        self._tracer = Tracer(graph, shapes)
         self._bytes = 0
 
     def shape_for(self, port: ValueInfoProto) -> list[int]:
@@ -68,7 +68,7 @@ class Generator:
         return from_array(np.broadcast_to(array, shape).astype(dtype_of(element_type))), how
 
     def _map(self, key_type: int, random: np.random.Generator) -> Value:
-        attributes = [item for node in self._graph.model.graph.node for item in node.attribute]
+        attributes = [item for node in self._graph.proto.graph.node for item in node.attribute]
         known = [[*map(bytes.decode, item.strings), *item.ints] for item in attributes if "vocabulary" in item.name]
         keys: list[Any] = known[0] if known else _WORDS if key_type == STRING else list(range(8))
         return {"kind": "map", "keys": keys, "values": random.standard_normal(len(keys)).tolist()}

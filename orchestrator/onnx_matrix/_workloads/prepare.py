@@ -14,8 +14,9 @@ from onnx_matrix._errors import BadInput, MatrixError, spelling_hint
 from onnx_matrix._files import digest, file_sha256
 from onnx_matrix._judge.accuracy import Judging
 from onnx_matrix._models.builtin import builtin_path
-from onnx_matrix._models.graph import Graph, Stamp, all_nodes, check_external_data, read_graph, stamp_of
+from onnx_matrix._models.graph import Graph, Stamp, check_external_data, read_graph, stamp_of
 from onnx_matrix._models.hub import hub_path
+from onnx_matrix._models.traits import Traits, traits_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.rules import Place, Problems
@@ -48,7 +49,11 @@ class Prepared:
 
     @property
     def output_types(self) -> list[int]:
-        return [port.type.tensor_type.elem_type for port in self.graph.model.graph.output]
+        return [port.type.tensor_type.elem_type for port in self.graph.outputs]
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return traits_of(self.graph)
 
     def changed_on_disk(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self.stamps.items())
@@ -56,8 +61,8 @@ class Prepared:
     def with_file(self, path: Path, **changes: object) -> Prepared:
         """The same inputs and tolerances on another file."""
         graph = read_graph(path)
-        outputs = [port.name for port in graph.model.graph.output]
-        judging = dataclasses.replace(self.judging, outputs=outputs, half_type=graph.half_type)
+        outputs = [port.name for port in graph.outputs]
+        judging = dataclasses.replace(self.judging, outputs=outputs, half_type=traits_of(graph).half_type)
         return dataclasses.replace(self, **{"path": path, "graph": graph, "judging": judging, **changes})  # type: ignore[arg-type]
 
 
@@ -108,7 +113,7 @@ def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
     notes: list[str] = []
     dimensions = Dimensions(graph, spec.dims)
     inputs, sources, guessed = _inputs(spec, graph, dimensions, seed, notes)
-    outputs = graph.model.graph.output
+    outputs = graph.outputs
     data_set = (
         spec.inputs if spec.inputs and spec.inputs.is_dir() and not (spec.entry.values or spec.entry.ranges) else None
     )
@@ -124,7 +129,7 @@ def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Prepared:
     judging = Judging(
         outputs=[port.name for port in outputs],
         tolerance=spec.entry.tolerance or Tolerance(),
-        half_type=graph.half_type,
+        half_type=traits_of(graph).half_type,
         least_rtol=_DATA_SET_RTOL if answers and answers.is_dir() else 0,
     )
     info = ModelInfo(
@@ -208,8 +213,8 @@ def _described(name: str, value: Value, source: str) -> InputInfo:
 
 def _name_problems(entry: Model, graph: Graph) -> Problems:
     inputs = [port.name for port in graph.inputs]
-    nodes = {word for node in all_nodes(graph.model) for word in (node.name, node.op_type)} if entry.keep_fp32 else ()
-    outputs = [port.name for port in graph.model.graph.output]
+    nodes = {word for node in graph.nodes for word in (node.name, node.op_type)} if entry.keep_fp32 else ()
+    outputs = [port.name for port in graph.outputs]
     uses: list[tuple[str, Iterable[str], str, Iterable[str]]] = [
         ("dims", entry.dims, "free dimension", sorted(dimension_names(graph))),
         ("shapes", entry.shapes, "input", inputs),

@@ -38,7 +38,7 @@ def slow_operator(fault: Fault) -> None:
 def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
     found, said = fault.found, fault.seen.failure.message if fault.seen.failure else ""
     model = (smallest.model if smallest else fault.model).graph.model
-    nodes = list(model.graph.node)
+    nodes = list(model.graph)
     quoted = set(re.findall(r"(?:Node|[Nn]ame)\s*[:(]\s*['\"]?([^\s'\")]+)", said))
     if blamed := [node for node in all_nodes(model) if node.name in quoted]:
         found.operator = f"{blamed[0].name} ({blamed[0].op_type})"
@@ -55,4 +55,4 @@ def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
 def _optimised(fault: Fault, target: Target, folder: Path) -> Counter[str]:
     folder.mkdir()
     fault.lab.try_fresh(target, fault.model, save_graph=str(folder / "graph.onnx"))
-    return Counter(node.op_type for node in all_nodes(read_graph(folder / "graph.onnx").model))
+    return Counter(node.op_type for node in read_graph(folder / "graph.onnx").nodes)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
-from onnx_matrix._models.graph import nested, used_by
+from onnx_matrix._models.graph import all_tensors, bodies_of, used_by, walkable
 from onnx_matrix._tensors import Array, from_array, is_float, to_array
 from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.wire import Value
@@ -25,7 +25,8 @@ class Cutter:
         self.whole = onnx.load(model.path)
         self.values = dict(model.inputs)
         graph = self.whole.graph
-        self._uses = [used_by(node) for node in graph.node]
+        self._nodes = list(model.graph.model.graph)
+        self._uses = [used_by(node) for node in self._nodes]
         self._varying = set(model.inputs)
         for _ in range(2):  # Some exporters leave nodes out of order.
             for node, uses in zip(graph.node, self._uses, strict=True):
@@ -65,7 +66,9 @@ class Cutter:
             declared.get(name) or self._port(name, exact=False) for name in made if name in declared or name not in used
         ]
         hints = [port for port in graph.value_info if port.name in made and port.name in used]
-        called = {(node.domain, node.op_type) for node in nested(nodes)}
+        walked = [self._nodes[index] for index in kept]
+        walked += [inner for node in walked for body in bodies_of(node) for inner in body.all_nodes()]
+        called = {(node.domain, node.op_type) for node in walked}
         has_calls = any((function.domain, function.name) in called for function in self.whole.functions)
         small = helper.make_model(
             helper.make_graph(nodes, "reproduction", inputs, outputs, weights, value_info=hints),
@@ -77,11 +80,7 @@ class Cutter:
 
     def randomised(self, model: Prepared) -> Prepared:
         random, proto = np.random.default_rng(0), onnx.load(model.path)
-        constants = [item.t for node in nested(proto.graph.node) for item in node.attribute if item.HasField("t")]
-        inner = [
-            tensor for node in nested(proto.graph.node) for item in node.attribute for tensor in item.g.initializer
-        ]
-        for tensor in (*proto.graph.initializer, *constants, *inner):
+        for tensor in (item.raw for item in all_tensors(walkable(proto))):
             smallest = _SMALLEST_INDEX_TABLE if tensor.data_type == onnx.TensorProto.INT64 else _SMALLEST_WEIGHT
             if (array := numpy_helper.to_array(tensor)).size >= smallest:
                 tensor.CopyFrom(numpy_helper.from_array(_like(array, tensor.data_type, random), tensor.name))

@@ -184,7 +184,7 @@ class _Investigator:
             shown, note = random, "Its weights and inputs are random; names and small constants are still yours."
         folder = self._out / "reproductions" / safe_name(f"{found.model}-{fault.bad.id}-{found.kind}")
         write_reproduction(fault, shown, shrinker.control, folder)
-        sizes = [len(model.graph.model.graph.node) for model in (shown.model, fault.model)]
+        sizes = [len(model.graph.proto.graph.node) for model in (shown.model, fault.model)]
         found.reproduction = Reproduction(
             folder=str(folder), nodes=sizes[0], original_nodes=sizes[1], random_data=shown is random, note=note
         )

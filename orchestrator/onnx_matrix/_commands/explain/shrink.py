@@ -48,7 +48,7 @@ class Shrinker:
                 self.control = witness if not attempt.failure and fault.accuracy(attempt).verdict == "match" else None
 
     def smallest(self) -> Shown | None:
-        fault, nodes = self._fault, self.cutter.whole.graph.node
+        fault, nodes = self._fault, list(self._fault.model.graph.model.graph)
         fault.say("shrinking the graph")
         self._record_values()
         everything = list(range(len(nodes)))
