@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-from typing import Any
 from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|_KEY$|_PAT$|_AUTH$", re.I)
@@ -75,12 +74,3 @@ def one_line(text: str, width: int | None = None) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def redacted_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    def hidden(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return redacted_settings(value)
-        return value if not isinstance(value, str) else "***" if is_secret_name(name) else redact(value)
-
-    return {name: hidden(name, value) for name, value in settings.items()}

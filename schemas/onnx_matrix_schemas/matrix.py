@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 Scalar = bool | int | float | str
-_ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
+ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
 _PRECISION_ALIASES = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16"}
 
 
@@ -26,14 +26,14 @@ def _runtime_name(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     name = re.sub(r"[\s_-]", "", value.lower())
-    return _ALIASES.get(name, name)
+    return ALIASES.get(name, name)
 
 
 def _provider_name(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     name = value.strip().lower().removesuffix("executionprovider")
-    return _ALIASES.get(name, name)
+    return ALIASES.get(name, name)
 
 
 def _precision_name(value: Any) -> Any:

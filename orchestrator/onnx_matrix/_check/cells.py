@@ -14,20 +14,19 @@ from onnx_matrix._plan.plan import names_model
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._profiles.events import CPU_PROVIDER
 from onnx_matrix._tensors import is_float, to_array
-from onnx_matrix._text import counted, redacted_settings
+from onnx_matrix._text import counted
 from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.matrix import Known
 from onnx_matrix_schemas.results import Accuracy, Cell, Kind, Status
 from onnx_matrix_schemas.wire import Value
 
 EXPECTED = "expected"
-_INNER_FALLBACK = "falling back to ov cpu"
 _ANY_KIND: list[Kind] = ["broken", "mismatch", "slower"]
 
 
 def unrun_cell(model: str, target: Target, status: Status, message: str | None) -> Cell:
     cell = target.info.cell(model, status, message)
-    cell.settings, cell.host = redacted_settings(target.settings), this_host()
+    cell.settings, cell.host = target.settings.redacted().document(), this_host()
     return cell
 
 
@@ -60,7 +59,7 @@ def _judge_placement(cell: Cell, provider: str, target: Target, attempt: Attempt
         used = " and ".join(item.provider for item in attempt.placement)
         cell.status, cell.message = "fallback", f"{provider} took no node; all of them ran on {used}"
         cell.device_used = "cpu" if used == CPU_PROVIDER else cell.device_used
-    elif _INNER_FALLBACK in (attempt.log or "").lower():
+    elif target.kind.fell_back_inside(attempt.log or ""):
         cell.status, cell.device_used, cell.log = "fallback", "cpu", attempt.log
         cell.message = f"{provider} could not compile for the {target.info.device}, and used OpenVINO's CPU"
     elif elsewhere and not target.entry.allow_partial:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._plan.targets import Target, at_level
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.results import Cell, InputInfo
 
@@ -22,7 +22,7 @@ def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], c
     """An error at run time on every release, optimised or not, says nothing about any of them."""
     reached = [t for t in targets if cells[t.id].stage == "run" or cells[t.id].status in ("ok", "fallback")]
     # OpenVINO runs on with an index that is out of range, so its success does not clear the inputs.
-    strict = [target for target in reached if target.api == "onnxruntime" and not target.info.provider]
+    strict = [target for target in reached if target.kind.checks_indices and not target.info.provider]
     judges = [cells[target.id] for target in strict or reached]
     if not model.guessed or not judges or any(cell.status != "run_error" for cell in judges):
         return
@@ -35,7 +35,7 @@ def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], c
         or (ran_somewhere and not (_ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said)))
     ):
         return
-    if strict and not lab.try_fresh(strict[0].with_settings(at_level("disable")), model).failure:
+    if strict and not lab.try_fresh(strict[0].unoptimised() or strict[0], model).failure:
         return
     listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
     for cell in (cells[t.id] for t in reached if cells[t.id].status in ("ok", "fallback", "run_error")):

@@ -9,7 +9,7 @@ import click
 
 from onnx_matrix._cli import terminal
 from onnx_matrix._reports import wording
-from onnx_matrix._runtimes.snippets import described
+from onnx_matrix._reports.toml_text import described
 from onnx_matrix._text import counted, one_line
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import BUILTINS
 from onnx_matrix._plan.model_files import model_files
-from onnx_matrix._runtimes.snippets import toml_value
+from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import one_line
 from onnx_matrix._workloads.dimensions import Dimensions
 

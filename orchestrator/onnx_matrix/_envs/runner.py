@@ -17,13 +17,14 @@ from typing import Any, Self
 from onnx_matrix import _host, _limits
 from onnx_matrix._files import cache_folder, digest, write_atomic
 from onnx_matrix._process import Child, check_not_stopping, signal_name
+from onnx_matrix._runtimes import TELEMETRY_OFF
 from onnx_matrix._text import is_secret_name, scrub
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.results import Status
 
 _SHORTEST_START_S = 60
 _ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)
-_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "OPENBLAS_NUM_THREADS": "1"}
+_QUIET = {**TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
 _DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}
 
 
@@ -205,7 +206,9 @@ def _runner_sources() -> tuple[str, dict[str, bytes]]:
     assert spec and spec.origin
     runner, schemas = Path(spec.origin).parent, Path(wire.__file__).parent
     files = {path.relative_to(runner.parent).as_posix(): path.read_bytes() for path in runner.rglob("*.py")}
-    files.update({f"{schemas.name}/{name}": (schemas / name).read_bytes() for name in ("__init__.py", "wire.py")})
+    files.update(
+        {f"{schemas.name}/{name}": (schemas / name).read_bytes() for name in ("__init__.py", "wire.py", "setups.py")}
+    )
     return digest(files)[:16], files
 
 

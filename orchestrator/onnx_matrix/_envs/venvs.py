@@ -29,6 +29,7 @@ from onnx_matrix._errors import EnvError
 from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
 from onnx_matrix._locks import held
 from onnx_matrix._progress import Progress
+from onnx_matrix._runtimes import is_runtime_package
 from onnx_matrix_schemas import wire
 
 READY = "ready.json"
@@ -102,7 +103,7 @@ class Environments:
 
 
 def headline(packages: dict[str, str]) -> str:
-    runtimes = [f"{name} {version}" for name, version in packages.items() if name.startswith(("onnxr", "openv"))]
+    runtimes = [f"{name} {version}" for name, version in packages.items() if is_runtime_package(name)]
     return ", ".join(runtimes) or "packages"
 
 

@@ -50,7 +50,13 @@ class Attempt:
 def job_for(target: Target, model: Prepared, **extra: Any) -> Message:
     where = {"device": target.info.device, "provider": target.info.provider, "plugin": target.plugin}
     what = {"path": str(model.path), "inputs": model.inputs, "output_types": model.output_types}
-    return {**what, **where, **target.settings, "allow_download": target.entry.allow_download, **extra}
+    return {
+        **what,
+        **where,
+        "setups": target.kind.setups(target.where, target.settings),
+        "allow_download": target.entry.allow_download,
+        **extra,
+    }
 
 
 class Lab:
@@ -137,8 +143,7 @@ class Lab:
                 if key == target.recipe.key:
                     return self._templates.pop(index)[1]
         runner = self.start(target)
-        if target.api == "onnxruntime":
-            # The first session registers every operator, which is most of a small model's load.
+        if target.kind.slow_first_load:
             runner.call("load", job=proof_job())
             runner.call("unload")
         return runner

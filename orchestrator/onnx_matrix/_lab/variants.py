@@ -18,17 +18,18 @@ from onnx_matrix._models.traits import traits_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._progress import Progress
+from onnx_matrix._runtimes import CONVERTER
 from onnx_matrix._workloads.prepare import Prepared, content_sha256
 from onnx_matrix_schemas.matrix import Runtime
 
-_CONVERTER, _CONVERTER_ONNX = "1.24.4", "onnx==1.20.1"
+_RUNTIME, _RELEASE, _ONNX = CONVERTER
 _CONVERSION_TIMEOUT_S = 3600
 _NOTE = "note.txt"
 
 
 def variant_of(original: Prepared, spec: ModelSpec, environments: Environments, progress: Progress) -> Prepared:
     keep = sorted(spec.entry.keep_fp32)
-    key = digest([original.info.sha256, spec.precision, keep, _CONVERTER, _CONVERTER_ONNX])[:16]
+    key = digest([original.info.sha256, spec.precision, keep, _RELEASE, _ONNX])[:16]
     folder = cache_folder("variants") / f"{spec.precision}-{key}"
     path = folder / "model.onnx"
     with held(folder.with_suffix(".lock")):
@@ -54,8 +55,8 @@ def _port_types(graph: Graph) -> list[tuple[str, int]]:
 
 
 def _convert(original: Prepared, precision: str, keep: list[str], environments: Environments, folder: Path) -> None:
-    catalogue = catalogue_of(Runtime(name="onnxruntime", packages=[_CONVERTER_ONNX]), None, folder, platform_name())
-    environment = environments.get(catalogue.recipe(catalogue.release(_CONVERTER)))
+    catalogue = catalogue_of(Runtime(name=_RUNTIME, packages=[_ONNX]), None, folder, platform_name())
+    environment = environments.get(catalogue.recipe(catalogue.release(_RELEASE)))
     attempt = folder.with_name(f".{uuid.uuid4().hex[:12]}")
     attempt.mkdir()
     try:

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ValidationError
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._plan.model_files import model_problems
-from onnx_matrix._plan.rules import Place, runtime_problems
+from onnx_matrix._plan.rules import runtime_problems
+from onnx_matrix._runtimes.kind import Place
 from onnx_matrix._text import decoded, redact
 from onnx_matrix_schemas import matrix as schema
 from onnx_matrix_schemas.matrix import Matrix

@@ -16,7 +16,7 @@ from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import resolved_path
 from onnx_matrix._models.sources import BUILTINS, hub_address
-from onnx_matrix._plan.rules import Problems
+from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix_schemas.matrix import Model
 
 

@@ -19,7 +19,7 @@ from onnx_matrix._errors import EnvError, MatrixError
 from onnx_matrix._files import cache_folder, digest, file_sha256, local_file, write_atomic
 from onnx_matrix._host import platform_name
 from onnx_matrix._process import in_parallel
-from onnx_matrix._runtimes.facts import NEVER_INSTALLED, ORT_DISTRIBUTIONS, Packaging
+from onnx_matrix._runtimes.kind import Packaging
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Catalogue:
         wanted = [f"{packaging.distribution}{clause}"]
         related = (packaging.distribution, packaging.partner)
         wanted += [str(item) for item in self.user_packages if canonicalize_name(item.name) in related]
-        wanted += [f"{packaging.partner}[with-ort]"] if packaging.partner else []
+        wanted += packaging.pairing()
         try:
             packages = uv.resolve(wanted, python, self._uv_platform(), alone=not packaging.partner)
         except uv.NoSolution:
@@ -152,20 +152,18 @@ class Catalogue:
             clause = f"=={_exactly(packaging, version)}"
             wanted = [f"{packaging.distribution}{packaging.extras}{clause}", "msgpack"]
             wanted += [*packaging.needs(version, self.platform), *map(str, self.user_packages)]
-            wanted += [f"{packaging.partner}[with-ort]"] if packaging.partner else []
-            # Helpers such as onnxruntime-qnn ask for the plain wheel, which would overwrite any other.
-            plain = ["onnxruntime"] if packaging.distribution in ORT_DISTRIBUTIONS - {"onnxruntime"} else []
+            wanted += packaging.pairing()
             for python in self._pythons():
                 try:
-                    packages = uv.resolve(wanted, python, self._uv_platform(), omit=[*NEVER_INSTALLED, *plain])
+                    packages = uv.resolve(wanted, python, self._uv_platform(), omit=packaging.never_installed)
                 except uv.NoSolution as error:
                     conflict = conflict or (error if self._newest(packaging, clause, python) else None)
                     continue
                 if packaging.distribution not in packages:
                     raise EnvError(f"uv left out {packaging.distribution}; remove the override from your uv.toml")
-                if len(clashing := sorted(ORT_DISTRIBUTIONS & set(packages))) > 1:
+                if len(clashing := sorted(packaging.rivals & set(packages))) > 1:
                     raise MatrixError(f"{' and '.join(clashing)} would overwrite each other; remove what asks for one")
-                return Release(version, python, packages, packaging.plugin or _plugin_among(packages))
+                return Release(version, python, packages, packaging.plugin_among(packages))
         raise conflict or self._nothing_matches(version)
 
     def _nothing_matches(self, spec: str) -> Exception:
@@ -197,7 +195,3 @@ def _exactly(packaging: Packaging, version: str) -> str:
 
 def _shown(packaging: Packaging, version: str) -> str:
     return ".".join(version.split(".")[:3]) if packaging.partner else version
-
-
-def _plugin_among(packages: dict[str, str]) -> str | None:
-    return next((name.replace("-", "_") for name in packages if name.startswith("onnxruntime-ep-")), None)

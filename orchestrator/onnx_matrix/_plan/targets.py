@@ -20,21 +20,20 @@ from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.releases import Catalogue, Release
 from onnx_matrix._plan.rules import interpreter_path, requirement_of
 from onnx_matrix._process import in_parallel
-from onnx_matrix._runtimes import facts as runtimes
-from onnx_matrix._runtimes.facts import ORT_DISTRIBUTIONS, RUNTIMES
+from onnx_matrix._reports.toml_text import assignments
+from onnx_matrix._runtimes import REFERENCE, RUNTIMES
+from onnx_matrix._runtimes.kind import RuntimeKind, Where
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._text import redact
-from onnx_matrix_schemas.matrix import Runtime
+from onnx_matrix_schemas.matrix import ALIASES, Runtime
 from onnx_matrix_schemas.results import TargetInfo
-
-_OPTION_TABLES = ("session_options", "provider_options", "properties")
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
     info: TargetInfo
     entry: Runtime
-    settings: dict[str, Any]
-    """threads, and whichever of session_options, provider_options, properties and compute_precision are set."""
+    settings: Settings
     recipe: Recipe | None = None
     plugin: str | None = None
     catalogue: Catalogue | None = None
@@ -44,12 +43,37 @@ class Target:
         return self.info.target
 
     @property
-    def api(self) -> str:
-        return RUNTIMES[self.info.runtime].api if self.info.runtime in RUNTIMES else self.info.runtime
+    def kind(self) -> RuntimeKind:
+        return RUNTIMES.get(self.info.runtime, REFERENCE)
 
-    def with_settings(self, changes: dict[str, Any]) -> Target:
-        merged = {key: {**self.settings.get(key, {}), **changes[key]} for key in _OPTION_TABLES if key in changes}
-        return dataclasses.replace(self, settings={**self.settings, **changes, **merged})
+    @property
+    def where(self) -> Where:
+        return Where(self.info.version, self.info.device, self.info.provider, self.plugin)
+
+    @property
+    def threads(self) -> int:
+        return self.settings.threads or 1
+
+    def with_settings(self, change: Settings) -> Target:
+        return dataclasses.replace(self, settings=self.settings | change)
+
+    def unoptimised(self) -> Target | None:
+        return self.with_settings(self.kind.unoptimised) if self.kind.unoptimised else None
+
+    def snippet(self, path: str) -> str | None:
+        return self.kind.snippet(self.where, self.settings.redacted(), path)
+
+    def matrix_entry(self, label: str) -> str:
+        """An entry that gives this very target, with its settings."""
+        entry = {"name": self.info.runtime, "versions": [self.info.version], "devices": [self.info.device]}
+        entry |= self.entry.model_dump(exclude_defaults=True, exclude={*entry, *vars(self.settings)})
+        entry |= {"provider": self.info.provider or "", "packages": [*map(redact, self.entry.packages)], "label": label}
+        kept = {
+            key: value
+            for key, value in entry.items()
+            if value not in ("", []) and not (key == "versions" and self.entry.interpreter)
+        }
+        return "\n".join(["[[runtime]]", *assignments({**kept, **self.settings.redacted().document()})])
 
     def at(self, release: Release) -> Target:
         """The same entry, device and settings on another release."""
@@ -62,13 +86,9 @@ class Target:
         if name in (own, (self.info.label or "").lower()) or fnmatch.fnmatchcase(own, name):
             return True
         # Whole parts only: onnxruntime-1.2 is not the start of onnxruntime-1.24.
-        name = name.replace("@", "-").replace("ort-", "onnxruntime-", name.startswith("ort"))
+        runtime, dash, rest = name.replace("@", "-").partition("-")
+        name = ALIASES.get(runtime, runtime) + dash + rest
         return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
-
-
-def at_level(level: str) -> dict[str, Any]:
-    """The settings for one of ONNX Runtime's optimisation levels."""
-    return {"session_options": {"graph_optimization_level": level}}
 
 
 def can_run(target: Target) -> bool:
@@ -91,7 +111,7 @@ class Resolver:
             (index, spec, device)
             for index, entry in enumerate(self.file.matrix.runtime)
             for spec in dict.fromkeys(entry.versions or ["latest"])
-            for device in runtimes.devices_of(entry)
+            for device in RUNTIMES[entry.name].devices_of(entry)
         ]
         problems: list[str] = []
         unique: dict[str, Target] = {}
@@ -116,15 +136,14 @@ class Resolver:
 
     def _expand(self, index: int, spec: str, device: str) -> list[Target]:
         entry = self.file.matrix.runtime[index]
-        provider = runtimes.provider_on(entry, device)
+        provider = RUNTIMES[entry.name].provider_on(entry, device)
         info = TargetInfo(target="", runtime=entry.name, version="", device=device, provider=provider)
         info = _named(info, spec, label=entry.label, spec=spec, entry=index)
-        settings = {"threads": entry.threads or self.file.matrix.measure.threads}
-        settings.update(entry.model_dump(include={*_OPTION_TABLES, "compute_precision"}, exclude_defaults=True))
+        settings = Settings.of(entry, self.file.matrix.measure.threads)
         if entry.interpreter:
             return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
         catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
-        known = (RUNTIMES[entry.name].providers or {}).get(provider or "")
+        known = RUNTIMES[entry.name].providers.get(provider or "")
         if catalogue.platform != self.platform:
             info.skipped = f"{provider if known else entry.name} runs only on {catalogue.platform.title()}"
         elif known and known.needs_nvidia and self.for_this_host and not _host.has_nvidia_gpu():
@@ -149,16 +168,8 @@ class Resolver:
 
 
 def catalogue_of(entry: Runtime, provider: str | None, folder: Path, platform: str) -> Catalogue:
-    facts = RUNTIMES[entry.name]
     requirements = tuple(requirement_of(text, folder) for text in entry.packages)
-    names = {canonicalize_name(item.name) for item in requirements}
-    known = (facts.providers or {}).get(provider or "")
-    packagings = known.packagings if known else (facts.packaging,)
-    # A plugin or a wheel in the user's packages chooses among the ways to get the provider.
-    chosen = [row for row in packagings if row.plugin and row.plugin.replace("_", "-") in names]
-    packagings = tuple(chosen or [row for row in packagings if row.distribution in names] or packagings)
-    if facts.providers is not None and (own := names & ORT_DISTRIBUTIONS):
-        packagings = (dataclasses.replace(packagings[0], distribution=own.pop()),)
+    packagings = RUNTIMES[entry.name].packagings(provider, {canonicalize_name(item.name) for item in requirements})
     platforms = packagings[0].platforms
     return Catalogue(
         entry.name, packagings, requirements, entry.python, platform if platform in platforms else platforms[0]
@@ -189,11 +200,7 @@ def _own_interpreter_target(target: Target, folder: Path) -> Target:
         problem = f"{python} cannot run {target.info.runtime}: {error}; install it there, on Python 3.10 or later"
         return dataclasses.replace(target, info=_named(target.info, "unknown", error=problem))
     packages = {str(canonicalize_name(name)): number for name, number in sorted(found["packages"].items())}
-    known = runtimes.known_provider(target.info.provider)
-    plugins = [row.plugin for row in (known.packagings if known else ()) if row.plugin]
-    # A plugin sits beside a runtime; onnxruntime-qnn 1.x is a whole runtime by itself.
-    beside_a_runtime = ORT_DISTRIBUTIONS & set(packages)
-    plugin = next((name for name in plugins if beside_a_runtime and name.replace("_", "-") in packages), None)
+    plugin = target.kind.installed_plugin(target.info.provider, set(packages))
     recipe = Recipe(target.info.runtime, found["python"], packages, interpreter=python)
     info = _named(target.info, version, python=found["python"], packages=packages, spec="interpreter")
     return dataclasses.replace(target, info=info, recipe=recipe, plugin=plugin)

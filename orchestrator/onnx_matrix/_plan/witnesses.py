@@ -7,30 +7,34 @@ from importlib import metadata
 
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.releases import Catalogue
-from onnx_matrix._plan.targets import Target
-from onnx_matrix._runtimes.facts import RUNTIMES, Packaging
+from onnx_matrix._plan.targets import Target, can_run
+from onnx_matrix._runtimes import REFERENCE, RUNTIMES
+from onnx_matrix._runtimes.kind import RuntimeKind
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
 
 
 def reference_evaluator() -> Target:
-    catalogue = Catalogue("reference", (Packaging("onnx"),), (), None, platform_name())
-    return _on_cpu(catalogue, metadata.version("onnx"))
+    return _on_cpu(REFERENCE, metadata.version("onnx"))
 
 
-def other_runtime(target: Target, matrix: Sequence[Target]) -> Target:
-    """One from the matrix if there is one, which needs no install."""
-    present = [other for other in matrix if other.api != target.api and other.recipe and not other.info.skipped]
-    name = next(name for name, facts in RUNTIMES.items() if facts.api != target.api)
-    return (
-        present[-1]
-        if present
-        else _on_cpu(Catalogue(name, (RUNTIMES[name].packaging,), (), None, platform_name()), "latest")
-    )
+def other_runtime(sides: Sequence[Target], matrix: Sequence[Target]) -> Target | None:
+    """One that shares no kernels with any side. From the matrix if there is one, which needs no install."""
+    involved = {name for side in sides for name in (side.kind.implementation, side.info.provider)}
+    present = [
+        other
+        for other in matrix
+        if can_run(other) and not involved & {other.kind.implementation, other.info.provider or ""}
+    ]
+    if present:
+        return present[-1].with_settings(present[-1].kind.most_exact)
+    return next((_on_cpu(kind, "latest") for kind in RUNTIMES.values() if kind.implementation not in involved), None)
 
 
-def _on_cpu(catalogue: Catalogue, spec: str) -> Target:
-    info = TargetInfo(target="", runtime=catalogue.adapter, version="", device="cpu")
-    return Target(info, Runtime(name=catalogue.adapter), {"threads": 1}, catalogue=catalogue).at(
+def _on_cpu(kind: RuntimeKind, spec: str) -> Target:
+    catalogue = Catalogue(kind.name, (kind.packaging,), (), None, platform_name())
+    info = TargetInfo(target="", runtime=kind.name, version="", device="cpu")
+    return Target(info, Runtime(name=kind.name), Settings(threads=1), catalogue=catalogue).at(
         catalogue.releases(spec)[-1]
     )

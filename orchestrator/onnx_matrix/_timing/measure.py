@@ -103,7 +103,7 @@ def loaded(
 
     try:
         in_parallel(start, group, _host.cores())
-        if all(contender.target.settings["threads"] == 1 for contender in runners):
+        if all(contender.target.threads == 1 for contender in runners):
             share_one_core([runner.pid for runner in runners.values()])
         yield {contender: runners[contender] for contender in group if contender in runners}
     finally:
@@ -217,7 +217,7 @@ class Contest:
 
 def _turn_size(contender: Contender, usual_ms: float) -> tuple[int, int]:
     """How many inferences to time, and how many to run first so that caches and threads are as in a steady loop."""
-    threaded = contender.target.settings["threads"] > 1
+    threaded = contender.target.threads > 1
     turn_ms, settle_ms = (40, 20) if threaded else (8, 3)
     count = max(1, min(_LONGEST_TURN, round(turn_ms / max(usual_ms, 1e-6))))
     discard = 0 if usual_ms > 8 * settle_ms else min(_LONGEST_TURN, math.ceil(settle_ms / max(usual_ms, 1e-6)))

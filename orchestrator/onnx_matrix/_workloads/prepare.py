@@ -19,8 +19,8 @@ from onnx_matrix._models.hub import hub_path
 from onnx_matrix._models.traits import Traits, traits_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.rules import Place, Problems
 from onnx_matrix._progress import Progress
+from onnx_matrix._runtimes.kind import Place, Problems
 from onnx_matrix._tensors import type_name, values_sha256
 from onnx_matrix._workloads import given
 from onnx_matrix._workloads.dimensions import Dimensions, dimension_names

@@ -28,11 +28,8 @@ class Job:
     device: str = "cpu"
     provider: str | None = None
     plugin: str | None = None
-    threads: int = 1
-    session_options: dict[str, Any] = field(default_factory=dict)
-    provider_options: dict[str, Any] = field(default_factory=dict)
-    properties: dict[str, Any] = field(default_factory=dict)
-    compute_precision: str = "model"
+    setups: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
+    """The fields of the runtime's setup: under "", and under a provider's name where that changes them."""
     allow_download: bool = False
     profile_dir: str | None = None
     save_graph: str | None = None
@@ -60,7 +57,3 @@ class Adapter(Protocol):
 
     def optimizer_names(self) -> list[str]:
         """Words that may name an optimiser of this build."""
-
-
-def as_text(value: Any, true: str, false: str) -> str:
-    return (true if value else false) if isinstance(value, bool) else str(value)

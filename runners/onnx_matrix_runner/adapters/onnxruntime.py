@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib
 import math
+import operator
 import os
 import re
 import uuid
@@ -17,20 +18,12 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import Job, UnsupportedType, as_text
+from onnx_matrix_runner.adapters import Job, UnsupportedType
 from onnx_matrix_runner.adapters.ort_providers import Choice, Providers
 from onnx_matrix_schemas import wire
 
-_LEVELS = {
-    "disable": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}
-_OPTIMIZER_WORD = re.compile(
-    rb"[A-Za-z_]*(?:Fus|Eliminat|Transformer|Rewrite|Optimiz|Propagation|Folding)[A-Za-z0-9_]*"
-)
+_OPTIMIZER_WORD = re.compile(rb"Fus|Eliminat|Transformer|Rewrite|Optimiz|Propagation|Folding")
 
 
 def start() -> OrtAdapter:
@@ -57,7 +50,7 @@ class OrtAdapter:
                 job.path,
                 options,
                 providers=providers,
-                disabled_optimizers=set(job.session_options.get("disabled_optimizers", ())),
+                disabled_optimizers=set(choice.setup.disabled_optimizers),
                 enable_fallback=0,
             ),
         )
@@ -65,31 +58,23 @@ class OrtAdapter:
         return OrtSession(ort, session, job, choice)
 
     def optimizer_names(self) -> list[str]:
-        # No API lists the rewrite rules, but their names and classes are strings in the library.
+        # No API lists the rewrite rules, but their names are strings in the library.
         library = importlib.import_module("onnxruntime.capi.onnxruntime_pybind11_state").__file__
-        words: set[bytes] = set()
-        for text in re.findall(rb"[A-Za-z0-9_]{8,80}", Path(str(library)).read_bytes()):
-            for word in _OPTIMIZER_WORD.findall(text):
-                words.add(word)
-                if text.startswith(b"N11onnxruntime"):
-                    words.add(word.removesuffix(b"E"))
-        return sorted(word.decode() for word in words)
+        texts = re.findall(rb"(?<=\0)[A-Z][A-Za-z0-9_]{7,79}(?=\0)", Path(str(library)).read_bytes())
+        # A class's mangled name starts with N and a length.
+        return sorted({text.decode() for text in texts if _OPTIMIZER_WORD.search(text) and not text[1:2].isdigit()})
 
 
 def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = job.threads
     if choice.accelerated:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    for key, value in {**choice.session_options, **job.session_options}.items():
-        if key == "graph_optimization_level":
-            options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[value])
-        elif key == "execution_mode":
-            options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{value.upper()}")
-        elif "." in key:
-            options.add_session_config_entry(key, as_text(value, "1", "0"))
-        elif key not in ("disabled_optimizers", "io_binding"):
-            setattr(options, key, value)
+    for key, value in choice.setup.attributes.items():
+        setattr(options, key, value)
+    for key, member in choice.setup.enums.items():
+        setattr(options, key, operator.attrgetter(member)(ort))
+    for key, text in choice.setup.config.items():
+        options.add_session_config_entry(key, text)
     if job.profile_dir:
         options.enable_profiling = True
         options.profile_file_prefix = os.path.join(job.profile_dir, uuid.uuid4().hex)
@@ -114,7 +99,7 @@ class OrtSession:
             self.infer = functools.partial(session.run_with_ort_values, names, feed)
             return
         feed = {name: values.from_wire(value) for name, value in job.inputs.items()}
-        if job.session_options.get("io_binding"):
+        if choice.setup.io_binding:
             self.infer = self._bound(feed)
         else:
             self.infer = functools.partial(session.run, None, feed)

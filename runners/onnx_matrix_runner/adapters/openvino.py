@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import DeviceAbsent, Job, UnsupportedType, as_text
+from onnx_matrix_runner.adapters import DeviceAbsent, Job, UnsupportedType
 from onnx_matrix_schemas import wire
+from onnx_matrix_schemas.setups import OpenVinoSetup
 
 # OpenVINO's names for the ONNX element types that numpy lacks.
 _BIT_TYPES = {16: "bf16", 17: "f8e4m3", 19: "f8e5m2", 21: "u4", 22: "i4", 23: "f4e2m1", 24: "f8e8m0", 25: "u2"}
@@ -38,17 +39,10 @@ class OpenVinoAdapter:
         device = job.device.upper()
         if device not in ("CPU", "AUTO") and not any(name.startswith(device) for name in core.available_devices):
             raise DeviceAbsent(f"OpenVINO's {device}", core.available_devices)
-        config = {key: as_text(value, "YES", "NO") for key, value in job.properties.items()}
-        cpu = {"INFERENCE_NUM_THREADS": str(job.threads)}
-        if job.compute_precision == "model" and not {"INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"} & set(config):
-            # The default is bfloat16 where the CPU has it, and the hint alone leaves dynamic quantisation on.
-            cpu.update(INFERENCE_PRECISION_HINT="f32", EXECUTION_MODE_HINT="ACCURACY")
-        if device == "CPU":
-            config = {**cpu, **config}
-        elif device == "AUTO":
-            core.set_property("CPU", cpu)
-            # AUTO would serve the first inferences from the CPU while it compiles for another device.
-            config.setdefault("ENABLE_STARTUP_FALLBACK", "NO")
+        setup = OpenVinoSetup(**job.setups[""])
+        if setup.cpu_properties:
+            core.set_property("CPU", setup.cpu_properties)
+        config = dict(setup.config)
         if job.profile_dir:
             config["PERF_COUNT"] = "YES"
         return OpenVinoSession(self._ov, core, core.compile_model(job.path, device, config), job)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_matrix_runner.adapters import DeviceAbsent, Job, as_text
+from onnx_matrix_runner.adapters import DeviceAbsent, Job
+from onnx_matrix_schemas.setups import OrtSetup
 
 CPU = "CPUExecutionProvider"
 _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
@@ -27,10 +28,8 @@ def short_name(provider: str) -> str:
 class Choice:
     name: str
     device: str
-    options: dict[str, str] = field(default_factory=dict)
+    setup: OrtSetup = field(default_factory=OrtSetup)
     ep_device: Any = None
-    helpers: list[str] = field(default_factory=list)
-    session_options: dict[str, Any] = field(default_factory=dict)
     simulated: bool = False
     forbid_inner_fallback: bool = False
     qnn_csv: str | None = None
@@ -55,10 +54,12 @@ class Choice:
         if strict:
             options.add_session_config_entry(_NO_CPU_FALLBACK, "1")
         if self.ep_device is not None:
-            options.add_provider_for_devices([self.ep_device], self.options)
+            options.add_provider_for_devices([self.ep_device], self.setup.provider_options)
             session = make_session(options, None)
         else:
-            session = make_session(options, [(self.name, self.options), *((name, {}) for name in self.helpers)])
+            session = make_session(
+                options, [(self.name, self.setup.provider_options), *((name, {}) for name in self.setup.helpers)]
+            )
         if self.accelerated and self.name not in session.get_providers():
             raise DeviceAbsent(f"{self.name} on {self.device}", session.get_providers(), " (it did not start)")
         return session
@@ -70,13 +71,12 @@ class Providers:
         self._plugins: dict[str, Any] = {}
 
     def choose(self, job: Job) -> Choice:
-        if job.provider is None and job.device == "cpu":
-            return Choice(CPU, "cpu")
-        choice = self.find(job)
-        prepare = _PREPARATIONS.get(short_name(choice.name))
-        if prepare:
+        choice = Choice(CPU, "cpu") if job.provider is None and job.device == "cpu" else self.find(job)
+        choice.setup = OrtSetup(**job.setups.get(short_name(choice.name), job.setups[""]))
+        for key, function in choice.setup.plugin_paths.items():
+            choice.setup.provider_options[key] = getattr(self.plugin(str(job.plugin)), function)()
+        if prepare := _PREPARATIONS.get(short_name(choice.name)):
             prepare(self, choice, job)
-        choice.options.update({key: as_text(value, "True", "False") for key, value in job.provider_options.items()})
         return choice
 
     def find(self, job: Job) -> Choice:
@@ -108,7 +108,6 @@ class Providers:
 def _openvino(providers: Providers, choice: Choice, job: Job) -> None:
     choice.forbid_inner_fallback = choice.device == "npu"
     if choice.ep_device is not None:
-        choice.options["load_config"] = f'{{"CPU": {{"INFERENCE_NUM_THREADS": "{job.threads}"}}}}'
         return
     if sys.platform == "win32":
         importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
@@ -116,29 +115,17 @@ def _openvino(providers: Providers, choice: Choice, job: Job) -> None:
     lister = getattr(providers.ort.capi._pybind_state, "get_available_openvino_device_ids", None)
     if lister and wanted != "CPU" and not any(device.startswith(wanted) for device in lister()):
         raise DeviceAbsent(f"OpenVINO's {wanted}", lister())
-    old = providers.ort.__version__.startswith(("1.15", "1.16", "1.17"))
-    choice.options["device_type"] = f"{wanted}_FP32" if old and wanted != "NPU" else wanted
-    choice.options["num_of_threads"] = str(job.threads)
 
 
 def _qnn(providers: Providers, choice: Choice, job: Job) -> None:
     choice.simulated = choice.device == "cpu"
-    if job.plugin:
-        choice.options["backend_path"] = providers.plugin(job.plugin).get_qnn_htp_path()
-    elif choice.ep_device is None:
-        # The built-in provider would run its simulator on x64, under the same name.
-        if job.device != "cpu" and "arm64" not in sys.version.lower():
-            raise DeviceAbsent(f"a QNN {job.device}", ["cpu (simulated)"])
-        choice.options["backend_path"] = "QnnHtp.dll"
-    if job.device == "gpu":
-        backend = choice.options.pop("backend_path", None)
-        choice.options.update({"backend_path": backend.replace("Htp", "Gpu")} if backend else {"backend_type": "gpu"})
-    if "backend_type" in job.provider_options:
-        choice.options.pop("backend_path", None)
+    # The built-in provider would run its simulator on x64, under the same name.
+    if choice.ep_device is None and job.device != "cpu" and "arm64" not in sys.version.lower():
+        raise DeviceAbsent(f"a QNN {job.device}", ["cpu (simulated)"])
     if job.profile_dir:
         # QNN appends to a file that exists.
         choice.qnn_csv = os.path.join(job.profile_dir, f"{uuid.uuid4().hex}.csv")
-        choice.options.update(profiling_level="detailed", profiling_file_path=choice.qnn_csv)
+        choice.setup.provider_options.update(profiling_level="detailed", profiling_file_path=choice.qnn_csv)
 
 
 def _cuda(providers: Providers, choice: Choice, job: Job) -> None:
@@ -156,13 +143,8 @@ def _cuda(providers: Providers, choice: Choice, job: Job) -> None:
 
 def _tensorrt(providers: Providers, choice: Choice, job: Job) -> None:
     _cuda(providers, choice, job)
-    choice.helpers = ["CUDAExecutionProvider"]
     if importlib.util.find_spec("tensorrt_libs"):
         importlib.import_module("tensorrt_libs")  # Loads the libraries of NVIDIA's wheel.
-
-
-def _directml(providers: Providers, choice: Choice, job: Job) -> None:
-    choice.session_options["enable_mem_pattern"] = False
 
 
 def _webgpu(providers: Providers, choice: Choice, job: Job) -> None:
@@ -174,6 +156,5 @@ _PREPARATIONS = {
     "qnn": _qnn,
     "cuda": _cuda,
     "tensorrt": _tensorrt,
-    "directml": _directml,
     "webgpu": _webgpu,
 }

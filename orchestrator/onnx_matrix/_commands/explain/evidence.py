@@ -12,7 +12,7 @@ from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._errors import Error
 from onnx_matrix._judge.accuracy import compare
 from onnx_matrix._lab.lab import Attempt
-from onnx_matrix._plan.targets import Target, at_level
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
 
 Blame = Literal["target", "baseline", "expected"]
@@ -68,12 +68,12 @@ def _witnesses(fault: Fault, targets: Sequence[Target]) -> Iterator[tuple[str, i
     with contextlib.suppress(Error):
         reference = reference_evaluator()
     yield "onnx.reference", 2, reference
-    if not fault.baseline or fault.baseline.api == fault.bad.api:
-        with contextlib.suppress(Error):
-            other = other_runtime(fault.bad, targets)
-        yield other.id if other else "The other runtime", 2, other
-    if fault.bad.api == "onnxruntime":
-        yield f"The unoptimised graph on {fault.bad.info.version}", 1, fault.bad.with_settings(at_level("disable"))
+    with contextlib.suppress(Error):
+        other = other_runtime([fault.bad, fault.baseline or fault.bad], targets)
+    if other:
+        yield other.id, 2, other
+    if plain := fault.bad.unoptimised():
+        yield f"The unoptimised graph on {fault.bad.info.version}", 1, plain
 
 
 def _testimony(fault: Fault, witness: Attempt, sides: dict[str, Attempt]) -> tuple[str, str | None]:

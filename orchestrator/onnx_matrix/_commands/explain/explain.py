@@ -12,7 +12,7 @@ from onnx_matrix._commands.explain.evidence import weigh
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
-from onnx_matrix._commands.explain.settings import Settings, search_settings
+from onnx_matrix._commands.explain.settings import search_settings
 from onnx_matrix._commands.explain.shrink import Shrinker
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
@@ -25,6 +25,7 @@ from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports.wording import gaps
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._sweep.sweep import prepared
 from onnx_matrix_schemas.results import Cell, Explanation, Kind, Reproduction
 

@@ -14,9 +14,8 @@ from onnx_matrix._host import this_host
 from onnx_matrix._lab.lab import job_for
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports.wording import explanation_lines
-from onnx_matrix._runtimes.snippets import python_snippet
+from onnx_matrix._runtimes import TELEMETRY_OFF
 from onnx_matrix._tensors import to_array
-from onnx_matrix._text import redacted_settings
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING, Value
 
 _OPENING = '''\
@@ -24,7 +23,7 @@ _OPENING = '''\
 
 import os
 
-os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ.update({quiet!r})
 os.chdir(os.path.dirname(os.path.abspath(__file__)))
 
 import numpy as np
@@ -70,8 +69,8 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
     bad, model = fault.bad, shown.model
     shutil.copyfile(model.path, folder / "model.onnx")
     _save(folder / "inputs.npz", list(model.inputs.values()))
-    loading = python_snippet(bad.api, bad.info, redacted_settings(bad.settings), "model.onnx", bad.plugin)
-    script = _OPENING.format(loading=loading, names=list(model.inputs))
+    loading = bad.snippet("model.onnx")
+    script = _OPENING.format(quiet=TELEMETRY_OFF, loading=loading, names=list(model.inputs))
     if shown.accuracy:
         right = {**dict(zip(model.judging.outputs, shown.good.outputs if shown.good else [], strict=False))}
         right.update(fault.model.expected if shown.bad is fault.seen else {})

@@ -5,33 +5,24 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable
-from typing import Any
 
 from onnx_matrix._check.cells import accuracy_of
 from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._envs.runner import Failure
 from onnx_matrix._lab.lab import job_for
-from onnx_matrix._plan.targets import at_level
-from onnx_matrix._runtimes.snippets import described, matrix_entry, python_snippet
-from onnx_matrix._text import redact, redacted_settings
+from onnx_matrix._reports.toml_text import described
+from onnx_matrix._runtimes.kind import Optimisers
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._timing.measure import PRESETS, SCREENING
 from onnx_matrix_schemas.results import Workaround
 
-Settings = dict[str, Any]
-_LEVELS = ("extended", "basic", "disable")
-_OPENVINO = (
-    {"EXECUTION_MODE_HINT": "ACCURACY"},
-    {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "PERFORMANCE"},
-    {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0},
-    {"SNIPPETS_MODE": "DISABLE"},
-)
 _VERBOSE_LOG_BYTES = 4 * 1024**2
 
 
-def without(fault: Fault, optimisers: list[str]) -> Settings:
-    already = fault.bad.settings.get("session_options", {}).get("disabled_optimizers", [])
-    return {"session_options": {"disabled_optimizers": [*already, *optimisers]}}
+def without(fault: Fault, names: list[str]) -> Settings:
+    assert fault.bad.kind.optimisers
+    return fault.bad.kind.optimisers.without(fault.bad.settings, names)
 
 
 def search_settings(fault: Fault) -> Settings | None:
@@ -40,17 +31,13 @@ def search_settings(fault: Fault) -> Settings | None:
     note = None
     if fault.kind == "slower":
         chosen, note = _for_speed(fault)
-    elif fault.bad.api == "openvino":
-        chosen = next((item for item in _openvino_choices() if _avoids(fault, item)), None)
+    elif not fault.bad.kind.optimisers:
+        chosen = next((item for item in fault.bad.kind.remedies if _avoids(fault, item)), None)
     else:
         chosen = _optimisers(fault, lambda settings: _avoids(fault, settings))
         # Changing one side alone may only move it elsewhere, so ask what makes the two releases agree.
         good = fault.good if chosen is None and fault.kind == "mismatch" and not fault.model.expected else None
-        if (
-            good
-            and good.api == "onnxruntime"
-            and (both := _optimisers(fault, lambda settings: _agree(fault, settings)))
-        ):
+        if good and good.kind.optimisers and (both := _optimisers(fault, lambda settings: _agree(fault, settings))):
             note = f"It does not restore the old outputs: set it on {good.info.version} too, and the two agree."
             _offer(fault, both, note)
             return None
@@ -59,10 +46,6 @@ def search_settings(fault: Fault) -> Settings | None:
     else:
         _offer(fault, chosen, note)
     return chosen
-
-
-def _openvino_choices() -> list[Settings]:
-    return [{"properties": properties} for properties in _OPENVINO]
 
 
 def _avoids(fault: Fault, settings: Settings) -> bool:
@@ -78,13 +61,15 @@ def _agree(fault: Fault, settings: Settings) -> bool:
 
 
 def _optimisers(fault: Fault, helps: Callable[[Settings], bool]) -> Settings | None:
-    level = next((level for level in _LEVELS if fault.has_time() and helps(at_level(level))), None)
+    optimisers = fault.bad.kind.optimisers
+    assert optimisers
+    level = next((level for level in optimisers.levels if fault.has_time() and helps(optimisers.at_level(level))), None)
     if level is None:
         return None
     fault.found.optimization_level = level
-    applied, others = _names(fault)
+    applied, others = _names(fault, optimisers)
     # A rule-based transformer is a bundle, so its single rules are tried first.
-    single = [name for name in reversed(applied) if "RuleBased" not in name]
+    single = [name for name in reversed(applied) if not optimisers.is_bundle(name)]
     # One that throws never logs a change, but the error may name it. Where several would do, the search keeps the
     # last: so, the one that the error names, or that ran first.
     said = set(re.findall(r"\w+", fault.seen.failure.message if fault.seen.failure else ""))
@@ -94,10 +79,10 @@ def _optimisers(fault: Fault, helps: Callable[[Settings], bool]) -> Settings | N
             fault.found.optimizers = minimise(names, lambda some: helps(without(fault, some)), fault.has_time)
             return without(fault, fault.found.optimizers)
     fault.found.not_found.append("single optimisers that avoid it")
-    return at_level(level)
+    return optimisers.at_level(level)
 
 
-def _names(fault: Fault) -> tuple[list[str], list[str]]:
+def _names(fault: Fault, optimisers: Optimisers) -> tuple[list[str], list[str]]:
     """The transformers that this release's log says changed the graph, and every other name that it may know."""
     log, words = "", []
     with contextlib.suppress(Failure), fault.lab.start(fault.bad) as runner:
@@ -106,26 +91,21 @@ def _names(fault: Fault) -> tuple[list[str], list[str]]:
         with contextlib.suppress(Failure):
             runner.call("load", job=job_for(fault.bad, fault.model, verbose=True))
         log = runner.final_log() or ""
-    logged = re.findall(r"GraphTransformer (\S+) modified: (\d)", log)
-    applied = list(dict.fromkeys(name for name, modified in logged if modified != "0"))
-    # A short name is compiled into the code and not stored, so it is guessed from its class's name.
-    guessed = [form for word in words for form in (word, re.sub(r"(?<=[a-z])(Fusion)$", r"_\1", word))]
-    others = dict.fromkeys([*guessed, *(name for name, _ in logged)])
-    return applied, [name for name in others if name not in applied and "RuleBased" not in name]
+    return optimisers.candidates(log, words)
 
 
 def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
     """The settings, and what they do to the outputs where those differed from the reference already."""
-    choices = _openvino_choices()
-    if fault.bad.api == "onnxruntime":
-        applied, others = _names(fault)
+    choices = list(fault.bad.kind.remedies)
+    if optimisers := fault.bad.kind.optimisers:
+        applied, others = _names(fault, optimisers)
         stem = (fault.found.operator or "?")[:9].lower()
         related = [name for name in (*applied, *others) if stem in name.lower()]
         groups = [
             *([name] for name in sorted(applied, key=lambda name: name not in related)[:10]),
             *([related] if related else []),
         ]
-        choices = [*(without(fault, names) for names in groups), *map(at_level, _LEVELS)]
+        choices = [*(without(fault, names) for names in groups), *map(optimisers.at_level, optimisers.levels)]
     if not fault.has_time():
         return None, None
     screened = fault.race(fault.bad, [fault.bad.with_settings(choice) for choice in choices], SCREENING)
@@ -141,9 +121,11 @@ def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
         if after.verdict != "mismatch" or before.verdict == "mismatch":
             [confirmed] = fault.race(fault.bad, [fault.bad.with_settings(choice)])
             if confirmed.verdict == "faster":
-                options = choice.get("session_options", {})
-                fault.found.optimizers = options.get("disabled_optimizers", [])
-                fault.found.optimization_level = options.get("graph_optimization_level")
+                if optimisers:
+                    fault.found.optimizers = optimisers.disabled(choice)
+                    fault.found.optimization_level = next(
+                        (n for n in optimisers.levels if optimisers.at_level(n) == choice), None
+                    )
                 still = f"It does not restore the old outputs; with it, {after.reason}."
                 return choice, still if after.verdict == "mismatch" else None
     return None, None
@@ -155,12 +137,12 @@ def _offer(fault: Fault, settings: Settings, note: str | None) -> None:
     against = fault.good if fault.kind == "broken" else fault.bad
     if against and fault.has_time():
         [cost] = fault.race(against, [target], PRESETS["quick"])
-    shown = redacted_settings(target.settings)
-    fault.found.workaround = described(settings)
+    shown = settings.redacted().document()
+    fault.found.workaround = described(shown)
     fault.found.workaround_details = Workaround(
-        settings=settings,
-        python=python_snippet(target.api, target.info, shown, fault.model.path.name, target.plugin),
-        matrix=matrix_entry(target.info, shown, "workaround", [redact(text) for text in target.entry.packages]),
+        settings=shown,
+        python=target.snippet(fault.model.path.name) or "",
+        matrix=target.matrix_entry("workaround"),
         note=note,
         cost=cost if cost and cost.ratio else None,
         cost_against=against.id if against else None,

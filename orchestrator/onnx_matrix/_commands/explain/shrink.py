@@ -12,12 +12,12 @@ from onnx_matrix._check.cells import accuracy_of, named_outputs
 from onnx_matrix._commands.explain.cutting import Cutter
 from onnx_matrix._commands.explain.fault import Fault, same_failure
 from onnx_matrix._commands.explain.minimise import minimise
-from onnx_matrix._commands.explain.settings import Settings
 from onnx_matrix._errors import Error
 from onnx_matrix._lab.lab import Attempt
 from onnx_matrix._models.graph import node_label
-from onnx_matrix._plan.targets import Target, at_level
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.results import Accuracy
 
@@ -105,7 +105,7 @@ class Shrinker:
     def _record_values(self) -> None:
         """From whatever can run the graph with every tensor exposed. These only feed the parts; they judge nothing."""
         fault, exposed = self._fault, self.cutter.with_every_tensor_exposed()
-        plain = fault.bad.with_settings(at_level("disable")) if fault.bad.api == "onnxruntime" else fault.bad
+        plain = fault.bad.unoptimised() or fault.bad
         sources: list[Callable[[], Target | None]] = [lambda: self.control, lambda: plain, reference_evaluator]
         for find in sources:
             with contextlib.suppress(Error):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import time
 from dataclasses import dataclass
 
 from onnx_matrix._check.cells import accuracy_of, cell_of, discount_hollow
-from onnx_matrix._commands.tune.space import NEEDS_THREADS, Settings, axes, combined
+from onnx_matrix._commands.tune.space import axes
 from onnx_matrix._lab.lab import Attempt, Lab
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports.toml_text import described
 from onnx_matrix._reports.wording import gist, milliseconds, with_interval
-from onnx_matrix._runtimes.snippets import described
-from onnx_matrix._text import counted, redacted_settings
+from onnx_matrix._runtimes.kind import Axis
+from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._text import counted
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import SCREENING, Contender, Contest, Effort
 from onnx_matrix._workloads.prepare import Prepared
@@ -45,33 +49,27 @@ class Search:
         self._anchor: Candidate | None = None
         """What the others are timed against: the defaults, or if those cannot run, the first that can."""
 
-    def run(self, tune: Tune) -> Tuned:
-        defaults = self._checked({})
-        space = axes(self._target, tune, self._checkable) if defaults.trial.status not in _UNTESTED else {}
-        alone = [
-            axis
-            for axis in space
-            if axis not in NEEDS_THREADS or self._target.settings["threads"] > 1 or tune.only_listed
-        ]
-        self._screen(self._new([(axis, change) for axis in alone for change in space[axis]]), SCREENING)
+    def run(self, tune: Tune) -> tuple[Tuned, Settings]:
+        """The outcome, and the change of settings that won."""
+        defaults = self._checked(Settings())
+        space = axes(self._target, tune, self._checkable) if defaults.trial.status not in _UNTESTED else []
+        waiting = [axis for axis in space if axis.needs_threads and self._target.threads == 1 and not tune.only_listed]
+        alone = [(axis.name, change) for axis in space if axis not in waiting for change in axis.changes]
+        self._screen(self._new(alone), SCREENING)
         # Where the defaults give wrong values, a correct setting is worth having at any speed.
         bar = 1 - self._lab.settings.margin / 2 if defaults.trial.status == "ok" else float("inf")
-        hopeful = sorted(
-            (item for item in self._tried[1:] if self._is_ok(item) and item.ratio < bar), key=lambda item: item.ratio
-        )
-        if hopeful:
-            gains = [item for item in hopeful if item.ratio < 1 or item is hopeful[0]]
-            best = combined(*{item.axis: item.settings for item in reversed(gains)}.values())
-            later = [
-                (axis, combined(best, change))
-                for axis in space
-                if axis not in alone and "threads" in best
-                for change in space[axis]
-            ]
-            hopeful = [*hopeful[:_FINALISTS], *self._new([("", best), *later])]
-            if len(hopeful) > 1:
-                self._screen(hopeful, _PLAYOFF)
-        return self._confirmed(defaults, [item for item in hopeful if self._is_ok(item)])
+        hopeful = [item for item in self._tried[1:] if self._is_ok(item) and item.ratio < bar]
+        finalists = self._combined(sorted(hopeful, key=lambda item: item.ratio), waiting) if hopeful else []
+        return self._confirmed(defaults, [item for item in finalists if self._is_ok(item)])
+
+    def _combined(self, hopeful: list[Candidate], waiting: list[Axis]) -> list[Candidate]:
+        gains = [item for item in hopeful if item.ratio < 1 or item is hopeful[0]]
+        best = functools.reduce(operator.or_, {item.axis: item.settings for item in reversed(gains)}.values())
+        later = [(axis.name, best | change) for axis in waiting if best.threads for change in axis.changes]
+        finalists = [*hopeful[:_FINALISTS], *self._new([("", best), *later])]
+        if len(finalists) > 1:
+            self._screen(finalists, _PLAYOFF)
+        return finalists
 
     @staticmethod
     def _is_ok(candidate: Candidate) -> bool:
@@ -87,12 +85,14 @@ class Search:
         return found
 
     def _checked(self, settings: Settings, axis: str = "") -> Candidate:
-        self._lab.progress.status(f"tuning {self._model.name} on {self._target.id}: {described(settings)}")
+        self._lab.progress.status(
+            f"tuning {self._model.name} on {self._target.id}: {described(settings.redacted().document())}"
+        )
         target = self._target.with_settings(settings)
         attempt = self._lab.try_fresh(target, self._model)
         cell = cell_of(self._model, target, attempt)
         trial = Trial(
-            settings=redacted_settings(settings), status=cell.status, message=cell.message, signal=cell.signal
+            settings=settings.redacted().document(), status=cell.status, message=cell.message, signal=cell.signal
         )
         if cell.status == "ok":
             reference = attempt if self._reference.failure else self._reference
@@ -129,7 +129,7 @@ class Search:
         if passing := [item for item in candidates if item.trial.status == "ok"]:
             self._race(passing, effort, self._deadline)
 
-    def _confirmed(self, defaults: Candidate, finalists: list[Candidate]) -> Tuned:
+    def _confirmed(self, defaults: Candidate, finalists: list[Candidate]) -> tuple[Tuned, Settings]:
         result = Tuned(model=self._model.name, target=self._target.id, improved=False, settings={}, message="")
         count = counted(len(self._tried) - 1, "other combination")
         said = [f"Nothing beats the defaults, among {count}. Keep them."]
@@ -140,24 +140,23 @@ class Search:
             fastest = min(item.ratio for item in finalists)
             winner = min(
                 (item for item in finalists if item.ratio < fastest * 1.02),
-                key=lambda item: len(described(item.settings)),
+                key=lambda item: len(described(item.trial.settings)),
             )
             # Fresh blocks: those that chose the winner are biased in its favour.
             baseline, contender = self._race([winner], None, self._deadline)
             latency = contender.latency(baseline)
             if latency and self._anchor is not defaults:
-                result.settings, result.p50_ms = winner.settings, latency.p50_ms
-                said.append(f"With {described(winner.settings)} it runs, in {milliseconds(latency.p50_ms)}.")
+                result.settings, result.p50_ms = winner.trial.settings, latency.p50_ms
+                said.append(f"With {described(winner.trial.settings)} it runs, in {milliseconds(latency.p50_ms)}.")
             elif latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
-                result.improved, result.settings = latency.verdict == "faster", winner.settings
+                result.improved, result.settings = latency.verdict == "faster", winner.trial.settings
                 result.ratio, result.interval, result.p50_ms = latency.ratio, latency.interval, latency.p50_ms
-                won = (
-                    f"With {described(winner.settings)} it takes {with_interval(latency)} as long as with the defaults"
-                )
+                won = f"With {described(winner.trial.settings)} it takes {with_interval(latency)} as long"
+                won += " as with the defaults"
                 said = [f"{won}."] if defaults.trial.status == "ok" else [*said, f"{won}, and its values are right."]
         if self._untried:
             said.append(f"The budget left {self._untried} untried.")
         if not self._checkable:
             said.append("The outputs could not be compared, so precision was left alone.")
         result.message, result.trials = " ".join(said), [item.trial for item in self._tried]
-        return result
+        return result, winner.settings if result.settings else Settings()

@@ -20,22 +20,18 @@ from onnx_matrix._files import safe_name, write_atomic
 from onnx_matrix._lab.lab import Attempt, Lab
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Target, at_level, can_run
+from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._progress import Progress
+from onnx_matrix._reports.toml_text import described
 from onnx_matrix._reports.wording import milliseconds, with_interval
-from onnx_matrix._runtimes.snippets import described, matrix_entry, python_snippet
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._sweep.sweep import prepared
-from onnx_matrix._text import counted, redact, redacted_settings
+from onnx_matrix._text import counted
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contender, Contest
 from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
-
-_PLAINEST: dict[str, dict[str, Any]] = {
-    "onnxruntime": at_level("disable"),
-    "openvino": {"compute_precision": "model"},
-}
 
 
 @dataclass
@@ -92,13 +88,14 @@ class _Tuner:
             except (BadInput, EnvError) as error:
                 self._tuning.tuned += [_untuned(spec, target, error) for target in self._plan.targets]
                 continue
-            results = {target: self._tune(spec, model, target) for target in self._plan.targets}
+            winners = {target: self._tune(spec, model, target) for target in self._plan.targets}
+            results = {target: result for target, (result, _) in winners.items()}
             self._tuning.tuned += results.values()
             self._compare_versions(spec, results)
             truth = self._reference(original, self._plan.targets[0])
             for target, result in results.items():
                 if result.trials[0].status == "ok" or result.settings:
-                    best = target.with_settings(result.settings)
+                    best = target.with_settings(winners[target][1])
                     self._write(result, best, model)
                     attempt = self._lab.try_fresh(best, model)
                     verdict = (
@@ -112,9 +109,9 @@ class _Tuner:
                         finalists[Contender(best, model, attempt.peak_memory_mb)] = result
         self._tuning.recommendations.append(self._recommend(family, finalists, outside))
 
-    def _tune(self, spec: ModelSpec, model: Prepared, target: Target) -> Tuned:
+    def _tune(self, spec: ModelSpec, model: Prepared, target: Target) -> tuple[Tuned, Settings]:
         if not can_run(target):
-            return _untuned(spec, target, None)
+            return _untuned(spec, target, None), Settings()
         return Search(self._lab, model, target, self._reference(model, target), self._budget_s).run(
             self._plan.matrix.tune
         )
@@ -128,7 +125,7 @@ class _Tuner:
 
     def _best_opinion(self, model: Prepared, baseline: str) -> Attempt:
         targets = sorted(filter(can_run, self._plan.targets), key=lambda target: target.id != baseline)
-        plain = [t.with_settings(_PLAINEST[t.api]) for t in targets[:2]]
+        plain = [t.with_settings(t.kind.most_exact) for t in targets[:2]]
         attempts = [self._lab.try_fresh(target, model) for target in (*targets[:4], *plain)]
         first, *others = [attempt for attempt in attempts if not attempt.failure] or attempts or [Attempt()]
         dissent = [
@@ -157,9 +154,8 @@ class _Tuner:
                 )
 
     def _write(self, result: Tuned, best: Target, model: Prepared) -> None:
-        settings = redacted_settings(best.settings)
-        result.python = python_snippet(best.api, best.info, settings, str(model.path), best.plugin)
-        result.matrix = matrix_entry(best.info, settings, "tuned", [redact(text) for text in best.entry.packages])
+        settings = best.settings.redacted().document()
+        result.python, result.matrix = best.snippet(str(model.path)), best.matrix_entry("tuned")
         folder = self._tuning.folder / safe_name(result.model)
         folder.mkdir(parents=True, exist_ok=True)
         for suffix, text in (("json", json.dumps(settings, indent=2)), ("toml", result.matrix), ("py", result.python)):
@@ -178,7 +174,7 @@ class _Tuner:
             if (result := item.comparison) and result.verdict == "faster" and not item.failure
         ]
         winner = min(faster, key=lambda pair: pair[0])[1] if faster else first
-        latency, settings = winner.latency(first), redacted_settings(finalists[winner].settings)
+        latency, settings = winner.latency(first), finalists[winner].settings
         if latency is None:
             return Recommendation(model=family, message=f"The last timing failed: {winner.failure}.")
         how = f"{winner.model.info.precision} on {winner.target.id} with {described(settings)}"

@@ -1,0 +1,76 @@
+"""Native OpenVINO."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+
+from onnx_matrix._runtimes.kind import Axis, Packaging, RuntimeKind, Setup, Where, option_axes
+from onnx_matrix._runtimes.settings import Option, Settings, as_text
+from onnx_matrix_schemas.matrix import Tune
+from onnx_matrix_schemas.setups import OpenVinoSetup
+
+# It sends an analytics event on import, and OpenVINO works without it.
+TELEMETRY_PACKAGE = "openvino-telemetry"
+_PRECISION, _MODE = "INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"
+_TUNED: Mapping[str, Sequence[Option]] = {
+    "PERFORMANCE_HINT": ["LATENCY", "THROUGHPUT"],
+    "NUM_STREAMS": [1, 2],
+    _PRECISION: ["f32", "bf16", "f16"],
+}
+
+
+class OpenVino(RuntimeKind):
+    name = implementation = "openvino"
+    packaging = Packaging(
+        "openvino", "2023.0", for_versions={"<2024.4": ("numpy<2",)}, never_installed=(TELEMETRY_PACKAGE,)
+    )
+    keys = ("properties", "compute_precision")
+    telemetry_off = MappingProxyType({"OPENVINO_TELEMETRY_OPTOUT": "1"})
+    most_exact = Settings(compute_precision="model")
+    remedies = (
+        Settings(properties={_MODE: "ACCURACY"}),
+        Settings(properties={_PRECISION: "f32", _MODE: "PERFORMANCE"}),
+        Settings(properties={_PRECISION: "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}),
+        Settings(properties={"SNIPPETS_MODE": "DISABLE"}),
+    )
+
+    def setups(self, where: Where, settings: Settings) -> dict[str, Setup]:
+        return {"": vars(_setup(where, settings))}
+
+    def snippet(self, where: Where, settings: Settings, path: str) -> str:
+        setup = _setup(where, settings)
+        lines = [
+            f"import {'openvino.runtime' if where.version.startswith('2023.0') else 'openvino'} as ov",
+            "",
+            "core = ov.Core()",
+            *([f"core.set_property('CPU', {setup.cpu_properties!r})"] if setup.cpu_properties else []),
+            "config = {",
+            *(f"    {key!r}: {value!r}," for key, value in setup.config.items()),
+            "}",
+            f"request = core.compile_model({path!r}, {where.device.upper()!r}, config).create_infer_request()",
+            "",
+            "",
+            "def run(feed):",
+            "    request.infer(feed)",
+            "    return [tensor.data.copy() for tensor in request.output_tensors]",
+        ]
+        return "\n".join(lines)
+
+    def axes(self, where: Where, settings: Settings, tune: Tune, most_threads: int) -> Iterator[Axis]:
+        left_to_openvino = settings.compute_precision == "default" or where.device != "cpu"
+        own = {**({_PRECISION: None} if left_to_openvino else {}), **settings.properties}
+        for key, changes in option_axes("properties", _TUNED, own, tune):
+            yield Axis(key, changes, needs_threads=key == "NUM_STREAMS", lowers_precision=key == _PRECISION)
+
+
+def _setup(where: Where, settings: Settings) -> OpenVinoSetup:
+    config = {key: as_text(value, "YES", "NO") for key, value in settings.properties.items()}
+    cpu = {"INFERENCE_NUM_THREADS": str(settings.threads or 1)}
+    if settings.compute_precision != "default" and not {_PRECISION, _MODE} & set(config):
+        # The default is bfloat16 where the CPU has it, and the hint alone leaves dynamic quantisation on.
+        cpu |= {_PRECISION: "f32", _MODE: "ACCURACY"}
+    if where.device == "auto":
+        # AUTO would serve the first inferences from the CPU while it compiles for another device.
+        return OpenVinoSetup({"ENABLE_STARTUP_FALLBACK": "NO", **config}, cpu)
+    return OpenVinoSetup({**cpu, **config} if where.device == "cpu" else config)
