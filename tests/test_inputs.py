@@ -6,8 +6,7 @@ from onnx import TensorProto
 from onnx_matrix._errors import BadInput
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._progress import Progress
-from onnx_matrix._tensors import to_array
-from onnx_matrix._workloads.prepare import prepare
+from onnx_matrix._workloads.subject import prepare
 from onnx_matrix_schemas.matrix import Model
 from samples import FLOAT, INT64, node, one_op, port, save
 
@@ -18,7 +17,7 @@ def prepared(path, seed=0, **entry):
 
 
 def arrays(path, **entry):
-    return {name: to_array(value) for name, value in prepared(path, **entry).inputs.items()}
+    return prepared(path, **entry).workload.samples[0].calls[0]
 
 
 def test_generated_inputs_are_valid_revealing_and_seeded(tmp_path):
@@ -71,7 +70,7 @@ def test_values_and_ranges_set_single_inputs(tmp_path):
 def test_an_npz_of_another_type_is_cast_with_a_note(tmp_path, element_type, array):
     np.savez(tmp_path / "in.npz", x=array, spare=1)
     model = prepared(one_op(tmp_path / "m.onnx", element_type=element_type), inputs="in.npz")
-    assert model.inputs["x"]["type"] == element_type
+    assert model.workload.samples[0].calls[0]["x"].dtype == onnx.helper.tensor_dtype_to_np_dtype(element_type)
     assert "spare" in model.notes[0]
     assert "was cast" in model.notes[1]
 

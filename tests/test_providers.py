@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from onnx_matrix import _host
-from onnx_matrix_runner.adapters import DeviceAbsent, Job
+from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_runner.adapters.ort_providers import Choice
 from onnx_matrix_runner.adapters.windowsml import CatalogProviders
+from onnx_matrix_schemas.wire import Job
 from samples import NEW, TRACES, fault, model, runtime
 
 TWO = model(TRACES / "models" / "two_partitions.onnx", "tolerance = { atol = 0.1, cosine = 0.9 }")
@@ -103,8 +104,8 @@ def test_the_catalog_downloads_only_when_allowed_and_is_not_needed_for_directml(
     ort.register_execution_provider_library = lambda name, path: devices.append(device(name, "NPU"))
     providers = CatalogProviders(ort)
     monkeypatch.setitem(sys.modules, "windowsml", None)
-    assert providers.choose(Job("", {}, [], "gpu", "directml")).name == "DmlExecutionProvider"
-    assert providers.choose(Job("", {}, [], "cpu")).name == "CPUExecutionProvider"
+    assert providers.choose(Job("", [], "gpu", "directml")).name == "DmlExecutionProvider"
+    assert providers.choose(Job("", [], "cpu")).name == "CPUExecutionProvider"
     entry = SimpleNamespace(
         name="VitisAIExecutionProvider", version="1.8", library_path="x.dll", ready_state="NotPresent"
     )
@@ -112,6 +113,6 @@ def test_the_catalog_downloads_only_when_allowed_and_is_not_needed_for_directml(
     catalog = SimpleNamespace(find_all_providers=lambda: [entry])
     monkeypatch.setitem(sys.modules, "windowsml", SimpleNamespace(EpCatalog=lambda: catalog))
     with pytest.raises(DeviceAbsent, match="allow_download"):
-        providers.choose(Job("", {}, [], "npu"))
+        providers.choose(Job("", [], "npu"))
     assert downloads == []
-    assert providers.choose(Job("", {}, [], "npu", allow_download=True)).versions == {entry.name: "1.8"}
+    assert providers.choose(Job("", [], "npu", allow_download=True)).versions == {entry.name: "1.8"}

@@ -8,10 +8,9 @@ import pytest
 from junitparser import JUnitXml
 from playwright.sync_api import expect, sync_playwright
 
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import causes
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.history import History
 from onnx_matrix._store.recorder import store_whole
 from onnx_matrix_schemas.json_schemas import json_schema
 from onnx_matrix_schemas.results import Explanation, OperatorTime, Profile
@@ -125,24 +124,9 @@ def test_a_step_is_drawn(page, tmp_path):
     expect(page.locator('[data-list="Still failing"]')).to_contain_text("m on onnxruntime-2-cpu")
 
 
-@pytest.mark.parametrize(
-    ("baseline", "candidate", "answer"),
-    [
-        ("ok", "ok", "Yes"),
-        ("ok", "crashed", "No"),
-        (1, 1.5, "No"),
-        ("ok", "env_error", "Not known"),
-        ("crashed", "crashed", "Not known"),
-    ],
-)
-def test_the_answer_to_can_we_upgrade(baseline, candidate, answer):
-    report = History(stored_run({("m", "1"): baseline, ("m", "2"): candidate})).report()
-    assert wording.answers(report)[1].headline == answer
-
-
 def test_a_sentence_gives_the_gist_of_a_runtimes_error():
     said = (
         "[ONNXRuntimeError] : 1 : FAIL : Load model from /a b/m.onnx failed:/src/core/graph/model.cc:192 "
         "onnxruntime::Model::Model(onnx::ModelProto&&, const onnxruntime::PathString&) Unsupported model IR version: 14"
     )
-    assert wording.gist(said) == "Unsupported model IR version: 14"
+    assert causes.gist(said) == "Unsupported model IR version: 14"

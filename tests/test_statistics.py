@@ -3,17 +3,17 @@ import random
 import threading
 import time
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 
 from onnx_matrix import _host
 from onnx_matrix._judge.latency import summarise
-from onnx_matrix._judge.statistics import Design, judge, t_quantile
+from onnx_matrix._judge.statistics import Design, compare_speed, t_quantile
 from onnx_matrix._judge.steps import find_steps
+from onnx_matrix._lab.room import Needs, living_together
 from onnx_matrix._progress import Progress
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import PRESETS, living_together
+from onnx_matrix._timing.measure import PRESETS
 from onnx_matrix_schemas.results import Block, Comparison
 
 
@@ -28,7 +28,7 @@ def sequential(ratio, deviation, comparisons=1, trials=2000):
     noise, design, verdicts = random.Random(0), Design(0.05, PRESETS["default"].looks, comparisons), Counter()
     for _ in range(trials):
         logs = [noise.gauss(math.log(ratio), deviation) for _ in range(design.looks[-1])]
-        looks = (judge(logs[:count], design).verdict for count in design.looks)
+        looks = (compare_speed(logs[:count], design).verdict for count in design.looks)
         verdicts[next((verdict for verdict in looks if verdict != "inconclusive"), "inconclusive")] += 1 / trials
     return verdicts
 
@@ -72,8 +72,7 @@ def test_flat_histories_show_no_step_and_a_tenth_is_found():
 
 def test_runners_live_together_only_while_they_fit(monkeypatch):
     def sizes(megabytes, device="cpu"):
-        target = SimpleNamespace(info=SimpleNamespace(device=device))
-        return [len(group) for group in living_together([SimpleNamespace(memory_mb=megabytes, target=target)] * 3)]
+        return [len(group) for group in living_together("abc", lambda _: Needs(megabytes, device))]
 
     monkeypatch.setattr(_host, "free_memory_mb", lambda: 1000)
     assert (sizes(100), sizes(350), sizes(2000), sizes(1, "npu")) == ([3], [2, 1], [1, 1, 1], [1, 1, 1])

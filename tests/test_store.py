@@ -14,7 +14,7 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix._store.join import join
 from onnx_matrix._store.recorder import store_whole
-from onnx_matrix_schemas.results import Host
+from onnx_matrix_schemas.results import FORMAT, Host
 from samples import DATA, stored_run
 
 OUTCOMES = st.dictionaries(
@@ -131,7 +131,12 @@ def test_format_1_opens_whole(tmp_path):
     loaded = onnx_matrix.load(tmp_path / "results")
     loaded["cells"].sort(key=lambda cell: (cell["model"], cell["target"]))
     assert stored["findings"] and stored["tuned"] and stored["cells"][0]["latency"]["blocks"]
-    assert within(stored, loaded)
+    for cell in stored["cells"]:
+        # Format 1 called an undecided speed a pass.
+        if cell.get("verdict") == "pass" and cell.get("latency", {}).get("verdict") == "inconclusive":
+            cell["verdict"] = "unknown"
+    assert stored.pop("format") == 1 and within(stored, loaded)
+    assert [answer["target"] for answer in loaded["answers"]] == [target["target"] for target in stored["targets"]]
 
 
 HOSTILE = st.sampled_from(
@@ -154,7 +159,7 @@ def test_results_from_another_host_are_reported_or_refused(tmp_path, chance, val
     (tmp_path / "results.msgpack").write_bytes(msgpack.packb(document))
     with contextlib.suppress(onnx_matrix.StoreError):
         publish(join([ResultsFolder(tmp_path).newest()]), ResultsFolder(tmp_path))
-        assert json.loads((tmp_path / "report.json").read_bytes(), parse_constant=pytest.fail)["format"] == 1
+        assert json.loads((tmp_path / "report.json").read_bytes(), parse_constant=pytest.fail)["format"] == FORMAT
 
 
 def test_another_kind_of_failure_is_new(tmp_path):

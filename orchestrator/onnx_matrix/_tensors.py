@@ -1,9 +1,11 @@
-"""Wire values to and from numpy, for every ONNX element type."""
+"""Values as the parent holds them, for every ONNX element type, and their form on the wire."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeGuard
 
 import msgpack
 import numpy as np
@@ -11,9 +13,12 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx_matrix_schemas import wire
-from onnx_matrix_schemas.wire import Value
 
 Array = NDArray[Any]
+Value: TypeAlias = "Array | list[Value] | dict[str | int, float | int | str] | None"
+"""A tensor, a sequence, a map or an empty optional. Strings are in arrays of objects."""
+Values: TypeAlias = Mapping[str, Value]
+"""One call's inputs or outputs, by name and in the graph's order."""
 
 
 def type_name(element_type: int) -> str:
@@ -26,11 +31,39 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
 
 
+@functools.cache
+def element_type_of(dtype: np.dtype[Any]) -> int:
+    if dtype.kind in "OUS":
+        return wire.STRING
+    return wire.TYPE_OF_NUMPY.get(dtype.name) or int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+@functools.cache
 def is_float(element_type: int) -> bool:
     return any(word in type_name(element_type) for word in ("float", "complex"))
 
 
-def to_array(value: Value) -> Array:
+def holds_floats(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and is_float(element_type_of(value.dtype))
+
+
+def kind_of(value: Value) -> str:
+    return {list: "sequence", dict: "map", type(None): "none"}.get(type(value), "tensor")
+
+
+def bytes_in(value: Value) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    return sum(map(bytes_in, value)) if isinstance(value, list) else 16 * len(value or ())
+
+
+def from_wire(value: wire.Value) -> Value:
+    if value["kind"] == "sequence":
+        return [from_wire(item) for item in value["items"]]
+    if value["kind"] == "map":
+        return dict(zip(value["keys"], value["values"], strict=True))
+    if value["kind"] == "none":
+        return None
     if value["type"] == wire.STRING:
         return np.array(value["data"], dtype=object).reshape(value["shape"])
     if value["type"] in wire.NUMPY_TYPES:
@@ -38,35 +71,29 @@ def to_array(value: Value) -> Array:
     return numpy_helper.to_array(TensorProto(data_type=value["type"], dims=value["shape"], raw_data=value["data"]))
 
 
-def from_array(array: Array) -> Value:
-    if array.dtype.kind in "OUS":
-        texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item) for item in array.flat]
-        return wire.tensor(wire.STRING, array.shape, texts)
-    if array.dtype.name in wire.TYPE_OF_NUMPY:
-        native = array.astype(array.dtype.newbyteorder("="), copy=False)
-        return wire.tensor(wire.TYPE_OF_NUMPY[array.dtype.name], array.shape, native.tobytes())
-    packed = numpy_helper.from_array(array)
-    return wire.tensor(packed.data_type, array.shape, packed.raw_data)
-
-
-def from_python(value: Any) -> Value:
-    """An array, or the lists, dicts and None that stand for sequences, maps and empty optionals."""
+def to_wire(value: Value) -> wire.Value:
     if value is None:
         return {"kind": "none"}
     if isinstance(value, list):
-        return {"kind": "sequence", "items": [from_python(item) for item in value]}
+        return {"kind": "sequence", "items": [to_wire(item) for item in value]}
     if isinstance(value, dict):
         return {"kind": "map", "keys": list(value), "values": [np.asarray(item).item() for item in value.values()]}
-    return from_array(np.asarray(value))
+    element_type = element_type_of(value.dtype)
+    if element_type == wire.STRING:
+        texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item) for item in value.flat]
+        return wire.tensor(wire.STRING, value.shape, texts)
+    if element_type in wire.NUMPY_TYPES:
+        return wire.tensor(element_type, value.shape, value.astype(value.dtype.newbyteorder("="), copy=False).tobytes())
+    return wire.tensor(element_type, value.shape, numpy_helper.from_array(value).raw_data)
 
 
-def to_python(value: Value) -> Any:
-    if value["kind"] == "sequence":
-        return [to_python(item) for item in value["items"]]
-    if value["kind"] == "map":
-        return dict(zip(value["keys"], value["values"], strict=True))
-    return to_array(value) if value["kind"] == "tensor" else None
+def values_to_wire(values: Values) -> dict[str, wire.Value]:
+    return {name: to_wire(value) for name, value in values.items()}
 
 
-def values_sha256(values: object) -> str:
-    return hashlib.sha256(msgpack.packb(values, unicode_errors="surrogateescape")).hexdigest()
+def values_from_wire(values: Mapping[str, wire.Value]) -> dict[str, Value]:
+    return {name: from_wire(value) for name, value in values.items()}
+
+
+def values_sha256(values: Values) -> str:
+    return hashlib.sha256(msgpack.packb(values_to_wire(values), unicode_errors="surrogateescape")).hexdigest()

@@ -4,8 +4,9 @@ The parent sends ``{"op": NAME, ...}`` and gets any number of ``{"stage": NAME}`
 or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or memory.
 
     start    adapter             import the runtime
-    load     job                 load a model and take its inputs (see adapters.Job)
-    run      repeats             one inference and its outputs; those of the first repeat that differs, too
+    load     job                 load a model (see wire.Job)
+    run      samples             each sample's calls (see wire.Calls), and their outputs or error
+    bind     feeds               take the feeds to be timed
     warm     count, seconds      untimed inferences until both are reached
     turn     count, discard      timed inferences; replies once the runtime's threads are idle
     profile                      finish the profile of a job that was loaded with profile_dir
@@ -20,15 +21,15 @@ import importlib
 import os
 import platform
 import time
+from collections.abc import Callable
 from typing import IO, Any
 
-from onnx_matrix_runner import lifetime, timing
-from onnx_matrix_runner.adapters import Adapter, DeviceAbsent, Job, Session, UnsupportedType
+from onnx_matrix_runner import calls, lifetime, timing, values
+from onnx_matrix_runner.adapters import Adapter, Session
 from onnx_matrix_schemas import wire
-from onnx_matrix_schemas.wire import Message
+from onnx_matrix_schemas.wire import Job, Message
 
-_REPEATS_WITHIN_S = 0.5
-_ERROR_KINDS = {DeviceAbsent: "absent", UnsupportedType: "unsupported", MemoryError: "memory"}
+_HEARTBEAT_S = 0.05
 
 
 class Server:
@@ -37,6 +38,8 @@ class Server:
 
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
+        self._bound: list[Callable[[], Any]] = []
+        self._last_sign = 0.0
 
     def serve(self) -> None:
         while (request := wire.receive(self._requests)) is not None:
@@ -44,11 +47,16 @@ class Server:
             try:
                 wire.send(self._replies, {"result": handler(**request)})
             except Exception as error:
-                kind = next((name for cls, name in _ERROR_KINDS.items() if isinstance(error, cls)), "failed")
-                wire.send(self._replies, {"error": kind, "message": str(error).strip() or type(error).__name__})
+                wire.send(self._replies, {**calls.refusal(error)})
 
     def _enter(self, stage: str) -> None:
         wire.send(self._replies, {"stage": stage})
+
+    def _still_running(self) -> None:
+        """The parent's timeout is for one inference, and starts again with each sign of life."""
+        if (now := time.monotonic()) - self._last_sign > _HEARTBEAT_S:
+            self._last_sign = now
+            self._enter("run")
 
     def _op_start(self, adapter: str) -> Message:
         self._enter("import")
@@ -68,37 +76,34 @@ class Server:
         self._session = self._adapter.load(Job(**job))
         return {"load_ms": (time.perf_counter() - started) * 1e3, **self._session.describe()}
 
-    def _op_run(self, repeats: int) -> Message:
-        self._enter("run")
-        result: Message = {"outputs": self._session.outputs(), "again": None}
-        until = time.monotonic() + _REPEATS_WITHIN_S
-        for _ in range(repeats):
-            self._enter("run")
-            if (again := self._session.outputs()) != result["outputs"]:
-                return {**result, "again": again}
-            if time.monotonic() > until:
-                break
-        return result
+    def _op_run(self, samples: list[wire.Calls]) -> Message:
+        return {"samples": [calls.make(self._session, sample, self._still_running) for sample in samples]}
+
+    def _op_bind(self, feeds: list[dict[str, wire.Value]]) -> Message:
+        self._bound = [self._session.bind(values.feed_from_wire(feed)) for feed in feeds]
+        return {}
 
     def _op_warm(self, count: int, seconds: float) -> Message:
         self._enter("run")
-        samples = timing.warm(self._session.infer, count, seconds, lambda: self._enter("run"))
+        samples = timing.warm(self._bound[0], count, seconds, lambda: self._enter("run"))
         timing.wait_until_quiet()
         return {"ms": samples}
 
     def _op_turn(self, count: int, discard: int) -> Message:
         # No stage message here: it would wake the parent while the clock runs.
-        samples, cpu_ms = timing.turn(self._session.infer, count, discard)
+        samples, cpu_ms = timing.turn(self._bound[0], count, discard)
         return {"ms": samples, "cpu_ms": cpu_ms, "quiet": timing.wait_until_quiet()}
 
     def _op_profile(self) -> Message:
         self._enter("profile")
-        return self._session.end_profile()
+        self._bound = []
+        return {**self._session.end_profile()}
 
     def _op_optimizers(self) -> Message:
         return {"names": self._adapter.optimizer_names()}
 
     def _op_unload(self) -> Message:
+        self._bound = []
         if hasattr(self, "_session"):
             del self._session
         return {}

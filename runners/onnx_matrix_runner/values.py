@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from onnx_matrix_runner.adapters import UnsupportedType
 from onnx_matrix_schemas import wire
+
+
+@dataclass
+class Bits:
+    """A tensor of a type that numpy lacks."""
+
+    type: int
+    shape: list[int]
+    data: bytes
 
 
 def needs_bits(element_type: int) -> bool:
@@ -17,7 +27,10 @@ def needs_bits(element_type: int) -> bool:
 def from_wire(value: wire.Value) -> Any:
     kind = value["kind"]
     if kind == "sequence":
-        return [from_wire(item) for item in value["items"]]
+        items = [from_wire(item) for item in value["items"]]
+        if any(isinstance(item, Bits) for item in items):
+            raise UnsupportedType(f"element type {items[0].type} inside a sequence")
+        return items
     if kind == "map":
         return dict(zip(value["keys"], value["values"], strict=True))
     if kind == "none":
@@ -25,14 +38,20 @@ def from_wire(value: wire.Value) -> Any:
     if value["type"] == wire.STRING:
         return np.array(value["data"], dtype=object).reshape(value["shape"])
     if needs_bits(value["type"]):
-        raise UnsupportedType(f"element type {value['type']} inside a sequence")
+        return Bits(value["type"], value["shape"], value["data"])
     # A copy is writable and aligned as a user's own array would be.
     return np.frombuffer(value["data"], wire.NUMPY_TYPES[value["type"]]).reshape(value["shape"]).copy()
+
+
+def feed_from_wire(feed: dict[str, wire.Value]) -> dict[str, Any]:
+    return {name: from_wire(value) for name, value in feed.items()}
 
 
 def to_wire(value: Any) -> wire.Value:
     if value is None:
         return {"kind": "none"}
+    if isinstance(value, Bits):
+        return wire.tensor(value.type, value.shape, value.data)
     if isinstance(value, list):
         return {"kind": "sequence", "items": [to_wire(item) for item in value]}
     if isinstance(value, dict):

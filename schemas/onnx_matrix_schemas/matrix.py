@@ -84,6 +84,7 @@ Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
 Size = Annotated[StrictInt, Field(ge=0)]
 Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
 Finding = Annotated[Literal["broken", "mismatch", "slower"], Word]
+FailOn = Annotated[Literal["broken", "mismatch", "slower", "unknown"], Word]
 Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
 VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
@@ -221,8 +222,8 @@ class Tune(Table):
 class Matrix(Table):
     """An onnx-matrix run matrix."""
 
-    fail_on: Annotated[list[Finding], Listed] = ["broken", "mismatch", "slower"]
-    """The findings that make the exit code 1."""
+    fail_on: Annotated[list[FailOn], Listed] = ["broken", "mismatch", "slower"]
+    """The findings that make the exit code 1. "unknown" adds any answer that is unknown."""
     baseline: Annotated[Text, BeforeValidator(_quoted)] | None = None
     """A target's id, its start, or a label. Default: the first target with the same device."""
     measure: Measure = Measure()

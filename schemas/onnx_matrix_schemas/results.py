@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-FORMAT = 1
+FORMAT = 2
+EXPECTED, ITSELF = "expected", "itself"
+"""What outputs can be compared with, besides another target."""
 
 Status = Literal[
     "ok",
@@ -22,11 +24,33 @@ Status = Literal[
     "missing",
 ]
 Kind = Literal["broken", "mismatch", "slower"]
-Verdict = Literal["pass", "broken", "mismatch", "slower", "skipped", "incomplete"]
+Verdict = Literal["pass", "broken", "mismatch", "slower", "skipped", "incomplete", "unknown"]
 AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
 SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
+StatusCause = Literal[
+    "did_not_start", "other_device", "no_node", "inner_fallback", "partial_offload", "placement_unproven"
+]
+OutputCause = Literal[
+    "structure",
+    "not_finite",
+    "values",
+    "cosine",
+    "top_k",
+    "no_reference",
+    "random",
+    "unsteady_reference",
+    "all_nan",
+    "empty",
+]
+AccuracyCause = Literal[OutputCause, "unrepeatable", "rounding", "sensitive"]
+SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
+Gap = Literal["not_run", "not_compared", "speed_undecided"]
+"""Why a yes was not earned."""
+Reservation = Literal["partly_compared", "samples_rejected", "simulated", "unknown_optimizer"]
+Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
+FeedFile = Annotated[str, Field(pattern=r"^feeds/[0-9a-f]{20}\.msgpack$")]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
 Ratio = Annotated[float, Field(ge=1e-12, le=1e12)]
 Duration = Annotated[float, Field(ge=0, le=1e15)]
@@ -60,6 +84,7 @@ class ModelInfo(Record):
     sha256: str
     inputs_sha256: str
     expected_sha256: str | None = None
+    tolerance_sha256: str | None = None
     precision: str = "fp32"
     original: str | None = None
     dims: dict[str, int] = {}
@@ -72,12 +97,26 @@ class WorstElement(Record):
     reference: str
 
 
+class Difference(Record):
+    aspect: str
+    """kind, type, shape, length or keys."""
+    actual: str
+    reference: str
+
+
 class OutputAccuracy(Record):
     name: str
     verdict: AccuracyVerdict
+    cause: OutputCause | None = None
     reason: str | None = None
+    against: str | None = None
+    call: int | None = None
+    difference: Difference | None = None
     max_abs_error: float | None = None
     max_rel_error: float | None = None
+    rms_error: float | None = None
+    noise: float | None = None
+    """The root mean square by which the reference moves when only its rounding changes."""
     cosine: float | None = None
     wrong: int | None = None
     size: int | None = None
@@ -87,13 +126,36 @@ class OutputAccuracy(Record):
 
 class Accuracy(Record):
     verdict: AccuracyVerdict
+    cause: AccuracyCause | None = None
     reference: str | None = None
     reason: str | None = None
     deterministic: bool = True
+    draws_random: bool = False
+    sensitive_to: list[str] = []
+    noise_source: Literal["unoptimised", "nudged"] | None = None
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     cosine: float | None = None
     outputs: list[OutputAccuracy] = []
+
+
+class SampleNote(Record):
+    source: str
+    reason: str | None = None
+    max_abs_error: float | None = None
+    file: FeedFile | None = None
+    """Its feeds, in the results folder."""
+
+
+class WorkloadInfo(Record):
+    origin: Origin
+    samples: int = 1
+    calls: int = 1
+    compared: int = 0
+    failed: int = 0
+    rejected: int = 0
+    worst: list[SampleNote] = []
+    first_rejected: list[SampleNote] = []
 
 
 class Comparison(Record):
@@ -101,7 +163,11 @@ class Comparison(Record):
     ratio: Ratio | None = None
     interval: tuple[Ratio, Ratio] | None = None
     confidence: float | None = None
+    cause: SpeedCause | None = None
     reason: str | None = None
+    spread: float | None = None
+    """The standard deviation of the log ratios."""
+    budget_spent: bool = False
 
 
 class Block(Record):
@@ -178,14 +244,19 @@ class Cell(Record):
     device: str
     provider: str | None = None
     status: Status
+    cause: StatusCause | None = None
     message: str | None = None
     verdict: Verdict = "incomplete"
+    kinds: list[Kind] = []
+    workload: WorkloadInfo | None = None
     accuracy: Accuracy | None = None
     latency: Latency | None = None
     operators: list[OperatorTime] | None = None
     profile: Profile | None = None
     against_original: Accuracy | None = None
     baseline: str | None = None
+    stands_in: bool = False
+    """It is its own baseline only because the matrix's could not run this model."""
     stage: str | None = None
     signal: str | None = None
     log: str | None = None
@@ -194,6 +265,7 @@ class Cell(Record):
     simulated: bool = False
     placement: list[Placement] | None = None
     compute_precision: str | None = None
+    unknown_optimizers: list[str] = []
     known: str | None = None
     known_kinds: list[Kind] = []
     settings: dict[str, Any] = {}
@@ -241,6 +313,13 @@ class Reproduction(Record):
     note: str
 
 
+class Testimony(Record):
+    witness: str
+    outcome: Literal["sided", "both", "neither", "failed", "not_asked"]
+    agrees_with: str | None = None
+    distances: dict[str, float] = {}
+
+
 class Explanation(Record):
     model: str
     target: str
@@ -249,7 +328,9 @@ class Explanation(Record):
     last_good: str | None = None
     first_bad: str | None = None
     first_fixed: str | None = None
+    back_in: str | None = None
     tried: dict[str, str] = {}
+    sample: str | None = None
     advice: str | None = None
     operator: str | None = None
     nodes: list[str] = []
@@ -257,6 +338,8 @@ class Explanation(Record):
     optimizers: list[str] = []
     workaround: str | None = None
     workaround_details: Workaround | None = None
+    wrong_side: Literal["target", "baseline", "expected"] | None = None
+    witnesses: list[Testimony] = []
     judgement: str | None = None
     evidence: list[str] = []
     reproduction: Reproduction | None = None
@@ -309,7 +392,7 @@ class RunHeader(Record):
     own_models: list[str] | None = None
     select: list[str] = []
     merged_from: list[RunId] = []
-    fail_on: list[Kind] = []
+    fail_on: list[Literal[Kind, "unknown"]] = []
     only_new: bool = False
     incidental: bool = False
     """Started by explain or tune. No gate saw it, so it is no part of the history."""
@@ -344,13 +427,38 @@ class Changes(Record):
     previous_run: str | None = None
     new: list[CellChange] = []
     fixed: list[CellChange] = []
+    not_seen_again: list[CellChange] = []
+    """Findings that went when the tolerance, the inputs or the baseline changed. That is no fix."""
     still_failing: list[CellChange] = []
     known_now_passing: list[CellChange] = []
     arrivals: list[str] = []
 
 
+class Reason(Record):
+    model: str
+    kind: Literal[Kind, Gap, Reservation]
+
+
+class Seen(Record):
+    models: int
+    compared: int
+    samples: int
+    probes: int = 0
+
+
+class Answer(Record):
+    """Can we move to this target?"""
+
+    target: str
+    answer: Literal["yes", "no", "unknown", "baseline", "skipped"]
+    reasons: list[Reason] = []
+    caveats: list[Reason] = []
+    evidence: Seen
+
+
 class Report(Run):
     """An onnx-matrix report: one run, set against the runs before it."""
 
+    answers: list[Answer] = []
     changes: Changes = Changes()
     exit_code: int = 0

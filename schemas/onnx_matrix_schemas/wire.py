@@ -11,12 +11,12 @@ A value is a map with a ``kind``:
 from __future__ import annotations
 
 import struct
-from typing import IO, Any
+from dataclasses import dataclass, field
+from typing import IO, Any, TypedDict
 
 import msgpack
 
 Message = dict[str, Any]
-Value = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 2 * 1024**3
 STRING = 8
@@ -39,6 +39,76 @@ NUMPY_TYPES = {
 }
 TYPE_OF_NUMPY = {name: number for number, name in NUMPY_TYPES.items()}
 _LENGTH = struct.Struct("<Q")
+
+
+class Value(TypedDict, total=False):
+    kind: str
+    type: int
+    shape: list[int]
+    data: Any
+    items: list[Value]
+    keys: list[Any]
+    values: list[Any]
+
+
+@dataclass
+class Job:
+    """A model to load, and how. It holds no inputs."""
+
+    path: str
+    output_types: list[int]
+    """The declared element type of each output; 0 for anything but a tensor."""
+    device: str = "cpu"
+    provider: str | None = None
+    plugin: str | None = None
+    setups: dict[str, Any] = field(default_factory=lambda: {"": {}})
+    """The fields of the runtime's setup: under "", and under a provider's name where that changes them."""
+    allow_download: bool = False
+    profile_dir: str | None = None
+    save_graph: str | None = None
+    verbose: bool = False
+
+
+class Loaded(TypedDict, total=False):
+    load_ms: float
+    device_used: str
+    simulated: bool
+    compute_precision: str
+    provider: str
+    """Set where it is not the CPU's own."""
+    nodes: dict[str, int]
+    """How many each provider was assigned."""
+    versions: dict[str, str]
+
+
+class Calls(TypedDict):
+    """Inferences to make in order."""
+
+    feeds: list[dict[str, Value]]
+    order: list[int]
+    """Each call's feed. One that is used twice is sent once."""
+    repeats: int
+    """How often to make all the calls again, at most, while they give the same bytes."""
+
+
+class Ran(TypedDict, total=False):
+    outputs: list[list[Value]]
+    """For each call, in the graph's order."""
+    again: list[list[Value]]
+    """Those of a repeat that differed."""
+    error: str
+    message: str
+
+
+class Turn(TypedDict):
+    ms: list[float]
+    cpu_ms: float
+    quiet: bool
+
+
+class ProfileFiles(TypedDict, total=False):
+    path: str
+    qnn_csv: str | None
 
 
 class WireError(Exception):

@@ -32,6 +32,8 @@ class Session(Real):
             os.abort()
         if self.act == "secret":
             raise RuntimeError(f"no licence from {os.environ['UV_INDEX_SPARE_URL']} {os.environ.get('MY_TOKEN')}")
+        if self.act == "unstarted":
+            more["providers"] = ["CPUExecutionProvider"]
         poisoned |= self.act == "poison"
         super().__init__(path, options, **more)
 

@@ -1,129 +1,157 @@
-"""Loads and runs each model on each target, and compares the outputs."""
+"""Checks one model's outputs on all its targets: on its first sample, and then on the rest."""
 
 from __future__ import annotations
 
-import contextlib
-import threading
+import hashlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 
-from onnx_matrix import _host
-from onnx_matrix._check.cells import accuracy_of, cell_of, discount_hollow, reference_for
+from onnx_matrix._check.cells import cell_of, record_failure
+from onnx_matrix._check.examine import examine
 from onnx_matrix._check.guessed_inputs import blame_guessed_inputs
-from onnx_matrix._check.sensitivity import weigh_rounding
-from onnx_matrix._envs.runner import Failure, Runner
-from onnx_matrix._lab.lab import Attempt, Lab
+from onnx_matrix._check.runners import Runners
+from onnx_matrix._check.stream import stream
+from onnx_matrix._check.worst import shown_alone, weigh_rounding
+from onnx_matrix._judge.judge import judge, where_it_ran
+from onnx_matrix._judge.tally import Entry, Tally
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import result_of
-from onnx_matrix._workloads.prepare import Prepared
-from onnx_matrix_schemas.results import Cell
+from onnx_matrix._reports import causes
+from onnx_matrix._samples import Sample
+from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.results import Cell, SampleNote, WorkloadInfo
 
-# Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
-_RUNNER_MB, _LOADED_PER_FILE_MB = 150, 3
-
-
-@dataclass
-class Checked:
-    model: Prepared
-    targets: Sequence[Target]
-    attempts: dict[str, Attempt] = field(default_factory=dict)
-    cells: dict[str, Cell] = field(default_factory=dict)
+_FIRST_SAMPLES_TRIED = 8
 
 
-def _mismatched(checked: Checked) -> list[Cell]:
-    return [cell for cell in checked.cells.values() if cell.accuracy and cell.accuracy.verdict == "mismatch"]
+class Check:
+    """Creating one starts the first sample on each target; ``finish`` does the rest."""
+
+    def __init__(
+        self, lab: Lab, runners: Runners, subject: Subject, targets: Sequence[Target], baselines: Mapping[str, str]
+    ) -> None:
+        self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, baselines
+        first = subject.workload.samples[0]
+        self._futures = {target.id: runners.submit(Case(subject.model, target), first) for target in targets}
+        self.seen: dict[str, Observation] = {}
+        """Each target on one and the same sample."""
+        self.first = 0
+        """That sample's index."""
+        self.cells: dict[str, Cell] = {}
+        self.feeds: dict[str, bytes] = {}
+        """The files that the cells name."""
+
+    def finish(self) -> None:
+        looks = {name: result_of(future) for name, future in self._futures.items()}
+        self.seen = {name: look.seen for name, look in looks.items()}
+        if not self._pass_over_rejected_samples():
+            self._confirm([name for name, look in looks.items() if not look.fresh])
+        tallies = {name: self._write_down(name) for name in self.seen}
+        for name, others in self.groups().items() if len(self.subject.workload.samples) > 1 else ():
+            found = stream(self._lab, self.subject, self.seen[name], [self.seen[other] for other in others])
+            weigh_rounding(self._lab, self.subject, self.seen[name], found)
+            tallies.update(zip([name, *others], found, strict=True))
+        for name, tally in tallies.items():
+            self._add_up(name, tally)
+        blame_guessed_inputs(self._lab, self.subject, self.seen, self.cells)
+
+    def groups(self) -> dict[str, list[str]]:
+        """Each baseline with its candidates, among the cells that are ok."""
+        groups: dict[str, list[str]] = {}
+        for name, cell in self.cells.items():
+            if cell.status == "ok" and cell.baseline:
+                groups.setdefault(cell.baseline, []).extend([name] if name != cell.baseline else [])
+        return groups
+
+    def _reference(self, name: str) -> Observation:
+        """The baseline if it ran the model; else a stand-in, on the same device if there is one."""
+        own = self.seen[name].evidence
+        ran = [other for other in self.seen.values() if where_it_ran(other.evidence).status == "ok"]
+
+        def distance(other: Observation) -> tuple[bool, bool]:
+            asked = other.evidence.asked
+            if own.failure:  # Only a like target can show that it should have started.
+                return not asked.needs_the_same_as(own.asked), False
+            return asked.target != self._baselines[name], asked.device != own.asked.device
+
+        return min(ran, key=distance, default=self.seen[name])
+
+    def _pass_over_rejected_samples(self) -> bool:
+        """A first sample that a baseline refuses says nothing about the targets. True if another took its place."""
+        samples, baselines = self.subject.workload.samples, {self._baselines[name] for name in self.seen}
+        refusing = [
+            seen
+            for name, seen in self.seen.items()
+            if name in baselines and where_it_ran(seen.evidence).status == "run_error"
+        ]
+        for index in range(1, min(len(samples), _FIRST_SAMPLES_TRIED)) if refusing else ():
+            if not observe(self._lab, refusing[0].case, samples[index]).evidence.failure:
+                self.first, sample = index, samples[index]
+                self.seen = {name: observe(self._lab, seen.case, sample) for name, seen in self.seen.items()}
+                return True
+        return False
+
+    def _confirm(self, shared: list[str]) -> None:
+        """An earlier model in the same process may have poisoned either side of a mismatch."""
+        doubted = set[str]()
+        for name, seen in self.seen.items() if shared else ():
+            reference = self._reference(name)
+            accuracy = judge(seen.evidence, reference.evidence, seen.sample, self.subject.policy).accuracy
+            if accuracy and accuracy.verdict == "mismatch":
+                doubted |= {name, *(str(item.against) for item in accuracy.outputs if item.verdict == "mismatch")}
+        for name in doubted.intersection(shared):
+            self.seen[name] = observe(self._lab, self.seen[name].case, self.seen[name].sample)
+
+    def _write_down(self, name: str) -> Tally:
+        seen, reference, wanted = self.seen[name], self._reference(name), self._baselines[name]
+        if len(self.subject.workload.samples) > 1:
+            reference.evidence.noise = []  # It is weighed over the whole workload.
+        ruling = examine(self._lab, seen, reference, self.subject.policy)
+        cell = self.cells[name] = cell_of(self.subject, seen.case.target, seen.evidence, ruling)
+        cell.baseline = reference.case.target.id if cell.status == "ok" else wanted
+        if cell.baseline != wanted:
+            cell.stands_in = cell.baseline == name
+            cell.notes.append(causes.stand_in(wanted, cell.baseline))
+        cell.unknown_optimizers, known = self._runners.optimisers.get(name, ([], set()))
+        cell.notes += [causes.unknown_optimiser(word, name, known) for word in cell.unknown_optimizers]
+        tally = Tally()
+        if cell.status == "ok":
+            tally.add(0, seen.sample, seen.evidence, ruling, reference.evidence)
+        return tally
+
+    def _add_up(self, name: str, tally: Tally) -> None:
+        cell, workload = self.cells[name], self.subject.workload
+        if cell.status != "ok":
+            return
+        counts = {key: getattr(tally, key) for key in ("samples", "calls", "compared", "failed", "rejected")}
+        cell.workload = WorkloadInfo(origin=workload.origin, **counts)
+        if len(workload.samples) == 1:
+            return
+        cell.workload.first_rejected = [_note(entry) for entry in tally.first_rejected]
+        cell.workload.worst = [self._kept(name, entry, entry is tally.worst[0]) for entry in tally.findings]
+        # The first sample alone was called twice, so only it can show a model to be random or unrepeatable.
+        if not (cell.accuracy and not cell.accuracy.deterministic and not tally.failed):
+            cell.accuracy = tally.accuracy() or cell.accuracy
+        if tally.worst and (failure := tally.worst[0].failure) and tally.worst[0].ruling.is_finding:
+            cell.status, cell.message = failure.status, causes.on_sample(tally.worst[0].source, failure)
+            record_failure(cell, failure)
+
+    def _kept(self, name: str, entry: Entry, confirm: bool) -> SampleNote:
+        sample: Sample | None = self.subject.workload.samples[entry.index]
+        if confirm and not (
+            sample := shown_alone(self._lab, self.subject, self.seen[name], self._reference(name), entry.index)
+        ):
+            self.cells[name].notes.append(causes.only_in_the_stream(entry.source))
+        note = _note(entry)
+        content = (sample or self.subject.workload.samples[entry.index]).packed()
+        note.file = f"feeds/{hashlib.sha256(content).hexdigest()[:20]}.msgpack"
+        self.feeds[note.file] = content
+        return note
 
 
-class Checker:
-    """One long-lived runner and one thread for each target."""
-
-    def __init__(self, lab: Lab, targets: Sequence[Target], baselines: Mapping[str, str]) -> None:
-        self._lab, self._baselines = lab, baselines
-        self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
-        self._runners: dict[str, Runner] = {}
-        self._used: set[Runner] = set()
-        # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
-        self._keep_runners = not lab.settings.latency and len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
-        self._cores = threading.Semaphore(_host.cores())
-        self._scarce = threading.Lock()
-
-    def close(self) -> None:
-        for runner in self._runners.values():
-            runner.close()
-
-    def warm_up(self, target: Target) -> Future[None]:
-        """Build the environment and import the runtime while the parent is still reading models."""
-
-        def start() -> None:
-            with contextlib.suppress(Failure):
-                self._runner(target)
-
-        return self.pools[target.id].submit(start)
-
-    def submit(self, model: Prepared, targets: Sequence[Target]) -> dict[str, Future[tuple[Attempt, bool]]]:
-        return {target.id: self.pools[target.id].submit(self._attempt, target, model) for target in targets}
-
-    def collect(
-        self, model: Prepared, targets: Sequence[Target], futures: Mapping[str, Future[tuple[Attempt, bool]]]
-    ) -> Checked:
-        checked, fresh = Checked(model, targets), set()
-        for name, future in futures.items():
-            checked.attempts[name], was_fresh = result_of(future)
-            fresh |= {name} if was_fresh else set()
-        self._judge(checked)
-        # An earlier model may have poisoned either side of a mismatch.
-        wrong = _mismatched(checked)
-        doubted = {name for cell in wrong for name in (cell.target, cell.baseline if not model.expected else None)}
-        if again := [target for target in targets if target.id in doubted - fresh]:
-            for target in again:
-                checked.attempts[target.id] = self._lab.try_fresh(target, model)
-            self._judge(checked)
-        for target in targets if not model.expected else ():
-            if differing := [cell for cell in _mismatched(checked) if cell.baseline == target.id]:
-                weigh_rounding(self._lab, model, target, checked.attempts[target.id], differing)
-        blame_guessed_inputs(self._lab, model, targets, checked.cells)
-        return checked
-
-    def _judge(self, checked: Checked) -> None:
-        model, attempts = checked.model, checked.attempts
-        checked.cells = {target.id: cell_of(model, target, attempts[target.id]) for target in checked.targets}
-        for target in checked.targets:
-            cell, wanted = checked.cells[target.id], self._baselines[target.id]
-            if cell.status != "ok":
-                cell.baseline = wanted
-                continue
-            cell.baseline = reference_for(target, wanted, checked.targets, checked.cells)
-            if cell.baseline != wanted:
-                cell.notes.append(f"the baseline, {wanted}, could not run this model; {cell.baseline} stands in")
-            accuracy = accuracy_of(model, attempts[target.id], attempts[cell.baseline], cell.baseline)
-            cell.accuracy = discount_hollow(accuracy, model, attempts[target.id])
-
-    def _runner(self, target: Target) -> Runner:
-        if target.id not in self._runners or not self._runners[target.id].alive:
-            with self._cores:
-                self._runners[target.id] = self._lab.start(target)
-        return self._runners[target.id]
-
-    def _attempt(self, target: Target, model: Prepared) -> tuple[Attempt, bool]:
-        """Also says whether the process was fresh."""
-        size_mb = sum(stamp[0] for stamp in model.stamps.values()) / _host.MEGABYTE
-        large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
-        try:
-            runner = self._runner(target)
-        except Failure as failure:
-            return Attempt(failure), True
-        with self._scarce if large or target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
-            fresh = runner not in self._used
-            self._used.add(runner)
-            attempt = self._lab.attempt(runner, target, model)
-            # A memory limit is held against the process's peak, which a model must not inherit.
-            if not self._keep_runners or size_mb > 500 or self._lab.settings.memory_limit_mb:
-                runner.close()
-            if attempt.failure is None or attempt.failure.status == "skipped" or fresh:
-                return attempt, fresh
-            confirmed = self._lab.try_fresh(target, model)
-        if confirmed.failure is None:
-            runner.close()
-            confirmed.notes.append(f"it failed after other models in one process ({attempt.failure}), but not alone")
-        return confirmed, True
+def _note(entry: Entry) -> SampleNote:
+    accuracy = None if entry.failure else entry.ruling.accuracy
+    reason = causes.of_accuracy(accuracy) if accuracy else causes.gist(str(entry.failure))
+    return SampleNote(source=entry.source, reason=reason, max_abs_error=accuracy.max_abs_error if accuracy else None)

@@ -3,62 +3,64 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._plan.targets import Target
-from onnx_matrix._workloads.prepare import Prepared
+from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
+from onnx_matrix._reports import causes
+from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Cell, InputInfo
 
 _ABOUT_VALUES = re.compile(
-    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid (input|dim|shape)|dimension mismatch",
-    re.I,
+    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid (input|dim|shape)|dimension mismatch", re.I
 )
 _ABOUT_PARAMETERS = re.compile(r"(should|must) be (greater|positive|non-?negative)|can ?not be zero", re.I)
 _LACKING = re.compile(r"not (yet )?(supported|implemented)|unsupported", re.I)
 
 
-def blame_guessed_inputs(lab: Lab, model: Prepared, targets: Sequence[Target], cells: Mapping[str, Cell]) -> None:
+def blame_guessed_inputs(
+    lab: Lab, subject: Subject, seen: Mapping[str, Observation], cells: Mapping[str, Cell]
+) -> None:
     """An error at run time on every release, optimised or not, says nothing about any of them."""
-    reached = [t for t in targets if cells[t.id].stage == "run" or cells[t.id].status in ("ok", "fallback")]
-    # OpenVINO runs on with an index that is out of range, so its success does not clear the inputs.
-    strict = [target for target in reached if target.kind.checks_indices and not target.info.provider]
-    judges = [cells[target.id] for target in strict or reached]
-    if not model.guessed or not judges or any(cell.status != "run_error" for cell in judges):
+    reached = [seen[name] for name, cell in cells.items() if cell.stage == "run" or cell.status in ("ok", "fallback")]
+    # A runtime that runs on with an index out of range does not clear the inputs by its success.
+    strict = [item for item in reached if item.case.target.kind.checks_indices and not item.case.target.info.provider]
+    if not (said := _refusal(strict or reached, reached)) or not (suspects := _suspects(subject, reached[0], said)):
         return
-    said = judges[0].message or ""
-    suspects = _suspects(model, said)
-    ran_somewhere = any(cells[target.id].status != "run_error" for target in reached)
     if (
-        not suspects
-        or _LACKING.search(said)
-        or (ran_somewhere and not (_ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said)))
+        strict
+        and (plain := strict[0].case.target.unoptimised())
+        and not observe(lab, Case(subject.model, plain), strict[0].sample).evidence.failure
     ):
         return
-    if strict and not lab.try_fresh(strict[0].unoptimised() or strict[0], model).failure:
-        return
-    listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
-    for cell in (cells[t.id] for t in reached if cells[t.id].status in ("ok", "fallback", "run_error")):
-        cell.status, cell.accuracy, cell.notes = "bad_input", None, list(model.notes)
-        cell.message = (
-            f"the generated inputs do not suit this model. Supply {listed} under [[model]], with "
-            f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". '
-            f"The runtime said: {said}"
-        )
+    for cell in (cells[item.case.target.id] for item in reached):
+        if cell.status in ("ok", "fallback", "run_error"):
+            cell.status, cell.accuracy, cell.workload, cell.notes = "bad_input", None, None, list(subject.notes)
+            cell.message = causes.unsuited_inputs(suspects, said)
 
 
-def _suspects(model: Prepared, said: str) -> list[InputInfo]:
+def _refusal(judges: list[Observation], everyone: list[Observation]) -> str | None:
+    """What the runtime said, if all the judges refused and it may have been about the inputs."""
+
+    def refused(item: Observation) -> bool:
+        return bool(item.evidence.failure and item.evidence.failure.status == "run_error")
+
+    if not judges or not all(map(refused, judges)) or _LACKING.search(said := str(judges[0].evidence.failure)):
+        return None
+    return said if all(map(refused, everyone)) or _ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said) else None
+
+
+def _suspects(subject: Subject, seen: Observation, said: str) -> list[InputInfo]:
     """The likeliest first. Plain floats of a fixed shape are valid, unless the error says otherwise."""
+    tensors = {port.name: port.type.tensor_type for port in subject.model.graph.inputs}
     fixed = {
-        port.name
-        for port in model.graph.inputs
-        if port.type.tensor_type.HasField("shape") and all(dim.dim_value > 0 for dim in port.type.tensor_type.shape.dim)
+        name
+        for name, kind in tensors.items()
+        if kind.HasField("shape") and all(d.dim_value > 0 for d in kind.shape.dim)
     }
-    suspects = [
-        item
-        for item in model.info.inputs
-        if item.name in model.guessed
-        and not (item.name in fixed and "float" in item.dtype and not _ABOUT_PARAMETERS.search(said))
-    ]
+    cleared = set() if _ABOUT_PARAMETERS.search(said) else fixed
+    guessed = [item for item in subject.info.inputs if item.name in seen.sample.guessed]
+    suspects = [item for item in guessed if not (item.name in cleared and "float" in item.dtype)]
     suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects
-    return sorted(suspects, key=lambda item: "integers from" not in item.source)
+    return sorted(suspects, key=lambda item: item.name not in subject.workload.arbitrary)

@@ -101,6 +101,7 @@ def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None
         str(out),
     ]
     store_whole(results, run)
+    results.take_feeds(run, sources)
     results.warnings += [*(f"{path} holds no results." for path in absent), *(w for s in sources for w in s.warnings)]
     finish(publish(run, results), out, as_json)
 

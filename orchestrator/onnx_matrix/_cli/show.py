@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import explanations as words
 from onnx_matrix._reports.toml_text import described
 from onnx_matrix._text import counted, one_line
 
@@ -78,7 +78,7 @@ def trace(read: Trace, rows: list[dict[str, Any]]) -> None:
 def explanations(found: list[Explanation], untested: list[str]) -> None:
     for item in found:
         terminal.heading(f"{item.model} on {item.target}: {item.kind}")
-        for name, text in wording.explanation_lines(item):
+        for name, text in words.lines(item):
             terminal.say(text, f"  {name + ':':<14}")
         if details := item.workaround_details:
             for title, text in (

@@ -10,11 +10,12 @@ from rich.text import Text
 
 from onnx_matrix._cli import terminal
 from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import answers, wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Cell, Report
 
 _STYLES = {"broken": "bold red", "mismatch": "bold magenta", "slower": "bold yellow", "pass": "green", "skipped": "dim"}
+_ANSWER_COLOURS = {"yes": "green", "no": "red", "unknown": "yellow"}
 _ROWS, _NAME_WIDTH, _COLUMN_WIDTH = 25, 20, 15
 
 
@@ -26,7 +27,9 @@ def show_report(report: Report, folder: Path) -> None:
     terminal.bullets(
         "Findings", [age[(c.model, c.target, kind) in new] + wording.sentence(c, kind) for c, kind in found], 20
     )
-    for title, listed in (("Fixed", changes.fixed), ("Marked as known, but passing now", changes.known_now_passing)):
+    for title, listed in wording.changes_listed(changes):
+        if listed is changes.new or listed is changes.still_failing:
+            continue
         terminal.bullets(title, [f"{change.model} on {change.target}" for change in listed])
     terminal.bullets("Arrived since the last run", changes.arrivals, 6)
     variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
@@ -38,20 +41,27 @@ def show_report(report: Report, folder: Path) -> None:
     click.echo()
     tolerated = " No finding fails this run." if found and report.exit_code != 1 else ""
     terminal.say(f"{wording.outcome(report)}.{tolerated}")
+    _answers(report)
     click.echo(one_line(f"Report: {folder / 'report.html'}"))
     if any(open_kinds(cell) for cell in report.cells):
         click.echo(f"Find the cause: {wording.command(report, 'explain')}")
 
 
+def _answers(report: Report) -> None:
+    terminal.heading("Can we upgrade?")
+    for item in answers.worded(report):
+        click.echo(
+            f"  {one_line(item.target)}: {click.style(item.answer, fg=_ANSWER_COLOURS.get(item.answer), bold=True)}"
+        )
+        if item.why:
+            terminal.say(item.why, "    ")
+    click.echo()
+
+
 def _notes(cells: list[Cell]) -> list[str]:
     subjects: dict[str, list[str]] = {}
     for cell in cells:
-        notes, accuracy = list(cell.notes), cell.accuracy
-        if accuracy and accuracy.verdict == "unchecked" and (accuracy.outputs or not accuracy.deterministic):
-            notes.append(str(accuracy.reason))
-        if cell.latency and cell.latency.verdict == "inconclusive":
-            notes.append(f"speed on {cell.target} is undecided: {cell.latency.reason}")
-        for note in notes:
+        for note in (*cell.notes, *wording.doubts(cell)):
             subjects.setdefault(note, []).append(cell.model)
     distinct = {note: list(dict.fromkeys(models)) for note, models in subjects.items()}
     return [f"{', '.join(m) if len(m) < 4 else counted(len(m), 'model')}: {note}." for note, m in distinct.items()]
@@ -63,17 +73,20 @@ def _label(cell: Cell | None) -> Text:
     return Text(" ".join(wording.short_label(cell)).strip(), _STYLES.get(cell.verdict, ""))
 
 
+def _worst_models(report: Report) -> list[str]:
+    worst = sorted(
+        (cell for cell in report.cells if cell.verdict in VERDICTS[:-2]), key=lambda c: VERDICTS.index(c.verdict)
+    )
+    return list(dict.fromkeys(cell.model for cell in worst))[:_ROWS]
+
+
 def _matrix(report: Report) -> None:
     cells = {(cell.model, cell.target): cell for cell in report.cells}
     columns = list({cell.target: cell for cell in report.cells if cell.status != "skipped"}.values())
     place = {target.target: index for index, target in enumerate(report.targets)}
     columns.sort(key=lambda cell: place.get(cell.target, len(place)))
-    models = every = list(dict.fromkeys(cell.model for cell in report.cells))
-    if len(models) > _ROWS:
-        worst = sorted(
-            (cell for cell in report.cells if cell.verdict in VERDICTS[:4]), key=lambda c: VERDICTS.index(c.verdict)
-        )
-        models = list(dict.fromkeys(cell.model for cell in worst))[:_ROWS]
+    every = list(dict.fromkeys(cell.model for cell in report.cells))
+    models = every if len(every) <= _ROWS else _worst_models(report)
     across = max(1, (terminal.width() - min(_NAME_WIDTH, max(map(len, models), default=0))) // _COLUMN_WIDTH)
     if len(columns) > across and 0 < len(models) < min(across, 4):
         rows: Iterable[list[str | Text]] = (

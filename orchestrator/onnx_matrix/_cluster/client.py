@@ -7,7 +7,7 @@ import dataclasses
 import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -18,11 +18,12 @@ from onnx_matrix._cluster.shipping import Shipment
 from onnx_matrix._cluster.worker import Abilities
 from onnx_matrix._errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._host import platform_name
+from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
-from onnx_matrix._sweep.sweep import Sweep, Work, prepared
+from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._text import counted, one_line, redact, scrub
 from onnx_matrix_schemas.results import Cell, Status
 
@@ -65,9 +66,7 @@ def connected(address: str, tls: dict[str, str]) -> Iterator[Any]:
 
 
 class Dispatcher:
-    def __init__(
-        self, client: Any, patience_s: float, plan: Plan, sweep: Sweep, store: Callable[[list[Cell]], None]
-    ) -> None:
+    def __init__(self, client: Any, patience_s: float, plan: Plan, sweep: Sweep, store: Store) -> None:
         self._client, self._patience_s, self._plan, self._sweep, self._store = client, patience_s, plan, sweep, store
         self._progress = sweep.lab.progress
         self._workers: dict[str, Abilities | None] = {}
@@ -188,13 +187,13 @@ class Dispatcher:
             try:
                 if not future.done():
                     raise ConnectionError("the worker was lost")
-                cells, said = future.result(self._patience_s)
+                outcome = future.result(self._patience_s)
             except Exception as error:
                 future.cancel()
                 self._retry(model, str(error))
                 continue
-            self._sweep.warnings += said
-            self._settle(model, cells)
+            self._sweep.warnings += outcome.warnings
+            self._settle(model, outcome.cells, outcome.feeds)
 
     def _retry(self, model: _Model, why: str) -> None:
         model.attempts += 1
@@ -205,17 +204,17 @@ class Dispatcher:
                 model, model.left, "env_error", f"{_ATTEMPTS} workers failed to run it; the last said: {scrub(why)}"
             )
 
-    def _settle(self, model: _Model, cells: list[Cell]) -> None:
+    def _settle(self, model: _Model, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
         """Only a cell that is still owed is stored, so a task or a baseline that ran twice counts once."""
         owed = {target.id for target in model.left}
-        self._store([cell for cell in cells if cell.target in owed])
+        self._store([cell for cell in cells if cell.target in owed], feeds)
         model.left = [target for target in model.left if target.id not in {cell.target for cell in cells}]
         self._waiting = [*(other for other in self._waiting if other is not model), *([model] if model.left else [])]
 
     def _give_up(self, model: _Model, targets: list[Target], status: Status, why: str) -> None:
         known = self._plan.matrix.known
         self._settle(
-            model, [conclude(unrun_cell(model.spec.name, target, status, why), target, known) for target in targets]
+            model, [conclude(unrun_cell(model.spec.name, target, status, why), target, known) for target in targets], {}
         )
 
     def _abandon(self) -> None:

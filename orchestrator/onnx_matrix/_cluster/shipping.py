@@ -12,19 +12,20 @@ from typing import Any
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.worker import Parcel, Task
 from onnx_matrix._files import file_sha256, local_file
+from onnx_matrix._models.file import ModelFile, sha256_at
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._sweep.sweep import Sweep
-from onnx_matrix._workloads.prepare import Prepared, content_sha256
+from onnx_matrix._workloads.subject import Subject
 
 _CHUNK_BYTES = 16 * 1024**2
 
 
 class Shipment:
-    def __init__(self, spec: ModelSpec, models: tuple[Prepared, Prepared], targets: list[Target]) -> None:
+    def __init__(self, spec: ModelSpec, models: tuple[Subject, Subject], targets: list[Target]) -> None:
         self._spec, self._targets = spec, targets
         self._sources: dict[Parcel, Path] = {}
-        self._models = [(model, self._model_parcels(model)) for model in dict.fromkeys(models)]
+        self._models = [(subject, self._model_parcels(subject.model)) for subject in dict.fromkeys(models)]
         self._wheels = {}
         for url in (url for target in targets if target.recipe for url in target.recipe.direct.values()):
             if path := local_file(url):
@@ -32,11 +33,11 @@ class Shipment:
                 self._wheels[url] = Parcel(sha256[:32], path.name, sha256)
                 self._sources[self._wheels[url]] = path
 
-    def _model_parcels(self, model: Prepared) -> list[Parcel]:
+    def _model_parcels(self, model: ModelFile) -> list[Parcel]:
         parcels = []
         for path, stamp in model.stamps.items():
             name = Path(os.path.relpath(path, model.path.parent)).as_posix()
-            parcels.append(Parcel(model.info.sha256[:32], name, content_sha256({path: stamp})))
+            parcels.append(Parcel(model.sha256[:32], name, sha256_at(path, stamp)))
             self._sources[parcels[-1]] = path
         return parcels
 

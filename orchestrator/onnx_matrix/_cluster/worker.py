@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -12,12 +13,13 @@ from pathlib import Path
 from onnx_matrix import _host
 from onnx_matrix._files import cache_folder, file_sha256
 from onnx_matrix._lab.lab import Lab
+from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import stamp_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._sweep.sweep import Sweep
-from onnx_matrix._workloads.prepare import Prepared
+from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Known, Measure
 from onnx_matrix_schemas.results import Cell
 
@@ -51,7 +53,7 @@ class Task:
     """One model on the targets that must meet the same host."""
 
     spec: ModelSpec
-    models: list[tuple[Prepared, list[Parcel]]]
+    models: list[tuple[Subject, list[Parcel]]]
     """The model, then its float32 original if it is a variant."""
     targets: list[Target]
     wheels: dict[str, Parcel]
@@ -59,6 +61,17 @@ class Task:
     measure: Measure
     known: list[Known]
     comparisons: int
+
+
+@dataclass
+class Outcome:
+    cells: list[Cell]
+    feeds: dict[str, bytes]
+    warnings: list[str]
+
+    def add(self, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
+        self.cells += cells
+        self.feeds.update(feeds)
 
 
 def abilities() -> Abilities:
@@ -88,12 +101,9 @@ def receive(parcel: Parcel, transfer: str, offset: int, chunk: bytes, last: bool
             raise ValueError(f"{parcel.name} changed while it was sent")
 
 
-def run_task(task: Task) -> tuple[list[Cell], list[str]]:
-    models = [
-        dataclasses.replace(model, path=parcels[0].path, stamps={item.path: stamp_of(item.path) for item in parcels})
-        for model, parcels in task.models
-    ]
-    targets, cells = [], list[Cell]()
+def run_task(task: Task) -> Outcome:
+    models = [dataclasses.replace(subject, model=_received(subject.model, parcels)) for subject, parcels in task.models]
+    targets, outcome = [], Outcome([], {}, [])
     for target in task.targets:
         assert target.recipe
         direct = {
@@ -105,5 +115,10 @@ def run_task(task: Task) -> tuple[list[Cell], list[str]]:
         sweep = Sweep(
             lab, task.baselines, task.known, task.comparisons, prepare=lambda spec, lab: (models[0], models[-1])
         )
-        sweep.run([(task.spec, targets)], cells.extend)
-    return cells, sweep.warnings
+        sweep.run([(task.spec, targets)], outcome.add)
+    outcome.warnings += sweep.warnings
+    return outcome
+
+
+def _received(model: ModelFile, parcels: list[Parcel]) -> ModelFile:
+    return dataclasses.replace(model, path=parcels[0].path, stamps={item.path: stamp_of(item.path) for item in parcels})

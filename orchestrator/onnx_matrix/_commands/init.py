@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import BUILTINS
-from onnx_matrix._plan.model_files import model_files
+from onnx_matrix._plan.model_files import data_sets_of, model_files
 from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import one_line
 from onnx_matrix._workloads.dimensions import Dimensions
@@ -60,6 +60,8 @@ def _hints(file: Path) -> str:
         graph = read_graph(file)
     except BadInput as error:
         return f"# {one_line(str(error))}\n"
+    if data_sets_of(file):
+        return "# Its inputs and expected outputs are the test data sets beside it.\n"
     dimensions = Dimensions(graph, {})
     shapes = ", ".join(f"{port.name} {dimensions.shape(port)}" for port in graph.inputs)
     named = {name: size for name, size in dimensions.chosen.items() if not name.endswith("]")}

@@ -60,7 +60,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         # These import onnx, which can take most of a second. The first runners import their runtimes meanwhile.
         from onnx_matrix._sweep.resume import resumed
         from onnx_matrix._sweep.sweep import Sweep, Work
-        from onnx_matrix._workloads.prepare import check_named_models
+        from onnx_matrix._workloads.names import check_named_models
 
         check_named_models(specs, plan, progress)
         if options.cluster:

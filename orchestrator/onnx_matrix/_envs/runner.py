@@ -1,224 +1,70 @@
-"""The parent's end of one runner: it sends requests, owns the deadlines, and names each way of dying."""
+"""What the parent can ask of a runner. Each request raises Failure."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-import queue
-import re
-import threading
-import time
-from dataclasses import dataclass, field
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, cast
 
-from onnx_matrix import _host, _limits
-from onnx_matrix._files import cache_folder, digest, write_atomic
-from onnx_matrix._process import Child, check_not_stopping, signal_name
-from onnx_matrix._runtimes import TELEMETRY_OFF
-from onnx_matrix._text import is_secret_name, scrub
+from onnx_matrix._envs.channel import Channel
 from onnx_matrix_schemas import wire
-from onnx_matrix_schemas.results import Status
-
-_SHORTEST_START_S = 60
-_ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)
-_QUIET = {**TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
-_DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}
 
 
-@dataclass(frozen=True)
-class Environment:
-    python: Path
-    side_folder: Path | None = None
-    variables: dict[str, str] = field(default_factory=dict)
+class Conversion(NamedTuple):
+    invalid: str | None = None
+    note: str | None = None
 
 
-@dataclass
-class Failure(Exception):
-    status: Status
-    message: str
-    stage: str | None = None
-    signal: str | None = None
-    log: str | None = None
-    absent: bool = False
+class Runner(Channel):
+    def begin_start(self, adapter: str) -> None:
+        self._send("start", adapter=adapter)
 
-    def __str__(self) -> str:
-        return self.message
+    def finish_start(self) -> str:
+        """Returns the runtime's version."""
+        return str(self._answer("start")["version"])
 
+    def start(self, adapter: str) -> str:
+        self.begin_start(adapter)
+        return self.finish_start()
 
-class Runner:
-    def __init__(self, environment: Environment, timeout: float, memory_limit_mb: float | None = None) -> None:
-        self._timeout, self._memory_limit_mb = timeout, memory_limit_mb
-        self.log_limit = _limits.LOG_BYTES
-        self.alive = True
-        self._stage, self._log = "import", b""
-        self._requests: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[wire.Message | wire.WireError | None] = queue.SimpleQueue()
-        # A native library may print its environment when it fails.
-        variables = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
-        try:
-            command = [str(environment.python), "-I", "-X", "utf8", str(_installed_runner()), str(os.getpid())]
-            command += [str(environment.side_folder)] if environment.side_folder else []
-            self._child = Child(command, {**variables, **_QUIET, **environment.variables})
-        except OSError as error:
-            raise Failure("env_error", f"the runner did not start: {error}", "import") from error
-        self.pid = self._child.pid
-        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
-        self._log_reader.start()
-        threading.Thread(target=self._converse, daemon=True).start()
+    def packages(self) -> tuple[str, dict[str, str]]:
+        """The version of Python, and of each package."""
+        found = self._call("packages")
+        return found["python"], found["packages"]
 
-    def __enter__(self) -> Self:
-        return self
+    def load(self, job: wire.Job) -> wire.Loaded:
+        return cast(wire.Loaded, self._call("load", job=vars(job)))
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def begin_run(self, samples: Sequence[wire.Calls]) -> None:
+        self._send("run", samples=samples)
 
-    def close(self) -> None:
-        self.alive = False
-        self._child.kill()
-        self._requests.put(None)
-        self._child.wait(5)
+    def finish_run(self) -> list[wire.Ran]:
+        return list(self._answer("run")["samples"])
 
-    def log(self) -> str | None:
-        # Scrubbed before the last cut, which could otherwise split a secret and leave half.
-        return scrub(self._log.decode(errors="replace"))[-self.log_limit :] or None
+    def bind(self, feeds: Sequence[Mapping[str, wire.Value]]) -> None:
+        self._call("bind", feeds=feeds)
 
-    def final_log(self) -> str | None:
-        """End the runner, and return all that it wrote."""
-        self.close()
-        self._log_reader.join(1)
-        return self.log()
+    def warm(self, count: int, seconds: float = 0) -> list[float]:
+        return list(self._call("warm", count=count, seconds=seconds)["ms"])
 
-    def peak_memory_mb(self) -> float | None:
-        return _host.peak_memory_mb(self.pid)
+    def turn(self, count: int, discard: int, patience: float) -> wire.Turn:
+        return cast(wire.Turn, self._call("turn", patience, count=count, discard=discard))
 
-    def call(self, op: str, patience: float = 1, **arguments: Any) -> wire.Message:
-        self.send(op, **arguments)
-        return self.answer(op, patience)
+    def end_profile(self) -> wire.ProfileFiles:
+        return cast(wire.ProfileFiles, self._call("profile"))
 
-    def send(self, op: str, **arguments: Any) -> None:
-        self._stage = {"start": "import", "warm": "run", "turn": "run"}.get(op, op)
-        if op == "load":
-            self._log = b""
-        self._requests.put({"op": op, **arguments})
+    def optimiser_words(self) -> list[str]:
+        return list(self._call("optimizers", 2)["names"])
 
-    def answer(self, op: str, patience: float = 1) -> wire.Message:
-        """``patience`` scales the timeout, which each stage message starts again."""
-        seconds = self._timeout * patience
-        if op in ("start", "packages", "fork", "leave"):
-            seconds = max(seconds, _SHORTEST_START_S)
-        while "stage" in (reply := self._next_reply(seconds, watch_memory=op != "turn")):
-            self._stage = str(reply["stage"])
-        self._check_memory()
-        if "error" in reply:
-            raise self._refusal(reply["error"], scrub(str(reply["message"]))[: _limits.MESSAGE_CHARACTERS])
-        result: wire.Message = reply["result"]
-        self.pid = result.get("pid", self.pid)
-        return result
+    def unload(self) -> None:
+        self._call("unload")
 
-    def _next_reply(self, seconds: float, watch_memory: bool) -> wire.Message:
-        deadline = time.monotonic() + seconds
-        watching = watch_memory and self._memory_limit_mb is not None
-        while (left := deadline - time.monotonic()) > 0:
-            try:
-                # In slices, because on Windows Ctrl-C does not break a wait.
-                reply = self._replies.get(timeout=min(left, 0.05 if watching else 0.5))
-            except queue.Empty:
-                check_not_stopping()
-                if watching:
-                    self._check_memory()
-                if self._child.wait(0) is None:
-                    continue
-                reply = None
-            if reply is None:
-                raise self._death()
-            if isinstance(reply, wire.WireError):
-                raise self._ended("crashed", f"the runner's answer could not be used: {reply}")
-            return reply
-        raise self._ended("timeout", f"no answer within {seconds:g} s while {self._doing()}; see measure.timeout")
+    def fork(self) -> None:
+        self._call("fork")
 
-    def _check_memory(self) -> None:
-        if self._memory_limit_mb and (used := self.peak_memory_mb() or 0) > self._memory_limit_mb:
-            message = f"used {used:,.0f} MB while {self._doing()}; memory_limit_mb is {self._memory_limit_mb:g}"
-            raise self._ended("out_of_memory", message)
+    def leave(self) -> None:
+        self._call("leave")
 
-    def _doing(self) -> str:
-        return _DOING.get(self._stage, f"at the stage {self._stage}")
-
-    def _refusal(self, kind: str, message: str) -> Failure:
-        status: Status = "load_error" if self._stage == "load" else "run_error"
-        if kind in ("absent", "unsupported"):
-            status = "skipped"
-        elif kind == "memory" or _ALLOCATION_FAILED.search(message):
-            status = "out_of_memory"
-        elif self._stage == "import":
-            status = "env_error"
-        return Failure(status, message, self._stage, log=self.log(), absent=kind == "absent")
-
-    def _death(self) -> Failure:
-        code = self._child.wait(2)
-        check_not_stopping()
-        signal = signal_name(code) if code else None
-        how = f"died of {signal}" if signal else f"exited with code {code} and no result"
-        hint = "; the system may have run out of memory" if signal == "SIGKILL" else ""
-        failure = self._ended("crashed", f"the runner {how} while {self._doing()}{hint}")
-        failure.signal = signal
-        if _ALLOCATION_FAILED.search(failure.log or ""):
-            failure.status = "out_of_memory"
-        return failure
-
-    def _ended(self, status: Status, message: str) -> Failure:
-        return Failure(status, message, self._stage, log=self.final_log())
-
-    def _converse(self) -> None:
-        # On a thread, because a hung runner would block a large write for ever.
-        last: wire.WireError | None = None
-        try:
-            while (request := self._requests.get()) is not None:
-                wire.send(self._child.stdin, request)
-                while (reply := wire.receive(self._child.stdout)) and "stage" in reply:
-                    self._replies.put(reply)
-                if not reply:
-                    break
-                self._replies.put(reply)
-                del request, reply
-        except wire.WireError as error:
-            last = error
-        except OSError:
-            pass
-        self._replies.put(last)
-        for stream in (self._child.stdin, self._child.stdout):
-            with contextlib.suppress(OSError):
-                stream.close()
-
-    def _read_log(self) -> None:
-        with self._child.stderr as stream:
-            while chunk := os.read(stream.fileno(), 1 << 16):
-                # Windows builds of ONNX Runtime log in UTF-16.
-                self._log = (self._log + chunk.replace(b"\0", b""))[-2 * self.log_limit :]
-
-
-@functools.cache
-def _runner_sources() -> tuple[str, dict[str, bytes]]:
-    spec = find_spec("onnx_matrix_runner")
-    assert spec and spec.origin
-    runner, schemas = Path(spec.origin).parent, Path(wire.__file__).parent
-    files = {path.relative_to(runner.parent).as_posix(): path.read_bytes() for path in runner.rglob("*.py")}
-    files.update(
-        {f"{schemas.name}/{name}": (schemas / name).read_bytes() for name in ("__init__.py", "wire.py", "setups.py")}
-    )
-    return digest(files)[:16], files
-
-
-def _installed_runner() -> Path:
-    """A copy outside our site-packages, which must never be on the runner's path."""
-    name, files = _runner_sources()
-    folder = cache_folder("runner") / name
-    for relative, content in files.items():
-        path = folder / relative
-        if not path.exists() or path.read_bytes() != content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, content)
-    return folder / "onnx_matrix_runner" / "__main__.py"
+    def convert(self, source: Path, destination: Path, precision: str, keep: Sequence[str]) -> Conversion:
+        files = {"source": str(source), "destination": str(destination)}
+        return Conversion(**self._call("convert", 1, **files, precision=precision, keep=keep))

@@ -23,10 +23,12 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from onnx_matrix._envs import pythons, uv
+from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.recipe import Recipe
-from onnx_matrix._envs.runner import Environment, Failure, Runner
+from onnx_matrix._envs.runner import Runner
 from onnx_matrix._errors import EnvError
 from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._locks import held
 from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes import is_runtime_package
@@ -132,25 +134,28 @@ def own_interpreter(interpreter: str) -> Environment:
     return Environment(Path(interpreter), side)
 
 
-def proof_job() -> wire.Message:
+def proof_job() -> wire.Job:
     path = cache_folder("builtin") / "proof-1.onnx"
     if not path.exists():
         from onnx_matrix._models.builtin import negation
 
         write_atomic(path, negation().SerializeToString())
-    return {"path": str(path), "inputs": {"x": wire.tensor(1, [1], b"\0\0\x80\x3f")}, "output_types": [1]}
+    return wire.Job(str(path), [1])
 
 
 def _prove(environment: Environment, adapter: str) -> None:
     # An import is no proof: old releases import beside numpy 2, and crash on their first inference.
     try:
         with Runner(environment, _PROOF_TIMEOUT_S) as runner:
-            runner.call("start", adapter=adapter)
-            runner.call("load", job=proof_job())
-            outputs = runner.call("run", repeats=0)["outputs"]
+            runner.start(adapter)
+            runner.load(proof_job())
+            runner.begin_run([{"feeds": [{"x": wire.tensor(1, [1], b"\0\0\x80\x3f")}], "order": [0], "repeats": 0}])
+            [ran] = runner.finish_run()
+            if "error" in ran:
+                raise runner.refusal(ran["error"], ran["message"])
     except Failure as failure:
         raise EnvError(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
-    if outputs != [wire.tensor(1, [1], b"\0\0\x80\xbf")]:
+    if ran["outputs"] != [[wire.tensor(1, [1], b"\0\0\x80\xbf")]]:
         raise EnvError("it gave a wrong answer in a trial inference")
 
 

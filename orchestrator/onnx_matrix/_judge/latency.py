@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from onnx_matrix._judge.statistics import Design, judge
+from onnx_matrix._judge.statistics import Design, compare_speed
 from onnx_matrix_schemas.results import Block, Comparison, Latency
 
 # Load time and memory vary more than latency, and matter less.
@@ -59,4 +59,4 @@ def drift(blocks: Sequence[Block]) -> float:
 
 def _side(pairs: list[tuple[float | None, float | None]]) -> Comparison | None:
     logs = [math.log(mine / theirs) for mine, theirs in pairs if mine and theirs]
-    return judge(logs, Design(_SIDE_MARGIN)) if logs else None
+    return compare_speed(logs, Design(_SIDE_MARGIN)) if logs else None

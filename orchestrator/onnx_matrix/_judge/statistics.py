@@ -54,12 +54,12 @@ def _tails(design: Design) -> tuple[float, float]:
     return FALSE_ALARM_RATE / len(design.looks) / max(1, design.comparisons), 0.05
 
 
-def judge(logs: Sequence[float], design: Design) -> Comparison:
+def compare_speed(logs: Sequence[float], design: Design) -> Comparison:
     if not logs:
-        return Comparison(verdict="inconclusive", reason="no block was finished")
+        return Comparison(verdict="inconclusive", cause="few_blocks")
     mean, edge = statistics.fmean(logs), math.log1p(design.margin)
     if len(logs) < 3:
-        return Comparison(verdict="inconclusive", ratio=_ratio(mean), reason="fewer than 3 blocks were finished")
+        return Comparison(verdict="inconclusive", ratio=_ratio(mean), cause="few_blocks")
     tails = _tails(design)[abs(mean) <= edge]
     half = _half_width(logs, tails, len(logs))
     result = Comparison(ratio=_ratio(mean), interval=(_ratio(mean - half), _ratio(mean + half)), confidence=1 - tails)
@@ -69,9 +69,7 @@ def judge(logs: Sequence[float], design: Design) -> Comparison:
         result.verdict = "same"
     else:
         result.verdict = "inconclusive"
-        result.reason = f"blocks vary by {statistics.stdev(logs):.1%}, too much to decide from {len(logs)}"
-        if abs(mean) > half:
-            result.reason = f"it differs by {math.expm1(mean):+.1%}, too near the margin of {design.margin:.0%} to call"
+        result.cause, result.spread = "near_margin" if abs(mean) > half else "noise", statistics.stdev(logs)
     return result
 
 

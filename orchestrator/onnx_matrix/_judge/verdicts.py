@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_matrix_schemas.results import Cell, Kind, Verdict
+from onnx_matrix_schemas.results import Accuracy, Cell, Gap, Kind, Verdict
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
 # The worst first.
-VERDICTS: tuple[Verdict, ...] = ("broken", "mismatch", "slower", "incomplete", "pass", "skipped")
+VERDICTS: tuple[Verdict, ...] = ("broken", "mismatch", "slower", "incomplete", "unknown", "pass", "skipped")
 
 
 def kinds_of(cell: Cell) -> list[Kind]:
@@ -40,13 +40,52 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
     return kinds
 
 
+def is_baseline(cell: Cell) -> bool:
+    return cell.baseline == cell.target and not cell.stands_in
+
+
+def was_compared(accuracy: Accuracy | None) -> bool:
+    """Beside a random output, the others count. Beside one that is all NaN or empty, they do not."""
+    if accuracy is None or accuracy.verdict != "unchecked":
+        return accuracy is not None
+    only_random = accuracy.cause in (None, "random") and not accuracy.deterministic
+    return only_random and any(output.verdict == "match" for output in accuracy.outputs)
+
+
+def is_unchecked(cell: Cell) -> bool:
+    """A baseline needs no reference, unless it has shown that it cannot be one."""
+    accuracy = cell.accuracy
+    if accuracy and accuracy.verdict != "unchecked":
+        return False
+    return not is_baseline(cell) or bool(accuracy and (accuracy.outputs or not accuracy.deterministic))
+
+
+def is_undecided(cell: Cell) -> bool:
+    return bool(cell.latency and cell.latency.verdict == "inconclusive")
+
+
+def gap_in(cell: Cell, margin: float) -> Gap | None:
+    """What keeps this cell from counting towards a yes, apart from its findings."""
+    if cell.status != "ok":
+        return "not_run"
+    if is_unchecked(cell) and not was_compared(cell.accuracy):
+        return "not_compared"
+    if not (cell.latency and is_undecided(cell)):
+        return None
+    ratio, interval = cell.latency.ratio, cell.latency.interval
+    is_near = ratio is not None and 1 / (1 + margin) <= ratio <= 1 + margin
+    return None if is_near or (interval and interval[1] <= 1 + margin) else "speed_undecided"
+
+
 def verdict_of(cell: Cell) -> Verdict:
     if kinds := kinds_of(cell):
         return kinds[0]
-    return "pass" if cell.status == "ok" else "skipped" if cell.status == "skipped" else "incomplete"
+    if cell.status != "ok":
+        return "skipped" if cell.status == "skipped" else "incomplete"
+    return "unknown" if is_unchecked(cell) or is_undecided(cell) else "pass"
 
 
-def exit_code(cells: Iterable[Cell], found: Iterable[Kind], fail_on: Iterable[Kind]) -> int:
+def exit_code(cells: Iterable[Cell], found: Iterable[str], fail_on: Iterable[str]) -> int:
     if set(found) & set(fail_on):
         return 1
     verdicts = {cell.verdict for cell in cells}

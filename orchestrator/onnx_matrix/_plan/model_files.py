@@ -33,6 +33,8 @@ class ModelSpec:
     """False for one of many that a glob or a folder gave."""
     inputs: Path | None = None
     expected: Path | None = None
+    data_sets: tuple[Path, ...] = ()
+    """Test data beside the model that is checked as well, where the entry makes its own inputs."""
     dims: dict[str, int] = field(default_factory=dict)
     precision: str = "fp32"
     family: str = ""
@@ -115,22 +117,31 @@ def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
     if address := hub_address(entry.path):
         name = _name_from(f"{address['repo'].partition('/')[2]}/{address['file'].rpartition('/')[2]}")
         return [dataclasses.replace(spec, name=entry.name or name)]
-    found, files = [], model_files(entry.path, folder)
-    for file, relative in files.items():
-        name = _name_from(relative) if relative else _name_from(entry.path).rpartition("/")[2]
-        if name == "model" and relative:
-            name = _name_from(f"{entry.path}/model.onnx").rpartition("/")[2] if "*" not in entry.path else name
-        if entry.name:
-            name = entry.name if len(files) == 1 else f"{entry.name}/{name}"
-        own_data = entry.inputs or entry.values or entry.ranges or entry.dims or entry.shapes
-        data_sets: list[Path | None] = [] if own_data else [*_data_sets_of(file)]
-        for data_set in data_sets or [None]:
-            shown = f"{name}[{data_set.name}]" if data_set and len(data_sets) > 1 else name
-            found.append(ModelSpec(shown, entry, index, str(file), not relative, data_set or inputs, expected))
-    return found
+    files = model_files(entry.path, folder)
+    named = [
+        dataclasses.replace(spec, name=_file_name(entry, relative, len(files)), source=str(file), alone=not relative)
+        for file, relative in files.items()
+    ]
+    return [row for spec in named for row in _with_data_sets(spec)]
 
 
-def _data_sets_of(file: Path) -> list[Path]:
+def _file_name(entry: Model, relative: str, files: int) -> str:
+    name = _name_from(relative) if relative else _name_from(entry.path).rpartition("/")[2]
+    if name == "model" and relative and "*" not in entry.path:
+        name = _name_from(f"{entry.path}/model.onnx").rpartition("/")[2]
+    return name if not entry.name else entry.name if files == 1 else f"{entry.name}/{name}"
+
+
+def _with_data_sets(spec: ModelSpec) -> list[ModelSpec]:
+    entry = spec.entry
+    data_sets = [] if entry.inputs else data_sets_of(Path(spec.source))
+    if not data_sets or entry.values or entry.ranges or entry.dims or entry.shapes:
+        return [dataclasses.replace(spec, data_sets=tuple(data_sets))]
+    names = [f"{spec.name}[{folder.name}]" for folder in data_sets] if data_sets[1:] else [spec.name]
+    return [dataclasses.replace(spec, name=name, inputs=folder) for name, folder in zip(names, data_sets, strict=True)]
+
+
+def data_sets_of(file: Path) -> list[Path]:
     """Those beside it, where it is clear whose they are."""
     if not (file.parent / "test_data_set_0").is_dir() and file.stem != "model":
         return []

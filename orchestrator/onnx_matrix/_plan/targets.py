@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from packaging.utils import canonicalize_name
 
 from onnx_matrix import _host
 from onnx_matrix._envs.recipe import Recipe
-from onnx_matrix._envs.runner import Failure, Runner
+from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import own_interpreter
 from onnx_matrix._errors import EnvError, MatrixError
+from onnx_matrix._judge.evidence import Asked, Failure
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.releases import Catalogue, Release
@@ -49,6 +51,13 @@ class Target:
     @property
     def where(self) -> Where:
         return Where(self.info.version, self.info.device, self.info.provider, self.plugin)
+
+    @functools.cached_property
+    def asked(self) -> Asked:
+        info, entry = self.info, self.entry
+        return Asked(
+            self.id, self.kind.implementation, info.device, info.provider, entry.allow_partial, entry.require_device
+        )
 
     @property
     def threads(self) -> int:
@@ -194,13 +203,13 @@ def _own_interpreter_target(target: Target, folder: Path) -> Target:
     python = str(interpreter_path(str(target.entry.interpreter), folder))
     try:
         with Runner(own_interpreter(python), timeout=120) as runner:
-            version = runner.call("start", adapter=target.info.runtime)["version"]
-            found = runner.call("packages")
+            version = runner.start(target.info.runtime)
+            python_version, installed = runner.packages()
     except (EnvError, Failure, OSError) as error:
         problem = f"{python} cannot run {target.info.runtime}: {error}; install it there, on Python 3.10 or later"
         return dataclasses.replace(target, info=_named(target.info, "unknown", error=problem))
-    packages = {str(canonicalize_name(name)): number for name, number in sorted(found["packages"].items())}
+    packages = {str(canonicalize_name(name)): number for name, number in sorted(installed.items())}
     plugin = target.kind.installed_plugin(target.info.provider, set(packages))
-    recipe = Recipe(target.info.runtime, found["python"], packages, interpreter=python)
-    info = _named(target.info, version, python=found["python"], packages=packages, spec="interpreter")
+    recipe = Recipe(target.info.runtime, python_version, packages, interpreter=python)
+    info = _named(target.info, version, python=python_version, packages=packages, spec="interpreter")
     return dataclasses.replace(target, info=info, recipe=recipe, plugin=plugin)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from onnx_matrix._errors import Error
 from onnx_matrix_schemas.results import Event
 
-CPU_PROVIDER = "CPUExecutionProvider"
 _LATEST_US = 1e15
 
 

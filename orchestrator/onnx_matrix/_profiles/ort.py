@@ -9,7 +9,8 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from onnx_matrix._profiles.events import CPU_PROVIDER, Inference, Span, Trace, TraceError, number
+from onnx_matrix._judge.evidence import CPU_PROVIDER
+from onnx_matrix._profiles.events import Inference, Span, Trace, TraceError, number
 
 _SUFFIX = "_kernel_time"
 # Start and duration are each rounded down to a microsecond.

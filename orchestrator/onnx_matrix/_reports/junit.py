@@ -6,9 +6,9 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
-from onnx_matrix._reports.wording import sentence
+from onnx_matrix._reports.wording import doubts, sentence
 from onnx_matrix._text import printable
-from onnx_matrix_schemas.results import Cell, Kind, Report
+from onnx_matrix_schemas.results import Cell, Report
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -16,12 +16,20 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 def junit(report: Report) -> bytes:
     root = ElementTree.Element("testsuites", name="onnx-matrix")
     new = {(change.model, change.target): change.kinds for change in report.changes.new}
+    doubted = {
+        (r.model, a.target)
+        for a in report.answers
+        if a.answer == "unknown" and "unknown" in report.fail_on
+        for r in a.reasons
+    }
     suites = defaultdict(list)
     for cell in report.cells:
         failing = [kind for kind in open_kinds(cell) if kind in report.fail_on]
         if report.only_new:
             failing = [kind for kind in failing if kind in new.get((cell.model, cell.target), [])]
-        suites[cell.target].append(_case(cell, failing))
+        suites[cell.target].append(
+            _case(cell, bool(failing) or (report.exit_code == 1 and (cell.model, cell.target) in doubted))
+        )
     for target, cases in suites.items():
         ElementTree.SubElement(root, "testsuite", name=printable(target)).extend(cases)
     for element in (root, *root):
@@ -29,15 +37,17 @@ def junit(report: Report) -> bytes:
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _case(cell: Cell, failing: list[Kind]) -> ElementTree.Element:
+def _case(cell: Cell, fails: bool) -> ElementTree.Element:
     case = ElementTree.Element("testcase", classname=printable(cell.target), name=printable(cell.model))
     said = " ".join(sentence(cell, kind) for kind in kinds_of(cell))
-    tag = {"incomplete": "error", "skipped": "skipped"}.get(cell.verdict)
-    if said:
-        tag = "failure" if failing else "skipped" if not open_kinds(cell) else "system-out"
+    tag = {"incomplete": "error", "skipped": "skipped", "unknown": "skipped"}.get(cell.verdict)
+    if fails or said:
+        tag = "failure" if fails else "skipped" if not open_kinds(cell) else "system-out"
     if tag == "system-out":
         ElementTree.SubElement(case, tag).text = said
     elif tag:
-        result = ElementTree.SubElement(case, tag, message=said or sentence(cell), type=cell.verdict)
+        result = ElementTree.SubElement(
+            case, tag, message=said or printable("; ".join(doubts(cell))) or sentence(cell), type=cell.verdict
+        )
         result.text = printable("\n".join(filter(None, [cell.message, cell.log])))
     return case

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from onnx_matrix._judge.verdicts import VERDICTS
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._text import one_line
 from onnx_matrix_schemas.results import CellChange, Report
 
@@ -17,18 +17,16 @@ _LONGEST, _ITEMS, _ROWS, _COLUMNS = 60_000, 20, 30, 10
 def markdown(report: Report) -> str:
     changes = report.changes
     blocks = [f"## onnx-matrix: {wording.outcome(report)}"]
-    answers = [[_text(item.target), f"**{item.headline}**", _text(item.why)] for item in wording.answers(report)]
-    blocks += _table(["Target", "Can we upgrade?", "Why"], answers, 70)
+    rows = [[_text(item.target), f"**{item.headline}**", _text(item.why)] for item in answers.worded(report)]
+    blocks += _table(["Target", "Can we upgrade?", "Why"], rows, 70)
     blocks += _list("Warnings", report.warnings)
-    if changes.previous_run:
-        for title, listed in (("New", changes.new), ("Fixed", changes.fixed), ("Still failing", changes.still_failing)):
-            blocks += _list(title, [_change(item) for item in listed])
-        blocks += _list("Arrived since the last run", changes.arrivals)
-    blocks += _list("Marked as known, but passing now", [_change(item) for item in changes.known_now_passing])
+    for title, listed in wording.changes_listed(changes):
+        blocks += _list(title, [_change(item) for item in listed])
+    blocks += _list("Arrived since the last run", changes.arrivals)
     blocks += _list("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
     for found in report.findings[:10]:
         title = f"Why {_text(found.model)} is {found.kind} on {_text(found.target)}".replace("is mismatch", "differs")
-        blocks += _list(title, [f"{name}: {text}" for name, text in wording.explanation_lines(found)])
+        blocks += _list(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
     blocks += _list("Not run", wording.gaps(report))
     variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
     blocks += _list(
@@ -36,6 +34,10 @@ def markdown(report: Report) -> str:
     )
     blocks += _list("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
     blocks += _matrix(report)
+    return _fitted(blocks)
+
+
+def _fitted(blocks: list[str]) -> str:
     kept, size = [], 0
     for block in blocks:
         if (size := size + len(block.encode()) + 2) > _LONGEST:

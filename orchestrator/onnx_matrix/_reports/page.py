@@ -17,7 +17,7 @@ from markupsafe import Markup
 from packaging.version import InvalidVersion, Version
 
 from onnx_matrix._judge.verdicts import VERDICTS, kinds_of
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._store.history import History
 from onnx_matrix._text import printable
 from onnx_matrix_schemas.results import Cell, Report
@@ -46,7 +46,7 @@ def page(report: Report, history: History) -> str:
         rows[cell.model][cell.target] = cell
     explained: defaultdict[int | None, dict[str, list[tuple[str, str]]]] = defaultdict(dict)
     for found in report.findings:
-        explained[index.get((found.model, found.target))][found.kind] = wording.explanation_lines(found)
+        explained[index.get((found.model, found.target))][found.kind] = explanations.lines(found)
     data = {
         "margin": report.margin,
         "cells": [_cell_data(report, cell, rows[cell.model].get(cell.baseline or "")) for cell in report.cells],
@@ -67,6 +67,8 @@ def page(report: Report, history: History) -> str:
         new={(change.model, change.target) for change in report.changes.new if report.changes.previous_run},
         rank=VERDICTS.index,
         words=wording,
+        answers=sorted(answers.worded(report), key=lambda item: item.answer == "skipped"),
+        explanation_lines=explanations.lines,
         style=Markup((_ASSETS / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -91,6 +93,7 @@ def _plain(value: Any) -> Any:
 def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, Any]:
     data = cell.model_dump(exclude=_BULK, exclude_none=True)
     data["said"] = [wording.sentence(cell, kind) for kind in kinds_of(cell)]
+    data["doubts"] = wording.doubts(cell)
     data["rerun"] = wording.rerun_command(report, cell)
     if baseline:
         names = sorted({*cell.packages, *baseline.packages})

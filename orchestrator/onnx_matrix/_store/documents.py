@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgpack
 from pydantic import BaseModel, ValidationError
@@ -12,13 +11,11 @@ from pydantic import BaseModel, ValidationError
 from onnx_matrix import _limits
 from onnx_matrix._errors import StoreError
 from onnx_matrix._files import write_atomic
+from onnx_matrix._store.migrations import MIGRATIONS, Document
 from onnx_matrix._text import one_line
 from onnx_matrix_schemas.results import FORMAT
 
-Document = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
-# One step each: the function under N turns format N into N + 1.
-_MIGRATIONS: dict[int, Callable[[Document], Document]] = {}
 
 
 class Damaged(StoreError):
@@ -56,7 +53,7 @@ def read_document(path: Path) -> Document:
     if document["format"] > FORMAT:
         raise StoreError(f"{path}: written in the newer format {document['format']}; upgrade onnx-matrix")
     while document["format"] < FORMAT:
-        document = {**_MIGRATIONS[document["format"]](document), "format": document["format"] + 1}
+        document = {**MIGRATIONS[document["format"]](document), "format": document["format"] + 1}
     return dict(document)
 
 

@@ -6,12 +6,13 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from onnx_matrix._errors import StoreError, spelling_hint
+from onnx_matrix._files import write_atomic
 from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document
 from onnx_matrix._store.join import join
 from onnx_matrix._store.summary import Summary, summary_of
@@ -88,6 +89,19 @@ class ResultsFolder:
         # The header goes first: without it, what is left of the journal is not read.
         (self.runs / run.id / HEADER).unlink(missing_ok=True)
 
+    def write_feeds(self, name: str, content: bytes) -> None:
+        try:
+            (self.path / name).parent.mkdir(exist_ok=True)
+            write_atomic(self.path / name, content)
+        except OSError as error:
+            raise unwritable(self.path / name, error) from error
+
+    def take_feeds(self, run: Run, sources: Sequence[ResultsFolder]) -> None:
+        """Copy the feeds that a joined run names from the folders of its parts."""
+        for name in {note.file for cell in run.cells if cell.workload for note in cell.workload.worst if note.file}:
+            if found := next((source.path / name for source in sources if (source.path / name).is_file()), None):
+                self.write_feeds(name, found.read_bytes())
+
     def summary(self, run_id: str) -> Summary | None:
         path = self.runs / f"{run_id}.summary"
         if not (self.runs / run_id / HEADER).exists():
@@ -155,7 +169,15 @@ class ResultsFolder:
                 document, gone = read_document(self.latest), set(old)
                 document["cells"] = [cell for cell in document.get("cells", []) if cell.get("run") not in gone]
                 write_document(self.latest, document, durable=True)
+            self._prune_feeds()
         return len(old)
+
+    def _prune_feeds(self) -> None:
+        """A run writes its feeds anew, so those from before the oldest run belong to none."""
+        oldest = min((summary.started for summary in self.summaries()), default=0)
+        for path in self.path.glob("feeds/*"):
+            if path.stat().st_mtime < oldest:
+                path.unlink()
 
 
 def _belongs(other: Summary, runs: list[Run]) -> bool:

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from onnx_matrix._judge.answers import answers
 from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._judge.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.summary import Row, Summary, lineage, summary_of
-from onnx_matrix_schemas.results import Cell, CellChange, Changes, Kind, Report, Run, TargetInfo
+from onnx_matrix._store.summary import Row, Summary, lineage, row_of, summary_of
+from onnx_matrix_schemas.results import Answer, Cell, CellChange, Changes, Kind, Report, Run, TargetInfo
 
 NIGHTS = 60
 
@@ -43,11 +44,38 @@ class History:
             if row := rows.get((model, names.get(target, target))):
                 yield ago, row
 
-    def _had(self, cell: Cell, kind: Kind) -> bool:
+    def _last_had(self, cell: Cell, kind: Kind) -> Row | None:
+        """The last run that decided this kind of finding for the cell, if it had the finding."""
         decided = (row for _, row in self._past(cell.model, cell.target) if kind in row.kinds or kind in row.cleared)
         last = next(decided, None)
-        # A crash where there was a load error is another finding.
-        return bool(last and kind in last.kinds and cell.status in ("ok", last.status))
+        return last if last and kind in last.kinds else None
+
+    def _sort(self, cell: Cell, changes: Changes) -> list[Kind]:
+        """Lists the cell among the changes, and returns its new findings."""
+        before = {kind: row for kind in (*cell.kinds, *cleared_kinds(cell)) if (row := self._last_had(cell, kind))}
+        now = row_of(cell, self._run.margin) if before else None
+        new, still, fixed, gone = (list[Kind]() for _ in range(4))
+        for kind in cell.kinds:
+            last = before.get(kind)
+            # A crash where there was a load error is another finding, and so is a failure of another file.
+            is_old = last and now and cell.status in ("ok", last.status) and last.file in (now.file, "")
+            (still if is_old else new).append(kind)
+        for kind, last in before.items():
+            if now and kind not in cell.kinds:
+                (fixed if last.criteria.get(kind) == now.criteria[kind] else gone).append(kind)
+        for listed, kinds in (
+            (changes.new, new),
+            (changes.still_failing, still),
+            (changes.fixed, fixed),
+            (changes.not_seen_again, gone),
+        ):
+            if kinds:
+                listed.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
+        return new
+
+    def _is_newly_unknown(self, answer: Answer) -> bool:
+        lasts = (next(self._past(reason.model, answer.target), None) for reason in answer.reasons)
+        return not all(last and last[1].has_gap for last in lasts)
 
     def _stale_marks(self, cells: list[Cell]) -> list[CellChange]:
         """Known cells that pass: those that once failed, and all under a mark that no longer covers any finding."""
@@ -68,22 +96,17 @@ class History:
         run, cells = self._run, _with_missing(self._run)
         changes = Changes(previous_run=self.earlier[0].id if self.earlier else None, arrivals=self._arrivals())
         changes.known_now_passing = self._stale_marks(cells)
-        found: set[Kind] = set()
+        found = set[str]()
         for cell in cells:
-            cell.verdict = verdict_of(cell)
-            now, cleared = kinds_of(cell), cleared_kinds(cell)
-            new = [kind for kind in now if not self._had(cell, kind)]
-            for listed, kinds in (
-                (changes.new, new),
-                (changes.still_failing, [kind for kind in now if kind not in new]),
-                (changes.fixed, [kind for kind in cleared if self._had(cell, kind)]),
-            ):
-                if kinds:
-                    listed.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
+            cell.verdict, cell.kinds = verdict_of(cell), kinds_of(cell)
+            new = self._sort(cell, changes)
             found.update(kind for kind in open_kinds(cell) if kind in new or not run.only_new)
+        given = answers(cells, [target.target for target in run.targets], run.fail_on, run.margin)
+        if any(item.answer == "unknown" and (not run.only_new or self._is_newly_unknown(item)) for item in given):
+            found.add("unknown")
         # With more shards than models, some have nothing to do.
         code = 0 if run.own_models == [] else exit_code(cells, found, run.fail_on)
-        facts = {**dict(run), "cells": cells, "changes": changes, "exit_code": code}
+        facts = {**dict(run), "cells": cells, "answers": given, "changes": changes, "exit_code": code}
         return Report.model_construct(**facts)
 
     def _arrivals(self) -> list[str]:

@@ -7,13 +7,15 @@ import shutil
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from filelock import FileLock
 
 from onnx_matrix._files import digest
-from onnx_matrix._store.documents import Damaged, Document, read_document, unwritable, write_document
+from onnx_matrix._store.documents import Damaged, read_document, unwritable, write_document
 from onnx_matrix._store.folder import HEADER, ResultsFolder
+from onnx_matrix._store.migrations import Document
 from onnx_matrix_schemas.results import Cell, Run
 
 # A merge rewrites the whole file. Spacing merges by their own cost keeps a large sweep linear.
@@ -42,8 +44,10 @@ class Recorder:
                 raise unwritable(self._journal, error) from error
             write_document(self._journal / HEADER, run.model_dump(exclude={"cells"}), durable=True)
 
-    def add(self, cells: list[Cell]) -> None:
+    def add(self, cells: list[Cell], feeds: Mapping[str, bytes] | None = None) -> None:
         with self._guard:
+            for name, content in (feeds or {}).items():
+                self._folder.write_feeds(name, content)
             for cell in cells:
                 cell.run, cell.finished = self.run.id, cell.finished or time.time()
                 path = self._journal / f"cell-{digest([cell.model, cell.target])[:20]}.msgpack"

@@ -1,12 +1,16 @@
-"""The few facts of a run that later reports need, so that history costs little to read."""
+"""The few facts of a run that later reports need, so that history costs little to read.
+
+A summary is derived: one that lacks a field, as those of format 1 do, is made again from its run.
+"""
 
 from __future__ import annotations
 
+import hashlib
 from typing import NamedTuple
 
 from onnx_matrix._files import digest
-from onnx_matrix._judge.verdicts import cleared_kinds, kinds_of
-from onnx_matrix_schemas.results import Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
+from onnx_matrix._judge.verdicts import cleared_kinds, gap_in, kinds_of
+from onnx_matrix_schemas.results import EXPECTED, Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
 
 
 class Row(NamedTuple):
@@ -18,6 +22,11 @@ class Row(NamedTuple):
     conditions: str
     """A hash of all that must stay the same for two ratios to lie on one line."""
     status: str
+    file: str
+    """The start of the model's hash."""
+    criteria: dict[str, str]
+    """For each kind of finding, a hash of what it was judged by."""
+    has_gap: bool
 
 
 class Summary(Record):
@@ -36,7 +45,7 @@ class Summary(Record):
 
 def summary_of(run: Run) -> Summary:
     facts = {name: getattr(run, name) for name in Summary.model_fields if name != "rows"}
-    return Summary(**facts, rows=[_row(cell) for cell in run.cells])
+    return Summary(**facts, rows=[row_of(cell, run.margin) for cell in run.cells])
 
 
 def lineage(target: TargetInfo) -> tuple[str | None, ...]:
@@ -44,11 +53,35 @@ def lineage(target: TargetInfo) -> tuple[str | None, ...]:
     return target.runtime, target.spec, target.provider, target.device, target.label
 
 
-def _row(cell: Cell) -> Row:
+def row_of(cell: Cell, margin: float) -> Row:
     latency, model = cell.latency, cell.model_info
     ratio = latency.ratio if latency and latency.verdict != "baseline" else None
     conditions = ""
     if latency and ratio:
         content = model and [model.sha256, model.inputs_sha256]
         conditions = digest([cell.host and cell.host.id, content, latency.baseline, cell.settings])[:8]
-    return Row(cell.model, cell.target, kinds_of(cell), cleared_kinds(cell), ratio, conditions, cell.status)
+    fed = model and [model.inputs_sha256, model.expected_sha256]
+    against = EXPECTED if cell.accuracy and cell.accuracy.reference == EXPECTED else cell.baseline
+    criteria = {
+        "broken": _brief(fed),
+        "mismatch": _brief([fed, model and model.tolerance_sha256, against]),
+        "slower": _brief([fed, margin, cell.baseline]),
+    }
+    file = model.sha256[:8] if model else ""
+    has_gap = gap_in(cell, margin) is not None
+    return Row(
+        cell.model,
+        cell.target,
+        kinds_of(cell),
+        cleared_kinds(cell),
+        ratio,
+        conditions,
+        cell.status,
+        file,
+        criteria,
+        has_gap,
+    )
+
+
+def _brief(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

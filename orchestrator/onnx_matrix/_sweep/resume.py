@@ -8,11 +8,12 @@ from onnx_matrix._check.cells import conclude
 from onnx_matrix._errors import Error, MatrixError
 from onnx_matrix._judge.verdicts import verdict_of
 from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._sweep.sweep import Work, prepared
+from onnx_matrix._sweep.sweep import Work
 from onnx_matrix._text import counted
 from onnx_matrix_schemas.results import Cell, ModelInfo, Run
 

@@ -11,14 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnx_matrix import _host
-from onnx_matrix._envs.runner import Failure, Runner
+from onnx_matrix._envs.runner import Runner
+from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.latency import drift, log_ratios, summarise
-from onnx_matrix._judge.statistics import Design, is_hopeless, judge
-from onnx_matrix._lab.lab import Lab, job_for
+from onnx_matrix._judge.statistics import Design, compare_speed, is_hopeless
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.room import Needs, living_together
+from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import in_parallel
+from onnx_matrix._tensors import Values
 from onnx_matrix._timing.conditions import LoadWatch, cpu_seconds, gpu_use, share_one_core
-from onnx_matrix._workloads.prepare import Prepared
 from onnx_matrix_schemas.results import Block, Comparison, Latency
 
 _DRIFT = 0.2
@@ -46,8 +49,8 @@ SCREENING = Effort((1,), 6, 10)
 
 @dataclass(eq=False)
 class Contender:
-    target: Target
-    model: Prepared
+    case: Case
+    feeds: Sequence[Values]
     memory_mb: float | None = None
     blocks: list[Block] = field(default_factory=list)
     comparison: Comparison | None = None
@@ -55,6 +58,13 @@ class Contender:
     cpu_ms: float = 0
     gpu: list[tuple[float, float]] = field(default_factory=list)
     never_quiet: bool = False
+
+    @property
+    def target(self) -> Target:
+        return self.case.target
+
+    def needs(self) -> Needs:
+        return Needs(self.memory_mb, self.target.info.device)
 
     def latency(self, baseline: Contender) -> Latency | None:
         if self.failure or not self.blocks:
@@ -67,19 +77,6 @@ class Contender:
             latency.gpu_percent = statistics.median(percent for percent, _ in self.gpu)
             latency.gpu_memory_mb = max(megabytes for _, megabytes in self.gpu)
         return latency
-
-
-def living_together(contenders: Sequence[Contender]) -> Iterator[list[Contender]]:
-    """Groups that fit in memory, down to one at a time. An NPU serves one process."""
-    room, group = 0.8 * _host.free_memory_mb(), list[Contender]()
-    for contender in contenders:
-        joined = [*group, contender]
-        crowded = sum(member.memory_mb or 0 for member in joined) > room or len(joined) > 16
-        if group and (crowded or sum(member.target.info.device == "npu" for member in joined) > 1):
-            yield group
-            joined = [contender]
-        group = joined
-    yield group
 
 
 @contextlib.contextmanager
@@ -130,7 +127,7 @@ class Contest:
         budget = self._settings.budget or self._effort.budget_s * max(2, len(others))
         started, deadline = time.monotonic(), min(deadline, time.monotonic() + budget)
         for count in range(1, looks[-1] + 1):
-            self._lab.progress.status(f"measuring {baseline.model.name}: block {count}, {len(active)} undecided")
+            self._lab.progress.status(f"measuring {baseline.case.model.name}: block {count}, {len(active)} undecided")
             self._block([baseline, *active], (deadline - time.monotonic()) / max(1, looks[0] + 1 - count))
             active = [contender for contender in active if not contender.failure]
             if baseline.failure:
@@ -146,31 +143,31 @@ class Contest:
 
     def _decided(self, contender: Contender, baseline: Contender, spent: bool) -> bool:
         logs = log_ratios(contender.blocks, baseline.blocks)
-        result = contender.comparison = judge(logs, self._design)
+        result = contender.comparison = compare_speed(logs, self._design)
         if result.verdict != "inconclusive":
             return True
-        if spent:
-            result.reason = f"the time budget ran out: {result.reason}"
+        result.budget_spent = spent
         return spent or is_hopeless(logs, self._design)
 
     def _block(self, contenders: list[Contender], seconds: float) -> None:
         blocks: dict[Contender, Block] = {}
 
         def load(contender: Contender, runner: Runner) -> None:
-            load_ms = runner.call("load", job=job_for(contender.target, contender.model))["load_ms"]
+            session = Session(runner, contender.case)
+            session.bind(contender.feeds)
             fixed = self._settings.warmup
-            warmup = runner.call("warm", count=1 if fixed is None else fixed, seconds=0)["ms"]
+            warmup = runner.warm(1 if fixed is None else fixed)
             # The first inference on a device, or of a small model, is no guide to the rest.
             if fixed is None and (warmup[0] < _STEADY_TURN_MS / 2 or contender.target.info.device != "cpu"):
-                warmup += runner.call("warm", count=2, seconds=0.03)["ms"]
+                warmup += runner.warm(2, seconds=0.03)
             kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
-            blocks[contender] = Block(load_ms=load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[])
+            blocks[contender] = Block(load_ms=session.load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[])
 
         def failed(contender: Contender, failure: Failure) -> None:
             contender.failure = failure
 
         self._random.shuffle(contenders)
-        for group in living_together(contenders):
+        for group in living_together(contenders, Contender.needs):
             with loaded(self._lab, group, load, failed) as runners:
                 self._turns(runners, blocks, seconds * len(group) / len(contenders))
                 for contender, runner in runners.items():
@@ -204,7 +201,7 @@ class Contest:
     def _turn(self, contender: Contender, runner: Runner, block: Block, count: int, discard: int) -> None:
         patience = count + discard if self._settings.iterations else 1.5
         try:
-            turn = runner.call("turn", patience, count=count, discard=discard)
+            turn = runner.turn(count, discard, patience)
         except Failure as failure:
             contender.failure = failure
             return

@@ -9,17 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._envs.runner import Failure, Runner
+from onnx_matrix._envs.runner import Runner
 from onnx_matrix._errors import BadInput
 from onnx_matrix._host import MEGABYTE
+from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.operators import Kernel, differences
-from onnx_matrix._lab.lab import Lab, job_for
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.room import living_together
+from onnx_matrix._lab.session import Session
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._profiles.events import Trace, TraceError
 from onnx_matrix._profiles.files import read_trace, text_of
 from onnx_matrix._profiles.naming import Names
 from onnx_matrix._profiles.qnn import add_qnn
-from onnx_matrix._timing.measure import Contender, living_together, loaded
+from onnx_matrix._timing.measure import Contender, loaded
 from onnx_matrix_schemas.results import Cell, Profile
 
 _WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
@@ -36,67 +39,72 @@ class Profiled:
 
 def profile(lab: Lab, contenders: Sequence[Contender]) -> dict[Contender, Profiled | str]:
     """Each one's profile, or why it has none."""
-    results: dict[Contender, Profiled | str] = {}
-    usual_ms: dict[Contender, float] = {}
-    lab.progress.status(f"profiling {contenders[0].model.name}")
+    lab.progress.status(f"profiling {contenders[0].case.model.name}")
     with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
-        folders = {contender: Path(scratch, str(index)) for index, contender in enumerate(contenders)}
+        passing = _Pass({contender: Path(scratch, str(index)) for index, contender in enumerate(contenders)})
+        for group in living_together(contenders, Contender.needs):
+            with loaded(lab, group, passing.load, passing.failed) as runners:
+                passing.take_turns(runners, lab.settings.seed)
+    return passing.results
 
-        def load(contender: Contender, runner: Runner) -> None:
-            folders[contender].mkdir()
-            job = job_for(contender.target, contender.model, profile_dir=str(folders[contender]))
-            small = sum(stamp[0] for stamp in contender.model.stamps.values()) < _LARGEST_SAVED_GRAPH
+
+class _Pass:
+    def __init__(self, folders: dict[Contender, Path]) -> None:
+        self._folders, self._usual_ms = folders, dict[Contender, float]()
+        self.results: dict[Contender, Profiled | str] = {}
+
+    def load(self, contender: Contender, runner: Runner) -> None:
+        folder, case = self._folders[contender], contender.case
+        folder.mkdir()
+        graph = folder / "graph.onnx" if case.model.size < _LARGEST_SAVED_GRAPH else None
+        try:
+            session = Session(runner, case, profile_dir=folder, save_graph=graph)
+        except Failure:
+            if not runner.alive:
+                raise
+            # The optimised graph only improves the names.
+            session = Session(runner, case, profile_dir=folder)
+        session.bind(contender.feeds[:1])
+        self._usual_ms[contender] = runner.warm(_WARMUP)[-1]
+
+    def failed(self, contender: Contender, problem: Exception) -> None:
+        self.results[contender] = f"no profile: {problem}"
+
+    def take_turns(self, runners: dict[Contender, Runner], seed: int) -> None:
+        order, shuffle = list(runners), random.Random(seed).shuffle
+        typical = sum(self._usual_ms[contender] for contender in order) / max(1, len(order))
+        rounds = max(_FEWEST_ROUNDS, min(_ROUNDS, int(_ROUNDS_WITHIN_MS / max(typical, 1e-3))))
+        # A short inference is disturbed by the turn before it, so one more runs first and is dropped.
+        each = 2 if typical < 20 else 1
+        for _ in range(rounds):
+            shuffle(order)
+            for contender in (contender for contender in order if contender not in self.results):
+                try:
+                    runners[contender].turn(each, 0, patience=each)
+                except Failure as failure:
+                    self.failed(contender, failure)
+        for contender in (contender for contender in order if contender not in self.results):
             try:
-                runner.call(
-                    "load", job={**job, "save_graph": str(folders[contender] / "graph.onnx") if small else None}
-                )
-            except Failure:
-                if not runner.alive:
-                    raise
-                # The optimised graph only improves the names.
-                runner.call("load", job=job)
-            usual_ms[contender] = runner.call("warm", count=_WARMUP, seconds=0)["ms"][-1]
-
-        def failed(contender: Contender, failure: Failure) -> None:
-            results[contender] = f"no profile: {failure}"
-
-        for group in living_together(contenders):
-            with loaded(lab, group, load, failed) as runners:
-                order, shuffle = list(runners), random.Random(lab.settings.seed).shuffle
-                typical = sum(usual_ms[contender] for contender in order) / max(1, len(order))
-                rounds = max(_FEWEST_ROUNDS, min(_ROUNDS, int(_ROUNDS_WITHIN_MS / max(typical, 1e-3))))
-                # A short inference is disturbed by the turn before it, so one more runs first and is dropped.
-                each = 2 if typical < 20 else 1
-                for _ in range(rounds):
-                    shuffle(order)
-                    for contender in (contender for contender in order if contender not in results):
-                        try:
-                            runners[contender].call("turn", each, count=each, discard=0)
-                        except Failure as failure:
-                            failed(contender, failure)
-                for contender in (contender for contender in order if contender not in results):
-                    try:
-                        results[contender] = _read(contender, runners[contender], folders[contender], rounds, each)
-                    except (Failure, TraceError) as problem:
-                        results[contender] = f"no profile: {problem}"
-    return results
+                self.results[contender] = _read(contender, runners[contender], self._folders[contender], rounds, each)
+            except (Failure, TraceError) as problem:
+                self.failed(contender, problem)
 
 
 def _read(contender: Contender, runner: Runner, folder: Path, rounds: int, each: int) -> Profiled:
-    files = runner.call("profile")
+    files = runner.end_profile()
     trace = read_trace(Path(files["path"]))
     if len(trace.runs) != (expected := _WARMUP + rounds * each):
         raise TraceError(f"it is cut off, as at the event cap: it holds {len(trace.runs)} of {expected} inferences")
-    if files.get("qnn_csv"):
+    if table := files.get("qnn_csv"):
         try:
-            add_qnn(trace, text_of(Path(files["qnn_csv"])))
+            add_qnn(trace, text_of(Path(table)))
         except TraceError as error:
             trace.notes.append(f"no operator times from QNN: {error}")
     trace.runs = trace.after_warmup(_WARMUP).runs[each - 1 :: each]
     optimised = None
     with contextlib.suppress(BadInput):
         optimised = read_graph(folder / "graph.onnx").model
-    return Profiled(trace, Names(contender.model.graph.model, optimised).kernels(trace))
+    return Profiled(trace, Names(contender.case.model.graph.model, optimised).kernels(trace))
 
 
 def attach(cell: Cell, mine: Profiled | str, baseline: Profiled | str | None) -> None:

@@ -14,10 +14,10 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 from onnx_matrix import _limits
 from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
-from onnx_matrix._tensors import Array, dtype_of, from_array, is_float
+from onnx_matrix._tensors import Array, Value, dtype_of, is_float
 from onnx_matrix._workloads.demands import Demands, Tracer
 from onnx_matrix._workloads.dimensions import Dimensions, tensor_type_of
-from onnx_matrix_schemas.wire import STRING, Value
+from onnx_matrix_schemas.wire import STRING
 
 _WORDS = ["the", "quick", "brown", "fox", "model", "runs", "on", "every", "release"]
 _LARGEST_STRING_TENSOR = 1_000_000
@@ -28,6 +28,8 @@ class Generator:
         self._graph, self._dimensions, self._shapes, self._seed = graph, dimensions, shapes, seed
         self._tracer = Tracer(graph, shapes)
         self._bytes = 0
+        self.arbitrary: list[str] = []
+        """The integer inputs whose meaning is not known. If a runtime refuses the feed, suspect them first."""
 
     def shape_for(self, port: ValueInfoProto) -> list[int]:
         """Also counts the input against the limit, before anything is allocated."""
@@ -57,7 +59,7 @@ class Generator:
             return self._value(port, declared.optional_type.elem_type, bounds, random)
         if kind == "sequence_type":
             items = [self._value(port, declared.sequence_type.elem_type, bounds, random) for _ in range(3)]
-            return {"kind": "sequence", "items": [item for item, _ in items]}, items[0][1]
+            return [item for item, _ in items], items[0][1]
         if kind == "map_type":
             return self._map(declared.map_type.key_type, random), "a map of the model's vocabulary"
         shape, element_type = self.shape_for(port), declared.tensor_type.elem_type
@@ -65,46 +67,55 @@ class Generator:
             array, how = _within(bounds, port.name, shape, element_type, random)
         else:
             array, how = self._guess(port.name, shape, element_type, random)
-        return from_array(np.broadcast_to(array, shape).astype(dtype_of(element_type))), how
+        return np.broadcast_to(array, shape).astype(dtype_of(element_type)), how
 
     def _map(self, key_type: int, random: np.random.Generator) -> Value:
         attributes = [item for node in self._graph.proto.graph.node for item in node.attribute]
         known = [[*map(bytes.decode, item.strings), *item.ints] for item in attributes if "vocabulary" in item.name]
         keys: list[Any] = known[0] if known else _WORDS if key_type == STRING else list(range(8))
-        return {"kind": "map", "keys": keys, "values": random.standard_normal(len(keys)).tolist()}
+        return dict(zip(keys, random.standard_normal(len(keys)).tolist(), strict=True))
 
     def _guess(self, name: str, shape: list[int], element_type: int, random: np.random.Generator) -> tuple[Any, str]:
-        demands, lower, size = self._tracer.demands(name), name.lower(), math.prod(shape)
-        past, floating = self._dimensions.past_length(), is_float(element_type)
+        demands, lower, floating = self._tracer.demands(name), name.lower(), is_float(element_type)
         if demands.categories and not floating:
             return _categories(demands.categories, shape, element_type, random), "the model's own categories"
         if element_type == STRING:
             return random.choice(_WORDS, shape), "words"
-        if "use_cache" in lower:
-            return past > 0, "whether there is a past"
-        below = min(demands.below.values(), default=None)
-        acts_as_mask = demands.is_mask and len(shape) > 1 and not floating and not re.search(r"ids?($|_)", lower)
-        if (re.search("mask(?!ed)", lower) and (below or 0) <= 2) or (acts_as_mask and below is None):
-            return _mask(lower, shape, element_type, demands, padded=not past)
+        if meaningful := self._by_meaning(lower, shape, element_type, demands):
+            return meaningful
         if element_type == TensorProto.BOOL:
-            return random.random(shape) < 0.5 if size > 1 else True, "true and false"
-        if "position" in lower and shape and not floating:
-            return (past + np.arange(shape[-1])) % (below or 2**31), "positions"
-        if below is not None:
+            return random.random(shape) < 0.5 if math.prod(shape) > 1 else True, "true and false"
+        if demands.below:
             return _indices(demands, shape, 2**31 if floating else _integer_range(element_type)[1] + 1, random)
-        if floating and size <= 4 and re.search("speed|scale|temperature", lower):
-            return 1, "ones"
-        if floating:
-            normal = random.standard_normal(shape, np.float32)
-            return (np.abs(normal) + 0.1, "positive floats") if demands.positive else (normal, "standard normal")
-        if demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", lower)):
+        return (
+            _floats(lower, shape, demands, random)
+            if floating
+            else self._integers(name, shape, element_type, demands, random)
+        )
+
+    def _by_meaning(self, name: str, shape: list[int], element_type: int, demands: Demands) -> tuple[Any, str] | None:
+        """Inputs that must agree with the length of a decoder's past."""
+        past, below = self._dimensions.past_length(), min(demands.below.values(), default=None)
+        if "use_cache" in name:
+            return past > 0, "whether there is a past"
+        if _is_mask(name, shape, element_type, demands, below):
+            return _mask(name, shape, element_type, demands, padded=not past)
+        if "position" in name and shape and not is_float(element_type) and element_type != TensorProto.BOOL:
+            return (past + np.arange(shape[-1])) % (below or 2**31), "positions"
+        return None
+
+    def _integers(
+        self, name: str, shape: list[int], element_type: int, demands: Demands, random: np.random.Generator
+    ) -> tuple[Any, str]:
+        if demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", name.lower())):
             return demands.steps or self._sequence_length(), "the length of the sequence"
-        if re.fullmatch("sr|sampl(e|ing)_rate", lower):
+        if re.fullmatch("sr|sampl(e|ing)_rate", name.lower()):
             return 16000, "a sample rate"
         low, high = _integer_range(element_type)
         if high > 255:
             # Small and never zero: it may be a count or a divisor.
             low, high = 1, 9
+        self.arbitrary.append(name)
         return random.integers(low, high, shape, endpoint=True), f"integers from {low} to {high}"
 
     def _sequence_length(self) -> int:
@@ -117,6 +128,25 @@ class Generator:
             if dim.dim_value <= 0 and size > 1 and len(shape) > 1
         ]
         return max(free or [shape[1] for _, shape in shapes if len(shape) > 1], default=1)
+
+
+def _floats(name: str, shape: list[int], demands: Demands, random: np.random.Generator) -> tuple[Any, str]:
+    if math.prod(shape) <= 4 and re.search("speed|scale|temperature", name):
+        return 1, "ones"
+    normal = random.standard_normal(shape, np.float32)
+    return (np.abs(normal) + 0.1, "positive floats") if demands.positive else (normal, "standard normal")
+
+
+def _is_mask(name: str, shape: list[int], element_type: int, demands: Demands, below: int | None) -> bool:
+    if re.search("mask(?!ed)", name) and (below or 0) <= 2:
+        return True
+    return (
+        demands.is_mask
+        and below is None
+        and len(shape) > 1
+        and not is_float(element_type)
+        and not re.search(r"ids?($|_)", name)
+    )
 
 
 def _mask(name: str, shape: list[int], element_type: int, demands: Demands, padded: bool) -> tuple[Array, str]:

@@ -14,9 +14,9 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, ValueInfoP
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import BadInput
-from onnx_matrix._tensors import Array, dtype_of, from_array, from_python, is_float, to_array, type_name
+from onnx_matrix._tensors import Array, Value, dtype_of, element_type_of, is_float, type_name
 from onnx_matrix._workloads.dimensions import tensor_type_of
-from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING, Value, tensor
+from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _PROTOS: dict[str | None, tuple[Any, Any]] = {
     "sequence_type": (SequenceProto, numpy_helper.to_list),
@@ -67,28 +67,34 @@ def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> 
     """Cast to the declared type, unless that changes values by more than a float's rounding."""
     if port.type.HasField("sequence_type") and array.ndim:
         item = ValueInfoProto(type=port.type.sequence_type.elem_type)
-        return {"kind": "sequence", "items": [fitted(np.asarray(row), item, place, notes) for row in array]}
+        return [fitted(np.asarray(row), item, place, notes) for row in array]
     element_type = tensor_type_of(port.type).elem_type
     if not element_type:
-        return from_array(array)
+        return array
     wanted, name = dtype_of(element_type), type_name(element_type)
     if element_type not in NUMPY_TYPES and array.dtype.kind == "V" and array.itemsize == wanted.itemsize:
         # numpy saves bfloat16 and its kin as plain bytes.
-        return from_array(array.view(wanted))
+        return array.view(wanted)
     if (element_type == STRING) != (array.dtype.kind in "US") or array.dtype.kind not in "USbiufc":
         raise BadInput(f"{place} holds {array.dtype}, but the model has {name}; save it as {name}")
     if element_type == STRING:
-        try:
-            return from_array(np.char.decode(array if array.dtype.kind == "S" else np.char.encode(array), "utf-8"))
-        except UnicodeError:
-            raise BadInput(f"{place} holds text that is not UTF-8, as ONNX requires; save it as UTF-8") from None
-    if array.dtype == wanted:
-        return from_array(array)
+        return _as_text(array, place)
+    return array if array.dtype == wanted else _cast(array, element_type, place, notes)
+
+
+def _as_text(array: Array, place: str) -> Array:
+    try:
+        return np.char.decode(array if array.dtype.kind == "S" else np.char.encode(array), "utf-8").astype(object)
+    except UnicodeError:
+        raise BadInput(f"{place} holds text that is not UTF-8, as ONNX requires; save it as UTF-8") from None
+
+
+def _cast(array: Array, element_type: int, place: str, notes: list[str]) -> Array:
+    wanted, name = dtype_of(element_type), type_name(element_type)
     with np.errstate(all="ignore"):
         cast = (array if wanted.kind == "c" else array.real).astype(wanted)
         back = cast.astype(array.dtype)
-        rounded = array.dtype.kind in "fc" and is_float(element_type)
-        if rounded:
+        if array.dtype.kind in "fc" and is_float(element_type):
             kept = np.isclose(back, array, rtol=0.07, atol=1e-7 * _largest(array), equal_nan=True)
         else:
             kept = (back == array) & ((cast.astype(np.float64) < 0) == (array < 0))
@@ -98,19 +104,17 @@ def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> 
             f"{array[~kept].flat[0]}; save values that fit {name}"
         )
     notes.append(f"{place} was cast from {array.dtype} to {name}")
-    return from_array(cast)
+    return cast
 
 
 def check_shape(value: Value, port: ValueInfoProto, place: str) -> None:
     declared = port.type.tensor_type
-    if value["kind"] != "tensor" or not declared.HasField("shape"):
+    if not isinstance(value, np.ndarray) or not declared.HasField("shape"):
         return
     wanted = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in declared.shape.dim]
-    fits = len(wanted) == len(value["shape"])
-    if not fits or any(
-        isinstance(one, int) and one != other for one, other in zip(wanted, value["shape"], strict=True)
-    ):
-        raise BadInput(f"{place}: {port.name} has the shape {value['shape']}, but the model takes {wanted}")
+    fits = len(wanted) == len(value.shape)
+    if not fits or any(isinstance(one, int) and one != other for one, other in zip(wanted, value.shape, strict=True)):
+        raise BadInput(f"{place}: {port.name} has the shape {list(value.shape)}, but the model takes {wanted}")
 
 
 def _largest(array: Array) -> float:
@@ -139,9 +143,10 @@ def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, not
     named = len({own for _, own, _ in read} & set(by_name)) == len(read)
     values = {own if named else placed: value for placed, own, value in read}
     for name, value in values.items():
-        types = {value.get("type"), by_name[name].type.tensor_type.elem_type}
-        if len(types) == 2 and types <= set(NUMPY_TYPES):
-            values[name] = fitted(to_array(value), by_name[name], f"{folder.name}: {name}", notes)
+        if isinstance(value, np.ndarray):
+            types = {element_type_of(value.dtype), by_name[name].type.tensor_type.elem_type}
+            if len(types) == 2 and types <= set(NUMPY_TYPES):
+                values[name] = fitted(value, by_name[name], f"{folder.name}: {name}", notes)
     return values
 
 
@@ -149,9 +154,6 @@ def _read_proto(path: Path, port: ValueInfoProto) -> tuple[str, Value]:
     proto, convert = _PROTOS.get(port.type.WhichOneof("value"), (TensorProto, numpy_helper.to_array))
     try:
         message = proto.FromString(path.read_bytes())
-        if proto is TensorProto and message.HasField("raw_data") and not message.external_data:
-            convert(message)  # Checks the size.
-            return message.name, tensor(message.data_type, message.dims, message.raw_data)
-        return message.name, from_python(convert(message))
+        return message.name, convert(message)
     except (OSError, DecodeError, ValueError, TypeError, KeyError) as error:
         raise BadInput(f"{path}: not a value for {port.name} ({error}); write the data set again") from None

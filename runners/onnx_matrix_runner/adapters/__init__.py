@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from onnx_matrix_schemas.wire import Message, Value
+from onnx_matrix_schemas.wire import Job, Loaded, ProfileFiles
 
 
 class DeviceAbsent(Exception):
@@ -19,35 +18,21 @@ class UnsupportedType(Exception):
         super().__init__(f"this runtime's Python API cannot carry {what}")
 
 
-@dataclass
-class Job:
-    path: str
-    inputs: dict[str, Value]
-    output_types: list[int]
-    """The declared element type of each output; 0 for anything but a tensor."""
-    device: str = "cpu"
-    provider: str | None = None
-    plugin: str | None = None
-    setups: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
-    """The fields of the runtime's setup: under "", and under a provider's name where that changes them."""
-    allow_download: bool = False
-    profile_dir: str | None = None
-    save_graph: str | None = None
-    verbose: bool = False
-
-
 class Session(Protocol):
-    infer: Callable[[], Any]
-    """One inference as a user would call it. This is what is timed."""
+    """Values are as ``values.from_wire`` gives them."""
 
-    def outputs(self) -> list[Value]:
-        """Run once, and return the outputs in the graph's order."""
+    def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        """One inference on this feed, as a user would call it. Only what it returns is timed."""
 
-    def describe(self) -> Message:
-        """device_used, and where known: simulated, compute_precision, provider, nodes, versions."""
+    def outputs(self, returned: Any) -> list[Any]:
+        """What the last inference gave, in the graph's order, and as its caller would hold it."""
 
-    def end_profile(self) -> Message:
-        """format (ort or openvino), and the files or counters that its reader needs."""
+    def recover(self) -> None:
+        """Be fit for more calls after one failed."""
+
+    def describe(self) -> Loaded: ...
+
+    def end_profile(self) -> ProfileFiles: ...
 
 
 class Adapter(Protocol):

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import Job, UnsupportedType
+from onnx_matrix_runner.adapters import UnsupportedType
 from onnx_matrix_runner.adapters.ort_providers import Choice, Providers
 from onnx_matrix_schemas import wire
+from onnx_matrix_schemas.wire import Job
 
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}
 _OPTIMIZER_WORD = re.compile(rb"Fus|Eliminat|Transformer|Rewrite|Optimiz|Propagation|Folding")
@@ -87,22 +88,16 @@ def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
 
 
 class OrtSession:
-    infer: Callable[[], Any]
-
     def __init__(self, ort: Any, session: Any, job: Job, choice: Choice) -> None:
-        self._ort, self._session, self._job, self._choice = ort, session, job, choice
-        types = [value.get("type", 0) for value in job.inputs.values()] + job.output_types
-        self._as_bits = any(values.needs_bits(element_type) for element_type in types)
-        if self._as_bits:
-            names = [output.name for output in session.get_outputs()]
-            feed = {name: self._ort_value(value) for name, value in job.inputs.items()}
-            self.infer = functools.partial(session.run_with_ort_values, names, feed)
-            return
-        feed = {name: values.from_wire(value) for name, value in job.inputs.items()}
-        if choice.setup.io_binding:
-            self.infer = self._bound(feed)
-        else:
-            self.infer = functools.partial(session.run, None, feed)
+        self._ort, self._session, self._choice = ort, session, choice
+        self._gives_bits = any(map(values.needs_bits, job.output_types))
+
+    def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        if self._gives_bits or any(isinstance(value, values.Bits) for value in feed.values()):
+            names = [output.name for output in self._session.get_outputs()]
+            wrapped = {name: self._ort_value(value) for name, value in feed.items()}
+            return functools.partial(self._session.run_with_ort_values, names, wrapped)
+        return self._bound(feed) if self._choice.setup.io_binding else functools.partial(self._session.run, None, feed)
 
     def _bound(self, feed: dict[str, Any]) -> Callable[[], Any]:
         session, binding = self._session, self._session.io_binding()
@@ -119,51 +114,46 @@ class OrtSession:
 
         return infer
 
-    def _ort_value(self, value: wire.Value) -> Any:
-        if value["kind"] != "tensor" or value["type"] == wire.STRING:
+    def _ort_value(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+            return self._ort.OrtValue.ortvalue_from_numpy(value)
+        if not isinstance(value, values.Bits):
             raise UnsupportedType("strings or sequences beside a type that numpy lacks")
-        if not values.needs_bits(value["type"]):
-            return self._ort.OrtValue.ortvalue_from_numpy(values.from_wire(value))
         try:
-            result = self._ort.OrtValue.ortvalue_from_shape_and_type(value["shape"], value["type"])
+            result = self._ort.OrtValue.ortvalue_from_shape_and_type(value.shape, value.type)
         except Exception as error:
-            raise UnsupportedType(f"an input of ONNX element type {value['type']}") from error
-        ctypes.memmove(result.data_ptr(), value["data"], len(value["data"]))
+            raise UnsupportedType(f"an input of ONNX element type {value.type}") from error
+        ctypes.memmove(result.data_ptr(), value.data, len(value.data))
         return result
 
-    def outputs(self) -> list[wire.Value]:
-        try:
-            results = self.infer()
-        except RuntimeError as error:
-            if "No corresponding Numpy type" in str(error):
-                raise UnsupportedType("an output of a type that numpy lacks") from error
-            raise
-        if not self._as_bits:
-            return [values.to_wire(result) for result in results]
-        return [self._bits(result) for result in results]
+    def outputs(self, returned: list[Any]) -> list[Any]:
+        return [self._unwrapped(item) if isinstance(item, self._ort.OrtValue) else item for item in returned]
 
-    def _bits(self, result: Any) -> wire.Value:
+    def _unwrapped(self, result: Any) -> Any:
         if not result.is_tensor():
             raise UnsupportedType("a sequence beside a type that numpy lacks")
         element_type, shape = int(result.element_type()), result.shape()
         if not values.needs_bits(element_type):
-            return values.to_wire(np.asarray(result.numpy()))
+            return np.array(result.numpy())
         size = math.ceil(math.prod(shape) * _BITS.get(element_type, 8) / 8)
-        return wire.tensor(element_type, shape, ctypes.string_at(result.data_ptr(), size) if size else b"")
+        return values.Bits(element_type, shape, ctypes.string_at(result.data_ptr(), size) if size else b"")
 
-    def describe(self) -> wire.Message:
+    def recover(self) -> None:
+        pass
+
+    def describe(self) -> wire.Loaded:
         choice = self._choice
-        facts = {"device_used": choice.device, "simulated": choice.simulated, "versions": choice.versions}
-        if not choice.accelerated:
-            return facts
-        nodes: Counter[str] = Counter()
-        if hasattr(self._session, "get_provider_graph_assignment_info"):
-            for part in self._session.get_provider_graph_assignment_info():
-                nodes[part.ep_name] += len(part.get_nodes())
-        return {**facts, "provider": choice.name, "nodes": dict(nodes)}
+        facts = wire.Loaded(device_used=choice.device, simulated=choice.simulated, versions=choice.versions)
+        if choice.accelerated:
+            nodes: Counter[str] = Counter()
+            if hasattr(self._session, "get_provider_graph_assignment_info"):
+                for part in self._session.get_provider_graph_assignment_info():
+                    nodes[part.ep_name] += len(part.get_nodes())
+            facts["provider"], facts["nodes"] = choice.name, dict(nodes)
+        return facts
 
-    def end_profile(self) -> wire.Message:
+    def end_profile(self) -> wire.ProfileFiles:
         path = self._session.end_profiling()
         # QNN may hold rows back until its session is gone.
-        del self.infer, self._session
-        return {"format": "ort", "path": path, "qnn_csv": self._choice.qnn_csv}
+        del self._session
+        return {"path": path, "qnn_csv": self._choice.qnn_csv}

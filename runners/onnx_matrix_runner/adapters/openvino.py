@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import DeviceAbsent, Job, UnsupportedType
+from onnx_matrix_runner.adapters import DeviceAbsent, UnsupportedType
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.setups import OpenVinoSetup
+from onnx_matrix_schemas.wire import Job
 
 # OpenVINO's names for the ONNX element types that numpy lacks.
 _BIT_TYPES = {16: "bf16", 17: "f8e4m3", 19: "f8e5m2", 21: "u4", 22: "i4", 23: "f4e2m1", 24: "f8e8m0", 25: "u2"}
@@ -45,64 +46,61 @@ class OpenVinoAdapter:
         config = dict(setup.config)
         if job.profile_dir:
             config["PERF_COUNT"] = "YES"
-        return OpenVinoSession(self._ov, core, core.compile_model(job.path, device, config), job)
+        return OpenVinoSession(self._ov, core, functools.partial(core.compile_model, job.path, device, config), job)
 
     def optimizer_names(self) -> list[str]:
         return []
 
 
 class OpenVinoSession:
-    infer: Callable[[], Any]
-
-    def __init__(self, ov: Any, core: Any, compiled: Any, job: Job) -> None:
-        self._ov, self._core, self._compiled, self._job = ov, core, compiled, job
-        if len(compiled.outputs) != len(job.output_types):
-            raise RuntimeError(f"OpenVINO gives {len(compiled.outputs)} outputs; the model has {len(job.output_types)}")
-        self._request = compiled.create_infer_request()
+    def __init__(self, ov: Any, core: Any, compile_model: Callable[[], Any], job: Job) -> None:
+        self._ov, self._core, self._compile_model, self._job = ov, core, compile_model, job
         self._counters: list[list[dict[str, Any]]] = []
-        self._infer = functools.partial(self._request.infer, self._feed())
-        self.infer = self._infer_and_count if job.profile_dir else self._infer
+        self.recover()
+        if (count := len(self._compiled.outputs)) != len(job.output_types):
+            raise RuntimeError(f"OpenVINO gives {count} outputs; the model has {len(job.output_types)}")
 
-    def _feed(self) -> dict[int, Any]:
-        ports, given = self._compiled.inputs, self._job.inputs
-        feed = {}
-        for index, port in enumerate(ports):
+    def recover(self) -> None:
+        # After one input that it refuses, a compiled model can return empty tensors for valid ones.
+        self._compiled = self._compile_model()
+        self._request = self._compiled.create_infer_request()
+        self._port_names = [port.get_names() for port in self._compiled.inputs]
+
+    def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        by_index = {}
+        for index, names in enumerate(self._port_names):
             # Unused inputs vanish in some releases, and one that leads straight to an output may take its name.
-            name = next((name for name in given if name in port.get_names()), None)
-            if name is None and len(ports) != len(given):
-                raise RuntimeError(f"OpenVINO asks for an input that the model lacks: {sorted(port.get_names())}")
-            feed[index] = self._input(given[name or list(given)[index]])
-        return feed
+            name = next((name for name in feed if name in names), None)
+            if name is None and len(self._port_names) != len(feed):
+                raise RuntimeError(f"OpenVINO asks for an input that the model lacks: {sorted(names)}")
+            by_index[index] = self._input(feed[name or list(feed)[index]])
+        return functools.partial(self._infer_and_count if self._job.profile_dir else self._request.infer, by_index)
 
-    def _input(self, value: wire.Value) -> Any:
-        if value["kind"] != "tensor":
-            raise UnsupportedType(f"a {value['kind']} input" if value["kind"] != "none" else "an empty optional")
-        if value["type"] == wire.STRING:
-            return values.from_wire(value).astype(str)
-        if not values.needs_bits(value["type"]):
-            return values.from_wire(value)
-        element_type = getattr(self._ov.Type, _BIT_TYPES.get(value["type"], "none"), None)
+    def _input(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.astype(str) if value.dtype.kind == "O" else value
+        if not isinstance(value, values.Bits):
+            raise UnsupportedType("a sequence, a map or an empty optional as an input")
+        element_type = getattr(self._ov.Type, _BIT_TYPES.get(value.type, "none"), None)
         if element_type is None:
-            raise UnsupportedType(f"an input of ONNX element type {value['type']}")
-        tensor = self._ov.Tensor(element_type, self._ov.Shape(value["shape"]))
-        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(value["data"], np.uint8)
+            raise UnsupportedType(f"an input of ONNX element type {value.type}")
+        tensor = self._ov.Tensor(element_type, self._ov.Shape(value.shape))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(value.data, np.uint8)
         return tensor
 
-    def outputs(self) -> list[wire.Value]:
-        self.infer()
+    def outputs(self, returned: Any) -> list[Any]:
         # By position: names are merged or lost when Identity and Dropout are removed.
         return [self._output(self._request.get_output_tensor(index)) for index in range(len(self._job.output_types))]
 
-    def _output(self, tensor: Any) -> wire.Value:
+    def _output(self, tensor: Any) -> Any:
         name = tensor.element_type.get_type_name()
-        if name == "string":
-            return values.to_wire(tensor.str_data)
         if name in _BIT_TYPE_NUMBERS:
             # numpy shows these under a wrong label, such as bfloat16 as float16.
-            return wire.tensor(_BIT_TYPE_NUMBERS[name], tensor.shape, tensor.data.tobytes())
-        return values.to_wire(tensor.data)
+            return values.Bits(_BIT_TYPE_NUMBERS[name], list(tensor.shape), tensor.data.tobytes())
+        # The request writes its next result into the same memory.
+        return np.array(tensor.str_data if name == "string" else tensor.data)
 
-    def describe(self) -> wire.Message:
+    def describe(self) -> wire.Loaded:
         used = self._compiled.get_property("EXECUTION_DEVICES")
         used = [used] if isinstance(used, str) else used
         device = "+".join(name.strip("()").split(".")[0].lower() for name in used)
@@ -115,8 +113,8 @@ class OpenVinoSession:
             return {"device_used": device}
         return {"device_used": device, "compute_precision": hint.get_type_name()}
 
-    def _infer_and_count(self) -> None:
-        self._infer()
+    def _infer_and_count(self, feed: dict[int, Any]) -> None:
+        self._request.infer(feed)
         self._counters.append(
             [
                 {
@@ -129,7 +127,7 @@ class OpenVinoSession:
             ]
         )
 
-    def end_profile(self) -> wire.Message:
+    def end_profile(self) -> wire.ProfileFiles:
         graph = {}
         for op in self._compiled.get_runtime_model().get_ordered_ops():
             names = op.get_rt_info()["originalLayersNames"]
@@ -139,4 +137,4 @@ class OpenVinoSession:
         path = os.path.join(str(self._job.profile_dir), f"{uuid.uuid4().hex}.json")
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"runs": self._counters, "runtime_model": graph, "device": self.describe()["device_used"]}, file)
-        return {"format": "openvino", "path": path}
+        return {"path": path}

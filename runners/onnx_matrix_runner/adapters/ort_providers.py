@@ -11,8 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_matrix_runner.adapters import DeviceAbsent, Job
+from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_schemas.setups import OrtSetup
+from onnx_matrix_schemas.wire import Job
 
 CPU = "CPUExecutionProvider"
 _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"

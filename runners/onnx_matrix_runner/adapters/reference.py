@@ -7,9 +7,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import Job
-from onnx_matrix_schemas import wire
+from onnx_matrix_runner.adapters import UnsupportedType
+from onnx_matrix_runner.values import Bits
+from onnx_matrix_schemas.wire import Job, Loaded, ProfileFiles
 
 
 def start() -> ReferenceAdapter:
@@ -32,19 +32,25 @@ class ReferenceSession:
         model = importlib.import_module("onnx").load(job.path)
         reference = importlib.import_module("onnx.reference")
         try:
-            evaluator = reference.ReferenceEvaluator(model)
+            self._evaluator = reference.ReferenceEvaluator(model)
         except RuntimeError:
             # It lacks the early versions of some operators, such as DequantizeLinear.
             converter = importlib.import_module("onnx.version_converter")
-            evaluator = reference.ReferenceEvaluator(converter.convert_version(model, 21))
-        feed = {name: values.from_wire(value) for name, value in job.inputs.items()}
-        self.infer: Callable[[], Any] = functools.partial(evaluator.run, None, feed)
+            self._evaluator = reference.ReferenceEvaluator(converter.convert_version(model, 21))
 
-    def outputs(self) -> list[wire.Value]:
-        return [values.to_wire(result) for result in self.infer()]
+    def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        if any(isinstance(value, Bits) for value in feed.values()):
+            raise UnsupportedType("a type that numpy lacks")
+        return functools.partial(self._evaluator.run, None, feed)
 
-    def describe(self) -> wire.Message:
+    def outputs(self, returned: list[Any]) -> list[Any]:
+        return returned
+
+    def recover(self) -> None:
+        pass
+
+    def describe(self) -> Loaded:
         return {"device_used": "cpu"}
 
-    def end_profile(self) -> wire.Message:
+    def end_profile(self) -> ProfileFiles:
         raise NotImplementedError("the reference evaluator has no profiler")

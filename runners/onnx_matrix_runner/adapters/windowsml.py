@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from onnx_matrix_runner.adapters import DeviceAbsent, Job
+from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_runner.adapters.onnxruntime import OrtAdapter, import_runtime
 from onnx_matrix_runner.adapters.ort_providers import CPU, Choice, Providers, short_name
+from onnx_matrix_schemas.wire import Job
 
 _DIRECTML = "DmlExecutionProvider"
 

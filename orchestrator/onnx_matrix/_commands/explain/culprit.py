@@ -8,14 +8,14 @@ from collections import Counter
 from pathlib import Path
 
 from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._commands.explain.settings import without
 from onnx_matrix._commands.explain.shrink import Shown
 from onnx_matrix._errors import BadInput
+from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.operators import differences
-from onnx_matrix._models.graph import all_nodes, node_label, read_graph
+from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._models.graph import node_label, read_graph
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contender
 from onnx_matrix._timing.profile import profile
 
 _LONGEST_PATTERN = 12
@@ -23,7 +23,7 @@ _LONGEST_PATTERN = 12
 
 def slow_operator(fault: Fault) -> None:
     assert fault.good
-    pair = [Contender(target, fault.model) for target in (fault.bad, fault.good)]
+    pair = [fault.contender(target) for target in (fault.bad, fault.good)]
     with quiet_host(fault.lab.progress):
         profiles = profile(fault.lab, pair)
     bad, good = (profiles[contender] for contender in pair)
@@ -36,23 +36,32 @@ def slow_operator(fault: Fault) -> None:
 
 
 def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
-    found, said = fault.found, fault.seen.failure.message if fault.seen.failure else ""
-    model = (smallest.model if smallest else fault.model).graph.model
-    nodes = list(model.graph)
-    quoted = set(re.findall(r"(?:Node|[Nn]ame)\s*[:(]\s*['\"]?([^\s'\")]+)", said))
-    if blamed := [node for node in all_nodes(model) if node.name in quoted]:
+    found, failure = fault.found, fault.failure(fault.seen)
+    graph = (smallest.piece.model if smallest else fault.model).graph
+    nodes = list(graph.model.graph)
+    quoted = set(re.findall(r"(?:Node|[Nn]ame)\s*[:(]\s*['\"]?([^\s'\")]+)", str(failure or "")))
+    if blamed := [node for node in graph.nodes if node.name in quoted]:
         found.operator = f"{blamed[0].name} ({blamed[0].op_type})"
     elif len(nodes) <= _LONGEST_PATTERN:
         found.operator = " + ".join(node.op_type for node in nodes)
-    if found.optimizers and not fault.seen.failure and len(nodes) > 3:
-        with contextlib.suppress(BadInput):
-            plain = _optimised(fault, fault.bad.with_settings(without(fault, found.optimizers)), scratch / "plain")
-            fused = _optimised(fault, fault.bad, scratch / "fused") - plain
-            found.operator = next((op for op, _ in fused.most_common() if op not in plain), found.operator)
+    if found.optimizers and not failure and len(nodes) > 3:
+        found.operator = _fusion(fault, scratch) or found.operator
     found.nodes = [node_label(node) for node in (nodes if len(nodes) <= 2 * _LONGEST_PATTERN else blamed)]
+
+
+def _fusion(fault: Fault, scratch: Path) -> str | None:
+    """The operator that the optimisers at fault put into the graph."""
+    assert fault.bad.kind.optimisers
+    without = fault.bad.with_settings(fault.bad.kind.optimisers.without(fault.bad.settings, fault.found.optimizers))
+    with contextlib.suppress(BadInput, Failure):
+        plain = _optimised(fault, without, scratch / "plain")
+        fused = _optimised(fault, fault.bad, scratch / "fused") - plain
+        return next((op for op, _ in fused.most_common() if op not in plain), None)
+    return None
 
 
 def _optimised(fault: Fault, target: Target, folder: Path) -> Counter[str]:
     folder.mkdir()
-    fault.lab.try_fresh(target, fault.model, save_graph=str(folder / "graph.onnx"))
+    with fault.lab.fresh(target) as runner:
+        Session(runner, Case(fault.model, target), save_graph=folder / "graph.onnx")
     return Counter(node.op_type for node in read_graph(folder / "graph.onnx").nodes)

@@ -1,115 +1,146 @@
-"""Cuts some nodes out of a model. What they take from the others is replaced by its recorded value."""
+"""Cuts some nodes out of a model. What they take from the others is replaced by its recorded value.
+
+onnx-ir says what each node uses. The part is put together from the file's own messages, flaws and all, since a flaw
+may be the fault.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from onnx_matrix._models.graph import all_tensors, bodies_of, used_by, walkable
-from onnx_matrix._tensors import Array, from_array, is_float, to_array
-from onnx_matrix._workloads.prepare import Prepared
-from onnx_matrix_schemas.wire import Value
+from onnx_matrix._commands.explain.fault import Piece
+from onnx_matrix._models.file import ModelFile
+from onnx_matrix._models.graph import all_tensors, bodies_of, names_of, used_by, walkable
+from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import Array, Value, Values, element_type_of, holds_floats
 
 # Smaller constants are shapes, axes, pads, scales and exponents: part of the graph's meaning, not of its training.
 _SMALLEST_WEIGHT, _SMALLEST_INDEX_TABLE = 8, 17
 
 
 class Cutter:
-    def __init__(self, model: Prepared, scratch: Path) -> None:
-        self._model, self._scratch = model, scratch
-        self.whole = onnx.load(model.path)
-        self.values = dict(model.inputs)
-        graph = self.whole.graph
-        self._nodes = list(model.graph.model.graph)
-        self._uses = [used_by(node) for node in self._nodes]
-        self._varying = set(model.inputs)
+    def __init__(self, piece: Piece, scratch: Path) -> None:
+        self._name, self._sample, self._scratch = piece.model.name, piece.sample, scratch
+        self._whole = onnx.load(piece.model.unlinked_path())
+        self.nodes = list(piece.model.graph.model.graph)
+        self._uses = [used_by(node) for node in self.nodes]
+        self._inputs = set(piece.sample.calls[0])
+        self._recorded = {id(feed): dict(feed) for feed in piece.sample.calls}
+        self._varying = set(self._inputs)
         for _ in range(2):  # Some exporters leave nodes out of order.
-            for node, uses in zip(graph.node, self._uses, strict=True):
+            for node, uses in zip(self.nodes, self._uses, strict=True):
                 if self._varying.intersection(uses):
-                    self._varying.update(node.output)
+                    self._varying.update(names_of(node.outputs))
 
-    def with_every_tensor_exposed(self) -> Prepared:
+    def whole(self) -> Piece:
+        return self._saved(self._whole, self._sample)
+
+    def with_every_tensor_exposed(self) -> Piece:
         exposed = ModelProto()
-        exposed.CopyFrom(self.whole)
+        exposed.CopyFrom(self._whole)
         present = {port.name for port in exposed.graph.output}
-        needed = dict.fromkeys(
-            name for node in exposed.graph.node for name in node.output if name and name not in present
-        )
-        exposed.graph.output.extend(ValueInfoProto(name=name) for name in needed)
-        return self.saved(exposed, self._model.inputs)
+        made = (name for node in self.nodes for name in names_of(node.outputs))
+        exposed.graph.output.extend(ValueInfoProto(name=name) for name in made if name not in present)
+        return self._saved(exposed, _refed(self._sample, lambda feed: feed))
 
-    def cut(self, kept: Sequence[int]) -> Prepared | None:
+    def record(self, calls: Sequence[Values]) -> None:
+        for feed, outputs in reversed(list(zip(self._sample.calls, calls, strict=True))):
+            self._recorded[id(feed)].update(outputs)
+
+    def cut(self, kept: Sequence[int]) -> Piece | None:
         """None if a value that the nodes need was not recorded."""
-        graph = self.whole.graph
-        nodes = [graph.node[index] for index in kept]
-        made = dict.fromkeys(name for node in nodes for name in node.output if name)
+        graph, values = self._whole.graph, next(iter(self._recorded.values()))
+        made = dict.fromkeys(name for index in kept for name in names_of(self.nodes[index].outputs))
         used = dict.fromkeys(name for index in kept for name in self._uses[index])
-        weights = [tensor for tensor in graph.initializer if tensor.name in used]
-        outside = [name for name in used if name not in made and name not in {tensor.name for tensor in weights}]
-        declared = {port.name: port for port in (*graph.input, *graph.output)}
-        if any(
-            name not in self._model.inputs and self.values.get(name, {}).get("kind") != "tensor" for name in outside
-        ):
-            return None
-        # Old models must list their initializers as inputs.
-        inputs = [declared[tensor.name] for tensor in weights if tensor.name in {port.name for port in graph.input}]
-        fed = {name: self.values[name] for name in outside if name in self._varying or self.whole.ir_version < 4}
-        inputs += [declared[name] if name in self._model.inputs else self._port(name, exact=True) for name in fed]
-        weights += [numpy_helper.from_array(to_array(self.values[name]), name) for name in outside if name not in fed]
-        # Only loose ends become outputs: exposing a tensor between two nodes would stop their fusion.
-        outputs = [
-            declared.get(name) or self._port(name, exact=False) for name in made if name in declared or name not in used
-        ]
-        hints = [port for port in graph.value_info if port.name in made and port.name in used]
-        walked = [self._nodes[index] for index in kept]
-        walked += [inner for node in walked for body in bodies_of(node) for inner in body.all_nodes()]
-        called = {(node.domain, node.op_type) for node in walked}
-        has_calls = any((function.domain, function.name) in called for function in self.whole.functions)
-        small = helper.make_model(
-            helper.make_graph(nodes, "reproduction", inputs, outputs, weights, value_info=hints),
-            ir_version=self.whole.ir_version,
-            opset_imports=self.whole.opset_import,
-            functions=self.whole.functions if has_calls else [],
-        )
-        return self.saved(small, fed)
-
-    def randomised(self, model: Prepared) -> Prepared:
-        random, proto = np.random.default_rng(0), onnx.load(model.path)
-        for tensor in (item.raw for item in all_tensors(walkable(proto))):
-            smallest = _SMALLEST_INDEX_TABLE if tensor.data_type == onnx.TensorProto.INT64 else _SMALLEST_WEIGHT
-            if (array := numpy_helper.to_array(tensor)).size >= smallest:
-                tensor.CopyFrom(numpy_helper.from_array(_like(array, tensor.data_type, random), tensor.name))
-        inputs = {
-            name: from_array(_like(to_array(value), value["type"], random)) for name, value in model.inputs.items()
+        weights = {
+            tensor.name: tensor
+            for tensor in graph.initializer
+            if tensor.name in used and tensor.name not in self._inputs
         }
-        return self.saved(proto, inputs)
+        outside = [name for name in used if name not in made and name not in weights]
+        if not all(name in self._inputs or isinstance(values.get(name), np.ndarray) for name in outside):
+            return None
+        fed = [name for name in outside if name in self._varying or self._whole.ir_version < 4]
+        constants = [numpy_helper.from_array(np.asarray(values[name]), name) for name in outside if name not in fed]
+        # Only loose ends become outputs: exposing a tensor between two nodes would stop their fusion.
+        ends = [name for name in made if name not in used or name in {port.name for port in graph.output}]
+        part = helper.make_graph(
+            [graph.node[index] for index in kept],
+            "reproduction",
+            # Old models must list their initializers as inputs.
+            [
+                *(port for port in graph.input if port.name in weights),
+                *(self._port(name, graph.input, exact=True) for name in fed),
+            ],
+            [self._port(name, graph.output, exact=False) for name in ends],
+            [*weights.values(), *constants],
+            value_info=[port for port in graph.value_info if port.name in made and port.name in used],
+        )
+        sample = _refed(self._sample, lambda feed: {name: self._recorded[id(feed)][name] for name in fed})
+        return self._saved(self._as_model(part, kept), sample)
 
-    def saved(self, proto: ModelProto, inputs: dict[str, Value]) -> Prepared:
+    def _as_model(self, part: onnx.GraphProto, kept: Sequence[int]) -> ModelProto:
+        nodes, whole = [self.nodes[index] for index in kept], self._whole
+        nodes += [inner for node in nodes for body in bodies_of(node) for inner in body.all_nodes()]
+        called = {(node.domain, node.op_type) for node in nodes}
+        has_calls = any((function.domain, function.name) in called for function in whole.functions)
+        functions = whole.functions if has_calls else []
+        return helper.make_model(
+            part, ir_version=whole.ir_version, opset_imports=whole.opset_import, functions=functions
+        )
+
+    def randomised(self, piece: Piece) -> Piece:
+        random, proto = np.random.default_rng(0), onnx.load(piece.model.path)
+        for tensor in (item.raw for item in all_tensors(walkable(proto)) if isinstance(item.raw, TensorProto)):
+            smallest = _SMALLEST_INDEX_TABLE if tensor.data_type == TensorProto.INT64 else _SMALLEST_WEIGHT
+            if (array := numpy_helper.to_array(tensor)).size >= smallest:
+                tensor.CopyFrom(numpy_helper.from_array(_like(array, random), tensor.name))
+
+        def drawn(value: Value) -> Value:
+            return _like(value, random) if isinstance(value, np.ndarray) else value
+
+        return self._saved(
+            proto, _refed(piece.sample, lambda feed: {name: drawn(value) for name, value in feed.items()})
+        )
+
+    def _saved(self, proto: ModelProto, sample: Sample) -> Piece:
         path = self._scratch / f"{uuid.uuid4().hex[:12]}.onnx"
         onnx.save(proto, path)
-        return self._model.with_file(path, inputs=inputs, expected={}, stamps={})
+        return Piece(ModelFile.read(self._name, path), sample)
 
-    def _port(self, name: str, exact: bool) -> ValueInfoProto:
-        value = self.values.get(name)
-        if not value or value["kind"] != "tensor":
+    def _port(self, name: str, declared: Sequence[ValueInfoProto], exact: bool) -> ValueInfoProto:
+        if own := next((port for port in declared if port.name == name), None):
+            return own
+        values = [value for recorded in self._recorded.values() if isinstance(value := recorded.get(name), np.ndarray)]
+        if not values:
             return ValueInfoProto(name=name)
-        return helper.make_tensor_value_info(
-            name, value["type"], value["shape"] if exact else [None] * len(value["shape"])
-        )
+        shape = [
+            sizes[0] if exact and len(set(sizes)) == 1 else None
+            for sizes in zip(*(v.shape for v in values), strict=False)
+        ]
+        return helper.make_tensor_value_info(name, element_type_of(values[0].dtype), shape)
 
 
-def _like(array: Array, element_type: int, random: np.random.Generator) -> Array:
+def _refed(sample: Sample, change: Callable[[Values], Values]) -> Sample:
+    """A feed that the sample repeats is still repeated. Nothing is expected of other feeds."""
+    changed = {id(feed): change(feed) for feed in sample.calls}
+    return dataclasses.replace(sample, calls=tuple(changed[id(feed)] for feed in sample.calls), expected={})
+
+
+def _like(array: Array, random: np.random.Generator) -> Array:
     """Random values over the same range."""
     if array.dtype.kind == "O":
         return np.full(array.shape, "text", object)
-    finite = array.astype(np.float64)[np.isfinite(array.astype(np.float64))]
+    finite, is_float = array.astype(np.float64)[np.isfinite(array.astype(np.float64))], holds_floats(array)
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    if low == high and is_float(element_type):
+    if low == high and is_float:
         low, high = sorted((low / 2, high * 1.5))
     drawn = np.asarray(random.uniform(low, high, array.shape))
-    return np.asarray(drawn if is_float(element_type) else np.rint(drawn)).astype(array.dtype)
+    return np.asarray(drawn if is_float else np.rint(drawn)).astype(array.dtype)

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_matrix._commands.explain.culprit import faulty_pattern, slow_operator
-from onnx_matrix._commands.explain.evidence import weigh
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
 from onnx_matrix._commands.explain.settings import search_settings
-from onnx_matrix._commands.explain.shrink import Shrinker
+from onnx_matrix._commands.explain.shrink import Shown, Shrinker
+from onnx_matrix._commands.explain.witnesses import weigh
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
-from onnx_matrix._envs.runner import Failure
 from onnx_matrix._errors import Error, MatrixError, spelling_hint
 from onnx_matrix._files import safe_name
 from onnx_matrix._host import MEGABYTE
+from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import observe
+from onnx_matrix._lab.session import Case
+from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
+from onnx_matrix._reports import explanations
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._sweep.sweep import prepared
-from onnx_matrix_schemas.results import Cell, Explanation, Kind, Reproduction
+from onnx_matrix._samples import Sample
+from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.results import EXPECTED, Cell, Explanation, Kind, Reproduction
 
 _KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE
@@ -85,70 +92,81 @@ class _Investigator:
 
     def explain(self, cell: Cell, kind: Kind, deadline: float) -> Explanation:
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
-        if time.monotonic() >= deadline:
-            found.not_found.append("anything: the time budget ran out; raise --budget, or choose with --model")
-            return found
+        explained = cell.target
         try:
-            fault = self._reproduced(cell, found, deadline)
-            if fault is None:
-                found.not_found.append("the fault itself: it did not appear again here")
-                return found
-            blame = weigh(fault, self._plan.targets) if kind == "mismatch" else "target"
-            if blame == "expected":
-                found.advice = "check that the expected outputs belong to this model and these inputs"
-                return found
-            if blame == "baseline":
-                fault = fault.swapped()
-                found.runtime = fault.bad.info.runtime
-                found.evidence.append(f"So this explains the fault of {fault.bad.id}.")
-            # A long walk over releases must leave time for the rest.
-            fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
-            self._releases(fault)
-            fault.deadline = deadline
-            if kind == "slower":
-                slow_operator(fault)
-            workaround = search_settings(fault)
-            with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
-                self._shrink(fault, workaround, Path(scratch))
+            if time.monotonic() >= deadline:
+                found.not_found.append(explanations.not_found("no_time"))
+            elif fault := self._reproduced(cell, found, deadline):
+                fault = self._of_the_wrong_side(fault)
+                explained = fault.bad.id
+                if found.wrong_side != "expected":
+                    self._investigate(fault)
+            else:
+                found.not_found.append(explanations.not_found("not_reproduced"))
         except (Error, Failure) as error:
-            found.not_found.append(f"the rest, because {error}")
-        if found.workaround:
-            found.advice = " or ".join(filter(None, [found.advice, "use the workaround"]))
+            found.not_found.append(explanations.not_found("stopped", error))
+        explanations.put_in_words(found, explained)
         return found
 
+    def _of_the_wrong_side(self, fault: Fault) -> Fault:
+        if fault.kind == "mismatch":
+            weigh(fault, self._plan.targets)
+        if fault.found.wrong_side == "baseline":
+            fault = fault.swapped()
+            fault.found.runtime = fault.bad.info.runtime
+        return fault
+
+    def _investigate(self, fault: Fault) -> None:
+        deadline = fault.deadline
+        # A long walk over releases must leave time for the rest.
+        fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
+        self._releases(fault)
+        fault.deadline = deadline
+        if fault.kind == "slower":
+            slow_operator(fault)
+        workaround = search_settings(fault)
+        with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
+            self._shrink(fault, workaround, Path(scratch))
+
+    def _sample(self, cell: Cell, found: Explanation, subject: Subject) -> Sample:
+        """The one that the run kept for this finding, or else the workload's first."""
+        kept = cell.workload.worst if cell.workload and found.kind != "slower" else []
+        for note in kept[:1]:
+            found.sample = note.source
+            with contextlib.suppress(OSError, ValueError):
+                return Sample.unpacked((self._out / str(note.file)).read_bytes())
+        return next(
+            (sample for sample in subject.workload.samples if found.sample in (None, sample.source)),
+            subject.workload.samples[0],
+        )
+
     def _reproduced(self, cell: Cell, found: Explanation, deadline: float) -> Fault | None:
-        plan = self._plan
-        model, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), self._lab)
-        fault = Fault(self._lab, model, plan.target(cell.target), None, found, deadline)
-        fault.say("reproducing")
-        fault.seen = fault.run(fault.bad)
+        plan, lab = self._plan, self._lab
+        subject, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), lab)
+        lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
+        seen = observe(lab, Case(subject.model, plan.target(cell.target)), self._sample(cell, found, subject))
+        fault = Fault(lab, subject.policy, seen, found, deadline)
         name = (cell.latency.baseline if cell.latency else None) or cell.baseline
-        if name and name != cell.target and not (attempt := fault.run(plan.target(name))).failure:
-            fault.reference = attempt
-            if found.kind != "mismatch" or not model.expected or fault.state(attempt) == GOOD:
-                fault.baseline = fault.good = plan.target(name)
-        if found.kind != "slower":
-            return fault if fault.state(fault.seen) == BAD else None
-        for _ in range(2 if fault.baseline else 0):
-            assert fault.baseline
-            [result] = fault.race(fault.baseline, [fault.bad])
-            if result.verdict == "slower" and result.ratio:
-                fault.ratio = result.ratio
-                return fault
-        return None
+        if name and name != cell.target and not fault.failure(reference := fault.run(plan.target(name))):
+            fault.reference = reference
+        if found.kind == "mismatch":
+            _find_what_it_differs_from(fault)
+        if fault.reference and (fault.against == name or fault.state(fault.reference) == GOOD):
+            fault.baseline = fault.good = fault.reference.case.target
+        return fault if (_is_slower(fault) if found.kind == "slower" else fault.state(fault.seen) == BAD) else None
 
     def _releases(self, fault: Fault) -> None:
         bad = fault.bad
         key = (bad.info.entry, bad.info.device)
         if bad.catalogue is None:
-            fault.found.not_found.append("the release: an interpreter of your own has no others to try")
+            fault.missed("own_interpreter")
             return
         if key not in self._published:
             fault.say("listing releases")
             try:
                 self._published[key] = bad.catalogue.unpinned().versions(">=0")
             except Error as error:
-                fault.found.not_found.append(f"the list of releases, so only those in the matrix were tried ({error})")
+                fault.missed("release_list", error)
                 self._published[key] = [
                     t.info.version for t in self._plan.targets if t.info.entry == key[0] and t.recipe
                 ]
@@ -156,36 +174,44 @@ class _Investigator:
 
     def _shrink(self, fault: Fault, workaround: Settings | None, scratch: Path) -> None:
         found, shrinker, shown = fault.found, None, None
-        if fault.has_time() and sum(stamp[0] for stamp in fault.model.stamps.values()) < _LARGEST_SHRUNK:
+        if fault.has_time() and fault.model.size < _LARGEST_SHRUNK:
             shrinker = Shrinker(fault, workaround, scratch)
             shown = shrinker.smallest()
         if fault.kind != "slower":
             faulty_pattern(fault, shown, scratch)
         if found.operator is None:
-            found.not_found.append("the operator")
-        if shrinker is None or shown is None or not fits_in_npz(shown):
-            why = (
-                "an .npz file cannot hold its values"
-                if shown
-                else "no part shows it alone"
-                if shrinker
-                else "out of time, or over 1 GiB"
-            )
-            found.not_found.append(f"a reproduction ({why})")
-            return
+            fault.missed("operator")
+        if shrinker and shown and fits_in_npz(shown):
+            self._reproduction(fault, shrinker, shown)
+        else:
+            fault.missed("not_npz" if shown else "no_part" if shrinker else "too_large")
+
+    def _reproduction(self, fault: Fault, shrinker: Shrinker, shown: Shown) -> None:
         fault.say("trying random weights")
-        random = shrinker.shows(shrinker.cutter.randomised(shown.model)) if fault.has_time() else None
-        note = "It holds your weights and inputs; "
-        note += (
-            "--random-data replaces them, and the fault survives that."
-            if random
-            else "the fault did not show with random ones."
-        )
-        if random and self._request.random_data:
-            shown, note = random, "Its weights and inputs are random; names and small constants are still yours."
-        folder = self._out / "reproductions" / safe_name(f"{found.model}-{fault.bad.id}-{found.kind}")
+        random = shrinker.shows(shrinker.cutter.randomised(shown.piece)) if fault.has_time() else None
+        shown = random if random and self._request.random_data else shown
+        folder = self._out / "reproductions" / safe_name(f"{fault.found.model}-{fault.bad.id}-{fault.kind}")
+        explanations.put_in_words(fault.found, fault.bad.id)
         write_reproduction(fault, shown, shrinker.control, folder)
-        sizes = [len(model.graph.proto.graph.node) for model in (shown.model, fault.model)]
-        found.reproduction = Reproduction(
-            folder=str(folder), nodes=sizes[0], original_nodes=sizes[1], random_data=shown is random, note=note
+        nodes, original = (len(model.graph.proto.graph.node) for model in (shown.piece.model, fault.model))
+        note = explanations.data_note(survives_random=bool(random), is_random=shown is random)
+        fault.found.reproduction = Reproduction(
+            folder=str(folder), nodes=nodes, original_nodes=original, random_data=shown is random, note=note
         )
+
+
+def _find_what_it_differs_from(fault: Fault) -> None:
+    accuracy = fault.ruling(fault.seen).accuracy
+    fault.against = accuracy.reference if accuracy else None
+    if fault.against != EXPECTED and fault.reference:
+        # The outputs that are expected are right here, and say nothing about the one that is not.
+        sample = dataclasses.replace(fault.sample, expected={})
+        fault.seen, fault.reference = fault.seen._replace(sample=sample), fault.reference._replace(sample=sample)
+
+
+def _is_slower(fault: Fault) -> bool:
+    for _ in range(2):
+        if fault.baseline and (result := fault.race(fault.baseline, [fault.bad])[0]).verdict == "slower":
+            fault.ratio = result.ratio or 1
+            return True
+    return False

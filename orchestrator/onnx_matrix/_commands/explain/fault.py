@@ -2,50 +2,72 @@
 
 from __future__ import annotations
 
-import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from onnx_matrix._check.cells import accuracy_of, cell_of
-from onnx_matrix._envs.runner import Failure
-from onnx_matrix._lab.lab import Attempt, Lab
+from onnx_matrix._check.examine import examine
+from onnx_matrix._judge.evidence import Failure, Policy
+from onnx_matrix._judge.failures import same_failure
+from onnx_matrix._judge.judge import Ruling, where_it_ran
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
+from onnx_matrix._models.file import ModelFile
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports import causes, explanations
+from onnx_matrix._samples import Sample
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contender, Contest, Effort
-from onnx_matrix._workloads.prepare import Prepared
-from onnx_matrix_schemas.results import Accuracy, Comparison, Explanation
+from onnx_matrix_schemas.results import ITSELF, Comparison, Explanation
 
 GOOD, BAD = "good", "bad"
-# Source paths, line numbers and C++ signatures change with every release.
-_PACKAGING = re.compile(r"\S*[/\\]\S*|\S*::\S*|\([^()]*&[^()]*\)|\[ONNXRuntimeError\]|Exception from|\d+")
-_BOILERPLATE = {"load", "model", "from", "failed", "fail", "error", "node", "op", "name", "status", "message", "code"}
-_BOILERPLATE |= {"non", "zero", "returned", "while", "running", "the", "a", "is", "of", "with", "at", "check", "const"}
+
+
+class Piece(NamedTuple):
+    """A model, or a part of one, with its feeds."""
+
+    model: ModelFile
+    sample: Sample
 
 
 @dataclass
 class Fault:
     lab: Lab
-    model: Prepared
-    bad: Target
-    baseline: Target | None
-    """A target of the matrix that does not have the fault. It may be another runtime."""
+    rules: Policy
+    seen: Observation
     found: Explanation
     deadline: float
-    seen: Attempt = field(default_factory=Attempt)
-    reference: Attempt | None = None
+    reference: Observation | None = None
+    baseline: Target | None = None
+    """A target of the matrix that does not have the fault. It may be another runtime."""
     good: Target | None = None
     """The nearest good release of the same runtime, or else the baseline."""
+    against: str | None = None
+    """What a mismatch is with: the expected outputs, itself or a target."""
     ratio: float = 1
 
     @property
     def kind(self) -> str:
         return self.found.kind
 
+    @property
+    def bad(self) -> Target:
+        return self.seen.case.target
+
+    @property
+    def model(self) -> ModelFile:
+        return self.seen.case.model
+
+    @property
+    def sample(self) -> Sample:
+        return self.seen.sample
+
     def swapped(self) -> Fault:
         """The same mismatch, as a fault of the baseline."""
-        assert self.baseline and self.reference
+        assert self.reference
         return replace(
-            self, bad=self.baseline, baseline=self.bad, good=self.bad, seen=self.reference, reference=self.seen
+            self, seen=self.reference, reference=self.seen, baseline=self.bad, good=self.bad, against=self.bad.id
         )
 
     def has_time(self) -> bool:
@@ -54,43 +76,51 @@ class Fault:
     def say(self, doing: str) -> None:
         self.lab.progress.status(f"{doing} ({self.model.name}, {self.kind})")
 
-    def run(self, target: Target, model: Prepared | None = None) -> Attempt:
-        model = model or self.model
-        attempt = self.lab.try_fresh(target, model)
-        if not attempt.failure and (cell := cell_of(model, target, attempt)).status != "ok":
-            attempt.failure = Failure(cell.status, cell.message or "")
-        return attempt
+    def missed(self, what: str, *details: object) -> None:
+        self.found.not_found.append(explanations.not_found(what, *details))
 
-    def accuracy(self, attempt: Attempt) -> Accuracy:
-        return accuracy_of(self.model, attempt, self.reference or attempt, "the baseline")
+    def run(self, target: Target, piece: Piece | None = None) -> Observation:
+        model, sample = piece or (self.model, self.sample)
+        return observe(self.lab, Case(model, target), sample)
 
-    def state(self, attempt: Attempt) -> str:
+    def policy(self, model: ModelFile | None = None) -> Policy:
+        return replace(self.rules, traits=model.traits) if model else self.rules
+
+    def ruling(self, seen: Observation, reference: Observation | None = None) -> Ruling:
+        """Against the fault's own reference, unless another is given."""
+        reference = None if self.against == ITSELF else reference or self.reference
+        return examine(self.lab, seen, reference, self.policy(seen.case.model))
+
+    @staticmethod
+    def failure(seen: Observation) -> Failure | None:
+        """A fallback counts as one."""
+        ruling = where_it_ran(seen.evidence)
+        if ruling.status == "ok":
+            return None
+        return seen.evidence.failure or Failure(ruling.status, causes.of_status(ruling, seen.evidence) or "")
+
+    def is_sound(self, ruling: Ruling) -> bool:
+        """Where outputs are the fault, leaving them unchecked is no cure."""
+        needs_match = self.kind == "mismatch" and self.against != ITSELF
+        return ruling.verdict == "match" or (ruling.verdict == "unchecked" and not needs_match)
+
+    def state(self, seen: Observation) -> str:
         """GOOD, BAD, or why it is neither. For a slowdown, only whether it can be timed."""
-        if attempt.failure:
-            same = self.kind == "broken" and same_failure(attempt.failure, self.seen.failure)
-            return BAD if same else f"untestable ({attempt.failure.status})"
-        if self.kind == "mismatch":
-            return {"match": GOOD, "mismatch": BAD}.get(self.accuracy(attempt).verdict, "untestable (not comparable)")
-        return GOOD
+        if failure := self.failure(seen):
+            same = self.kind == "broken" and same_failure(failure, self.failure(self.seen))
+            return BAD if same else f"untestable ({failure.status})"
+        if self.kind != "mismatch" or self.is_sound(ruling := self.ruling(seen)):
+            return GOOD
+        return BAD if ruling.verdict == "mismatch" else "untestable (not comparable)"
+
+    def contender(self, target: Target, piece: Piece | None = None) -> Contender:
+        model, sample = piece or (self.model, self.sample)
+        return Contender(Case(model, target), sample.calls[-1:])
 
     def race(
-        self, baseline: Target, others: list[Target], effort: Effort | None = None, model: Prepared | None = None
+        self, baseline: Target, others: list[Target], effort: Effort | None = None, piece: Piece | None = None
     ) -> list[Comparison]:
-        first, *rest = (Contender(target, model or self.model) for target in (baseline, *others))
+        first, *rest = (self.contender(target, piece) for target in (baseline, *others))
         with quiet_host(self.lab.progress):
             Contest(self.lab, len(rest), effort).run(first, rest, self.deadline)
         return [contender.comparison or Comparison() for contender in rest]
-
-
-def same_failure(one: Failure, other: Failure | None) -> bool:
-    if other is None or (one.status, one.stage) != (other.status, other.stage):
-        return False
-    if one.status not in ("load_error", "run_error"):
-        # Corrupt memory ends in one signal or another, but a division by zero is always itself.
-        return (one.signal == "SIGFPE") == (other.signal == "SIGFPE")
-    mine, theirs = _words(one.message), _words(other.message)
-    return len(mine & theirs) >= 0.6 * min(len(mine), len(theirs))
-
-
-def _words(message: str) -> set[str]:
-    return set(re.findall(r"[a-z]+", _PACKAGING.sub(" ", message).lower())) - _BOILERPLATE

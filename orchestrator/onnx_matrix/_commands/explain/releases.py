@@ -38,24 +38,23 @@ class ReleaseSearch:
         before_good = older[: older.index(found.last_good)] if found.last_good else older
         found.first_bad = [fault.bad.info.version, *(v for v in before_good if self._states.get(v) == BAD)][-1]
         if any(version not in self._states for version in before_good):
-            found.not_found.append(f"the first bad release ({found.first_bad} or earlier)")
+            fault.missed("first_bad", found.first_bad)
             found.first_bad = None
+        # Advice to move on must not lead into the fault again.
+        if found.first_fixed and fault.kind != "slower" and fault.has_time() and newer[-1] not in self._states:
+            self._try([newer[-1]])
+        found.back_in = newer[-1] if found.first_fixed and self._states.get(newer[-1]) == BAD else None
         found.tried = dict(sorted(self._states.items(), key=lambda item: Version(item[0])))
         fault.good = self._targets.get(found.last_good or found.first_fixed or "", fault.baseline)
-        for version, side, name in ((found.last_good, older, "earlier"), (found.first_fixed, newer, "later")):
-            if version is None:
-                untried = sum(version not in self._states for version in side)
-                why = f"{untried} were not tried" if untried else "all were tried" if side else "there is none"
-                found.not_found.append(f"a good {name} release ({why})")
-        moves = [f"stay on {found.last_good}"] if found.last_good else []
-        if found.first_fixed:
-            moves.append(f"move to {found.first_fixed}")
-            # Advice to move on must not lead into the fault again.
-            if fault.kind != "slower" and fault.has_time() and newer[-1] != found.first_fixed:
-                self._try([newer[-1]])
-                found.tried[newer[-1]] = self._states[newer[-1]]
-                moves[-1] += f" (the fault is back in {newer[-1]})" if self._states[newer[-1]] == BAD else ""
-        found.advice = " or ".join(moves) or None
+        self._say_if_none(found.last_good, older, "earlier")
+        self._say_if_none(found.first_fixed, newer, "later")
+
+    def _say_if_none(self, good: str | None, side: list[str], name: str) -> None:
+        if good is None:
+            untried = sum(version not in self._states for version in side)
+            self._fault.missed(
+                "releases_untried" if untried else "releases_bad" if side else "no_release", name, untried
+            )
 
     def _first_good(self, outward: list[str]) -> str | None:
         if self._fault.kind == "slower" and GOOD not in self._states.values() and outward[4:]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.shrink import Shown
 from onnx_matrix._host import this_host
-from onnx_matrix._lab.lab import job_for
+from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports.wording import explanation_lines
+from onnx_matrix._reports import causes
+from onnx_matrix._reports.bug_report import bug_report
 from onnx_matrix._runtimes import TELEMETRY_OFF
-from onnx_matrix._tensors import to_array
-from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING, Value
+from onnx_matrix._tensors import Values, element_type_of
+from onnx_matrix_schemas.results import ITSELF, Accuracy
+from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _OPENING = '''\
 """Shows a fault: exits with 0 where it is absent. ISSUE.md says how to run it."""
@@ -35,23 +38,33 @@ def arrays(path):
         return [file[f"arr_{{index}}"] for index in range(len(file.files))]
 
 
-feed = dict(zip({names!r}, arrays("inputs.npz")))
-outputs = run(feed)
+feeds = [dict(zip({names!r}, arrays(path))) for path in {files!r}]
+results = [run(feed) for feed in feeds]
 '''
-_COMPARING = """\
-for output, expected, (rtol, atol) in zip(outputs, arrays("expected.npz"), {tolerances!r}):
-    assert output.shape == expected.shape, f"shape {{output.shape}} instead of {{expected.shape}}"
-    if expected.dtype.kind in "fc":
-        assert output.dtype == expected.dtype, f"type {{output.dtype}} instead of {{expected.dtype}}"
-        np.testing.assert_allclose(output, expected, rtol=rtol, atol=atol)
-    else:
-        np.testing.assert_array_equal(output, expected)
+_COMPARING = """
+
+def check(outputs, right):
+    for output, expected, (rtol, atol) in zip(outputs, right, {tolerances!r}):
+        assert output.shape == expected.shape, f"shape {{output.shape}} instead of {{expected.shape}}"
+        if expected.dtype.kind in "fc":
+            assert output.dtype == expected.dtype, f"type {{output.dtype}} instead of {{expected.dtype}}"
+            np.testing.assert_allclose(output, expected, rtol=rtol, atol=atol)
+        else:
+            np.testing.assert_array_equal(output, expected)
+
+
+"""
+_AGAINST_EXPECTED = 'check(results[{call}], arrays("expected.npz"))\n'
+_AGAINST_ITSELF = """\
+# A feed that is given again must give the same outputs.
+for outputs, first in zip(results, {firsts!r}):
+    check(outputs, results[first])
 """
 _TIMING = """\
 
 import timeit
 
-ms = 1e3 * min(timeit.repeat(lambda: run(feed), number=1, repeat={repeats}))
+ms = 1e3 * min(timeit.repeat(lambda: run(feeds[-1]), number=1, repeat={repeats}))
 print(f"{{ms:.4g}} ms for one inference")
 # Between the good and the bad release on the machine that wrote this. Elsewhere, compare the two printed times.
 assert ms < {limit:.4g}, "slower than the good release"
@@ -59,80 +72,78 @@ assert ms < {limit:.4g}, "slower than the good release"
 
 
 def fits_in_npz(shown: Shown) -> bool:
-    values = [*shown.model.inputs.values(), *(shown.good.outputs if shown.good and shown.accuracy else [])]
-    return all(value.get("type") in (STRING, *NUMPY_TYPES) for value in values)
+    held = [*shown.piece.sample.calls, *(shown.bad.evidence.calls if shown.accuracy else [])]
+    values = [value for values in held for value in values.values()]
+    return all(isinstance(v, np.ndarray) and element_type_of(v.dtype) in (STRING, *NUMPY_TYPES) for v in values)
 
 
 def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    bad, model = fault.bad, shown.model
+    bad, (model, sample) = fault.bad, shown.piece
     shutil.copyfile(model.path, folder / "model.onnx")
-    _save(folder / "inputs.npz", list(model.inputs.values()))
-    loading = bad.snippet("model.onnx")
-    script = _OPENING.format(quiet=TELEMETRY_OFF, loading=loading, names=list(model.inputs))
+    files = _save_feeds(sample.calls, folder) * (2 if fault.against == ITSELF else 1)
+    script = _OPENING.format(
+        quiet=TELEMETRY_OFF, loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
+    )
     if shown.accuracy:
-        right = {**dict(zip(model.judging.outputs, shown.good.outputs if shown.good else [], strict=False))}
-        right.update(fault.model.expected if shown.bad is fault.seen else {})
-        _save(
-            folder / "expected.npz",
-            [right.get(n, own) for n, own in zip(model.judging.outputs, shown.bad.outputs, strict=True)],
-        )
-        limits = [
-            (item.tolerance.get("rtol", 1e-3), item.tolerance.get("atol", 1e-5)) for item in shown.accuracy.outputs
-        ]
-        script += _COMPARING.format(tolerances=limits)
+        script += _comparing(fault, shown, shown.accuracy, files, folder)
     elif shown.ratio and control:
         times = [_best_ms(fault, target, shown) for target in (control, bad)]
         script += _TIMING.format(
             repeats=max(5, min(2000, int(1500 / times[1]))), limit=statistics.geometric_mean(times)
         )
     good = control if control and control.info.runtime == bad.info.runtime and control.id != bad.id else None
-    texts = {"reproduce.py": script + 'print("The fault is absent.")\n', "ISSUE.md": _issue(fault, shown, good)}
-    for name, target in (("requirements.txt", bad), ("requirements-good.txt", good)):
-        if target:
-            pins = [
-                f"{package}=={version}" for package, version in target.info.packages.items() if package != "msgpack"
-            ]
-            texts[name] = "\n".join([f"# Python {target.info.python}", *pins, ""])
-    for name, text in texts.items():
+    issue = bug_report(fault.found, bad.info, good.info if good else None, _observed(fault, shown), this_host())
+    texts = {
+        "reproduce.py": script + 'print("The fault is absent.")\n',
+        "ISSUE.md": issue,
+        "requirements.txt": _pins(bad),
+    }
+    for name, text in {**texts, **({"requirements-good.txt": _pins(good)} if good else {})}.items():
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _save(path: Path, values: list[Value]) -> None:
-    np.savez(path, *(to_array(value).astype(str) if value["type"] == STRING else to_array(value) for value in values))
+def _save_feeds(calls: Sequence[Values], folder: Path) -> list[str]:
+    """Each call's file."""
+    files: dict[int, str] = {}
+    for feed in calls:
+        if id(feed) not in files:
+            files[id(feed)] = f"inputs-{len(files) + 1}.npz" if files else "inputs.npz"
+            _save(folder / files[id(feed)], feed)
+    return [files[id(feed)] for feed in calls]
+
+
+def _comparing(fault: Fault, shown: Shown, accuracy: Accuracy, files: list[str], folder: Path) -> str:
+    limits = [(item.tolerance.get("rtol", 1e-3), item.tolerance.get("atol", 1e-5)) for item in accuracy.outputs]
+    script = _COMPARING.format(tolerances=limits)
+    if fault.against == ITSELF:
+        return script + _AGAINST_ITSELF.format(firsts=[files.index(file) for file in files])
+    call = next(
+        (item.call - 1 for item in accuracy.outputs if item.verdict == "mismatch" and item.call), len(files) - 1
+    )
+    right = {**shown.bad.evidence.calls[call], **(shown.good.evidence.calls[call] if shown.good else {})}
+    _save(folder / "expected.npz", {**right, **(shown.bad.sample.expected if call == len(files) - 1 else {})})
+    return script + _AGAINST_EXPECTED.format(call=call)
+
+
+def _save(path: Path, values: Values) -> None:
+    arrays = [np.asarray(value) for value in values.values()]
+    np.savez(path, *(array.astype(str) if array.dtype.kind == "O" else array for array in arrays))
+
+
+def _pins(target: Target) -> str:
+    pins = [f"{package}=={version}" for package, version in target.info.packages.items() if package != "msgpack"]
+    return "\n".join([f"# Python {target.info.python}", *pins, ""])
 
 
 def _best_ms(fault: Fault, target: Target, shown: Shown) -> float:
     with fault.lab.start(target) as runner:
-        runner.call("load", job=job_for(target, shown.model))
-        return float(min(runner.call("warm", count=5, seconds=0.5)["ms"]))
+        Session(runner, Case(shown.piece.model, target)).bind(shown.piece.sample.calls[-1:])
+        return min(runner.warm(5, seconds=0.5))
 
 
-def _issue(fault: Fault, shown: Shown, good: Target | None) -> str:
-    found, info, host = fault.found, fault.bad.info, this_host()
-    symptom = {"broken": "fails", "mismatch": "gives other results", "slower": "is slower"}[fault.kind]
-    if shown.bad.failure:
-        observed = shown.bad.failure.message.replace(str(shown.model.path), "model.onnx")
-    else:
-        observed = (
-            str(shown.accuracy.reason)
-            if shown.accuracy
-            else f"{shown.ratio or 0:.2f} times as long as on the good release"
-        )
-    facts = [f"- {name}: {text}" for name, text in explanation_lines(found) if name not in ("Reproduction", "Advice")]
-    passing = f"It passes with `requirements-good.txt` ({good.info.version})." if good else "No good release is known."
-    return "\n".join(
-        [
-            f"# {found.operator or 'A model'} {symptom} in {info.runtime} {found.first_bad or info.version}\n",
-            "## What happens\n",
-            *(f"    {line}" for line in observed.splitlines()),
-            "\n## To reproduce\n",
-            f"With the attached files, on Python {info.python}:\n",
-            "    pip install -r requirements.txt\n    python reproduce.py\n",
-            f"It fails on {info.version}. {passing}\n",
-            "## What is known\n",
-            *facts,
-            f"- Seen on: {host.platform}, {host.processor}, device {info.device}\n",
-        ]
-    )
+def _observed(fault: Fault, shown: Shown) -> str | float:
+    if failure := fault.failure(shown.bad):
+        return failure.message.replace(str(shown.bad.case.model.path), "model.onnx")
+    return str(causes.of_accuracy(shown.accuracy)) if shown.accuracy else shown.ratio or 0

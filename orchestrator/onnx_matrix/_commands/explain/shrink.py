@@ -8,18 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._check.cells import accuracy_of, named_outputs
 from onnx_matrix._commands.explain.cutting import Cutter
-from onnx_matrix._commands.explain.fault import Fault, same_failure
+from onnx_matrix._commands.explain.fault import Fault, Piece
 from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._errors import Error
-from onnx_matrix._lab.lab import Attempt
+from onnx_matrix._judge.failures import same_failure
+from onnx_matrix._lab.observe import Observation
 from onnx_matrix._models.graph import node_label
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._workloads.prepare import Prepared
-from onnx_matrix_schemas.results import Accuracy
+from onnx_matrix_schemas.results import ITSELF, Accuracy
 
 _LONGEST_S = 90
 
@@ -28,27 +27,27 @@ _LONGEST_S = 90
 class Shown:
     """A model that shows the fault."""
 
-    model: Prepared
-    bad: Attempt
-    good: Attempt | None = None
+    piece: Piece
+    bad: Observation
+    good: Observation | None = None
     accuracy: Accuracy | None = None
     ratio: float | None = None
 
 
 class Shrinker:
     def __init__(self, fault: Fault, workaround: Settings | None, scratch: Path) -> None:
-        self._fault, self.cutter = fault, Cutter(fault.model, scratch)
+        self._fault, self.cutter = fault, Cutter(Piece(fault.model, fault.sample), scratch)
         self._avoiding = fault.bad.with_settings(workaround) if workaround else None
+        self._accuracy = fault.ruling(fault.seen).accuracy if fault.kind == "mismatch" else None
         self.control: Target | None = fault.good or self._avoiding
         """What gives the right answer on a part of the graph, for which nothing is expected."""
-        if self.control is None and fault.kind == "mismatch":
+        if self.control is None and fault.kind == "mismatch" and fault.against != ITSELF:
             with contextlib.suppress(Error):
                 witness = reference_evaluator()
-                attempt = fault.run(witness)
-                self.control = witness if not attempt.failure and fault.accuracy(attempt).verdict == "match" else None
+                self.control = witness if fault.ruling(fault.run(witness)).verdict == "match" else None
 
     def smallest(self) -> Shown | None:
-        fault, nodes = self._fault, list(self._fault.model.graph.model.graph)
+        fault, nodes = self._fault, self.cutter.nodes
         fault.say("shrinking the graph")
         self._record_values()
         everything = list(range(len(nodes)))
@@ -56,51 +55,59 @@ class Shrinker:
             # Timing is too dear for a search, and the profile has named the nodes already.
             named = [index for index in everything if node_label(nodes[index]) in fault.found.nodes]
             return (self.shows(self.cutter.cut(named)) if named else None) or self.shows(self.cutter.cut(everything))
-        best = self.shows(self.cutter.cut(everything))
-        if best is None:
-            whole = self.cutter.saved(self.cutter.whole, fault.model.inputs)
-            return Shown(whole, fault.seen, fault.reference, None if fault.seen.failure else fault.accuracy(fault.seen))
-        until = time.monotonic() + _LONGEST_S
+        if best := self.shows(self.cutter.cut(everything)):
+            return self._minimised(best, everything)
+        return Shown(self.cutter.whole(), fault.seen, fault.reference, self._accuracy)
+
+    def _minimised(self, best: Shown, everything: list[int]) -> Shown:
+        fault, until = self._fault, time.monotonic() + _LONGEST_S
 
         def holds(kept: list[int]) -> bool:
             nonlocal best
             fault.say(f"shrinking: trying {len(kept)} nodes")
             candidate = self.cutter.cut(kept)
             shown = self.shows(candidate)
-            if spent := best.model if shown and best else candidate:
-                spent.path.unlink()
+            if spent := best.piece if shown else candidate:
+                spent.model.path.unlink()
             best = shown or best
             return shown is not None
 
         minimise(everything, holds, lambda: fault.has_time() and time.monotonic() < until)
         return best
 
-    def shows(self, model: Prepared | None) -> Shown | None:
+    def shows(self, piece: Piece | None) -> Shown | None:
+        if piece is None or not self._fails_alike(bad := self._fault.run(self._fault.bad, piece)):
+            return None
+        good = self._fault.run(self.control, piece) if self.control else None
+        needs_control = self._fault.kind != "broken" and self._fault.against != ITSELF
+        if self._fault.failure(good) if good else needs_control:
+            return None
+        shown = Shown(piece, bad, good)
+        return shown if self._is_the_same_finding(shown) else None
+
+    def _fails_alike(self, bad: Observation) -> bool:
         fault = self._fault
-        if model is None:
-            return None
-        bad = fault.run(fault.bad, model)
-        if not (same_failure(bad.failure, fault.seen.failure) if bad.failure else fault.kind != "broken"):
-            return None
-        good = fault.run(self.control, model) if self.control else None
-        if good is None or good.failure:
-            return Shown(model, bad) if good is None and fault.kind == "broken" else None
-        shown = Shown(model, bad, good)
+        return (
+            same_failure(failure, fault.failure(fault.seen))
+            if (failure := fault.failure(bad))
+            else fault.kind != "broken"
+        )
+
+    def _is_the_same_finding(self, shown: Shown) -> bool:
+        fault = self._fault
         if fault.kind == "slower":
             assert self.control
-            [result] = fault.race(self.control, [fault.bad], model=model)
+            [result] = fault.race(self.control, [fault.bad], piece=shown.piece)
             shown.ratio = result.ratio
-            return shown if result.verdict == "slower" else None
+            return result.verdict == "slower"
         if fault.kind == "mismatch":
-            shown.accuracy = accuracy_of(model, bad, good, "")
-            if _nature(shown.accuracy) != _nature(fault.accuracy(fault.seen)):
-                return None
-        if self._avoiding and self._avoiding is not self.control:
-            # Another fault would not yield to the same workaround.
-            cured = fault.run(self._avoiding, model)
-            if cured.failure or accuracy_of(model, cured, good, "").verdict == "mismatch":
-                return None
-        return shown
+            shown.accuracy = fault.ruling(shown.bad, shown.good).accuracy
+            if _nature(shown.accuracy) != _nature(self._accuracy):
+                return False
+        if self._avoiding is None or self._avoiding is self.control:
+            return True
+        # Another fault would not yield to the same workaround.
+        return fault.ruling(fault.run(self._avoiding, shown.piece), shown.good).verdict in ("match", "unchecked")
 
     def _record_values(self) -> None:
         """From whatever can run the graph with every tensor exposed. These only feed the parts; they judge nothing."""
@@ -109,12 +116,10 @@ class Shrinker:
         sources: list[Callable[[], Target | None]] = [lambda: self.control, lambda: plain, reference_evaluator]
         for find in sources:
             with contextlib.suppress(Error):
-                if (target := find()) and not (attempt := fault.run(target, exposed)).failure:
-                    self.cutter.values.update(named_outputs(exposed, attempt.outputs))
-                    return
+                if (target := find()) and not (evidence := fault.run(target, exposed).evidence).failure:
+                    return self.cutter.record(evidence.calls)
 
 
-def _nature(accuracy: Accuracy) -> str | None:
-    """Wrong values, or a wrong shape or type."""
-    wrong = next((output for output in accuracy.outputs if output.verdict == "mismatch"), None)
-    return None if wrong is None else "structure" if wrong.size is None else "values"
+def _nature(accuracy: Accuracy | None) -> bool | None:
+    """Whether a shape or type is wrong, not the values. None if nothing is."""
+    return accuracy.cause == "structure" if accuracy and accuracy.verdict == "mismatch" else None

@@ -7,18 +7,19 @@ import operator
 import time
 from dataclasses import dataclass
 
-from onnx_matrix._check.cells import accuracy_of, cell_of, discount_hollow
+from onnx_matrix._check.examine import examine
 from onnx_matrix._commands.tune.space import axes
-from onnx_matrix._lab.lab import Attempt, Lab
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports import causes, tuning
 from onnx_matrix._reports.toml_text import described
-from onnx_matrix._reports.wording import gist, milliseconds, with_interval
 from onnx_matrix._runtimes.kind import Axis
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._text import counted
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import SCREENING, Contender, Contest, Effort
-from onnx_matrix._workloads.prepare import Prepared
+from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Tune
 from onnx_matrix_schemas.results import Trial, Tuned
 
@@ -40,8 +41,9 @@ class Candidate:
 
 
 class Search:
-    def __init__(self, lab: Lab, model: Prepared, target: Target, reference: Attempt, budget_s: float) -> None:
-        self._lab, self._model, self._target, self._reference = lab, model, target, reference
+    def __init__(self, lab: Lab, subject: Subject, target: Target, reference: Observation, budget_s: float) -> None:
+        self._lab, self._subject, self._target, self._reference = lab, subject, target, reference
+        self._case = Case(subject.model, target)
         # Confirming takes about as long as choosing.
         self._choose_by, self._deadline = time.monotonic() + budget_s / 2, time.monotonic() + budget_s
         self._tried: list[Candidate] = []
@@ -86,30 +88,30 @@ class Search:
 
     def _checked(self, settings: Settings, axis: str = "") -> Candidate:
         self._lab.progress.status(
-            f"tuning {self._model.name} on {self._target.id}: {described(settings.redacted().document())}"
+            f"tuning {self._case.model.name} on {self._target.id}: {described(settings.redacted().document())}"
         )
-        target = self._target.with_settings(settings)
-        attempt = self._lab.try_fresh(target, self._model)
-        cell = cell_of(self._model, target, attempt)
+        seen = observe(self._lab, self._case.with_settings(settings), self._reference.sample)
+        ruling = examine(self._lab, seen, self._reference, self._subject.policy)
+        failure, accuracy = seen.evidence.failure, ruling.accuracy
         trial = Trial(
-            settings=settings.redacted().document(), status=cell.status, message=cell.message, signal=cell.signal
+            settings=settings.redacted().document(),
+            status=ruling.status,
+            message=causes.of_status(ruling, seen.evidence),
         )
-        if cell.status == "ok":
-            reference = attempt if self._reference.failure else self._reference
-            accuracy = discount_hollow(accuracy_of(self._model, attempt, reference, ""), self._model, attempt)
-            if self._anchor is None:
-                self._checkable = accuracy.verdict != "unchecked"
-            if accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and self._checkable):
-                trial.status, trial.message = "mismatch", accuracy.reason
-        self._tried.append(Candidate(settings, trial, attempt.peak_memory_mb, axis))
-        if self._anchor is None and cell.status == "ok":
+        trial.signal = failure.signal if failure else None
+        if accuracy and self._anchor is None:
+            self._checkable = accuracy.verdict != "unchecked"
+        if accuracy and (accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and self._checkable)):
+            trial.status, trial.message = "mismatch", causes.of_accuracy(accuracy)
+        self._tried.append(Candidate(settings, trial, seen.evidence.peak_memory_mb, axis))
+        if self._anchor is None and ruling.status == "ok":
             self._anchor = self._tried[-1]
         return self._tried[-1]
 
     def _race(self, candidates: list[Candidate], effort: Effort | None, deadline: float) -> list[Contender]:
         assert self._anchor
         contenders = [
-            Contender(self._target.with_settings(item.settings), self._model, item.memory_mb)
+            Contender(self._case.with_settings(item.settings), self._reference.sample.calls[-1:], item.memory_mb)
             for item in (self._anchor, *candidates)
         ]
         with quiet_host(self._lab.progress):
@@ -130,33 +132,29 @@ class Search:
             self._race(passing, effort, self._deadline)
 
     def _confirmed(self, defaults: Candidate, finalists: list[Candidate]) -> tuple[Tuned, Settings]:
-        result = Tuned(model=self._model.name, target=self._target.id, improved=False, settings={}, message="")
-        count = counted(len(self._tried) - 1, "other combination")
-        said = [f"Nothing beats the defaults, among {count}. Keep them."]
-        if defaults.trial.status != "ok":
-            said = [f"The defaults fail here ({defaults.trial.status}: {gist(defaults.trial.message or '')})."]
-        if finalists:
-            # Among those that the screening could not tell apart, the fewest changes.
-            fastest = min(item.ratio for item in finalists)
-            winner = min(
-                (item for item in finalists if item.ratio < fastest * 1.02),
-                key=lambda item: len(described(item.trial.settings)),
-            )
+        result = Tuned(model=self._case.model.name, target=self._target.id, improved=False, settings={}, message="")
+        winner = _fewest_changes_among_the_fastest(finalists) if finalists else None
+        if winner:
             # Fresh blocks: those that chose the winner are biased in its favour.
             baseline, contender = self._race([winner], None, self._deadline)
             latency = contender.latency(baseline)
-            if latency and self._anchor is not defaults:
+            if latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
                 result.settings, result.p50_ms = winner.trial.settings, latency.p50_ms
-                said.append(f"With {described(winner.trial.settings)} it runs, in {milliseconds(latency.p50_ms)}.")
-            elif latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
-                result.improved, result.settings = latency.verdict == "faster", winner.trial.settings
-                result.ratio, result.interval, result.p50_ms = latency.ratio, latency.interval, latency.p50_ms
-                won = f"With {described(winner.trial.settings)} it takes {with_interval(latency)} as long"
-                won += " as with the defaults"
-                said = [f"{won}."] if defaults.trial.status == "ok" else [*said, f"{won}, and its values are right."]
-        if self._untried:
-            said.append(f"The budget left {self._untried} untried.")
-        if not self._checkable:
-            said.append("The outputs could not be compared, so precision was left alone.")
-        result.message, result.trials = " ".join(said), [item.trial for item in self._tried]
-        return result, winner.settings if result.settings else Settings()
+                if self._anchor is defaults:
+                    result.improved, result.ratio, result.interval = (
+                        latency.verdict == "faster",
+                        latency.ratio,
+                        latency.interval,
+                    )
+        result.trials = [item.trial for item in self._tried]
+        result.message = tuning.outcome(result, self._untried, self._checkable)
+        return result, winner.settings if winner and result.settings else Settings()
+
+
+def _fewest_changes_among_the_fastest(finalists: list[Candidate]) -> Candidate:
+    """The screening cannot tell close results apart."""
+    fastest = min(item.ratio for item in finalists)
+    return min(
+        (item for item in finalists if item.ratio < fastest * 1.02),
+        key=lambda item: len(described(item.trial.settings)),
+    )

@@ -8,30 +8,35 @@ import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from onnx_matrix._check.cells import accuracy_of
+from onnx_matrix._check.examine import examine
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._commands.tune.search import Search
 from onnx_matrix._commands.tune.space import tune_problems
 from onnx_matrix._errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._files import safe_name, write_atomic
-from onnx_matrix._lab.lab import Attempt, Lab
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
+from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._progress import Progress
-from onnx_matrix._reports.toml_text import described
-from onnx_matrix._reports.wording import milliseconds, with_interval
-from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._sweep.sweep import prepared
-from onnx_matrix._text import counted
+from onnx_matrix._reports import tuning as words
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contender, Contest
-from onnx_matrix._workloads.prepare import Prepared
+from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
+
+
+class _Finalist(NamedTuple):
+    contender: Contender
+    result: Tuned
+    precision: str
 
 
 @dataclass
@@ -46,7 +51,7 @@ class Tuning:
         statuses = {item.trials[0].status for item in self.tuned}
         return bool(statuses - {"skipped"}) and not statuses & {"env_error", "bad_input"}
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> dict[str, object]:
         records = {
             name: [item.model_dump(mode="json") for item in getattr(self, name)]
             for name in ("tuned", "recommendations")
@@ -76,128 +81,126 @@ def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float
 class _Tuner:
     def __init__(self, plan: Plan, lab: Lab, tuning: Tuning, budget_s: float) -> None:
         self._plan, self._lab, self._tuning, self._budget_s = plan, lab, tuning, budget_s
-        self._references: dict[tuple[Prepared, str], Attempt] = {}
+        self._references: dict[tuple[Subject, str], Observation] = {}
 
     def tune_family(self, family: str, specs: list[ModelSpec]) -> None:
-        finalists: dict[Contender, Tuned] = {}
-        outside = 0
+        finalists, outside = list[_Finalist](), 0
         for spec in specs:
             self._references.clear()
             try:
-                model, original = prepared(spec, self._lab)
+                subject, original = prepared(spec, self._lab)
             except (BadInput, EnvError) as error:
                 self._tuning.tuned += [_untuned(spec, target, error) for target in self._plan.targets]
                 continue
-            winners = {target: self._tune(spec, model, target) for target in self._plan.targets}
-            results = {target: result for target, (result, _) in winners.items()}
-            self._tuning.tuned += results.values()
-            self._compare_versions(spec, results)
-            truth = self._reference(original, self._plan.targets[0])
-            for target, result in results.items():
-                if result.trials[0].status == "ok" or result.settings:
-                    best = target.with_settings(winners[target][1])
-                    self._write(result, best, model)
-                    attempt = self._lab.try_fresh(best, model)
-                    verdict = (
-                        "mismatch"
-                        if attempt.failure or truth.failure
-                        else accuracy_of(original, attempt, truth, "").verdict
-                    )
-                    if verdict == "mismatch" or (verdict == "unchecked" and model is not original):
-                        outside += 1
-                    elif not attempt.facts.get("simulated"):
-                        finalists[Contender(best, model, attempt.peak_memory_mb)] = result
+            for best, result in self._tune(spec, subject).items():
+                seen, is_within = self._beside_float32(Case(subject.model, best), subject, original)
+                outside += not is_within
+                if is_within and not seen.evidence.facts.simulated:
+                    contender = Contender(seen.case, seen.sample.calls[-1:], seen.evidence.peak_memory_mb)
+                    finalists.append(_Finalist(contender, result, spec.precision))
         self._tuning.recommendations.append(self._recommend(family, finalists, outside))
 
-    def _tune(self, spec: ModelSpec, model: Prepared, target: Target) -> tuple[Tuned, Settings]:
-        if not can_run(target):
-            return _untuned(spec, target, None), Settings()
-        return Search(self._lab, model, target, self._reference(model, target), self._budget_s).run(
-            self._plan.matrix.tune
-        )
+    def _tune(self, spec: ModelSpec, subject: Subject) -> dict[Target, Tuned]:
+        """Returns each target that can run it rightly, with its best settings."""
+        results = {}
+        for target in self._plan.targets:
+            if can_run(target):
+                search = Search(self._lab, subject, target, self._reference(subject, target), self._budget_s)
+                result, change = search.run(self._plan.matrix.tune)
+                results[target.with_settings(change)] = result
+            else:
+                results[target] = _untuned(spec, target, None)
+        self._tuning.tuned += results.values()
+        self._compare_versions(spec, results)
+        usable = {
+            best: result for best, result in results.items() if result.trials[0].status == "ok" or result.settings
+        }
+        for best, result in usable.items():
+            self._write(result, best, subject.model.path)
+        return usable
 
-    def _reference(self, model: Prepared, target: Target) -> Attempt:
+    def _beside_float32(self, case: Case, subject: Subject, original: Subject) -> tuple[Observation, bool]:
+        truth = self._reference(original, self._plan.targets[0])
+        seen = observe(self._lab, case, truth.sample)
+        verdict = examine(self._lab, seen, truth, original.policy).verdict
+        return seen, verdict == "match" or (verdict == "unchecked" and subject is original)
+
+    def _reference(self, subject: Subject, target: Target) -> Observation:
         """The baseline's outputs or a stand-in's, unless another opinion differs and onnx.reference sides with it."""
-        key = (model, self._plan.baselines[target.id])
+        key = (subject, self._plan.baselines[target.id])
         if key not in self._references:
             self._references[key] = self._best_opinion(*key)
         return self._references[key]
 
-    def _best_opinion(self, model: Prepared, baseline: str) -> Attempt:
+    def _best_opinion(self, subject: Subject, baseline: str) -> Observation:
+        sample = subject.workload.samples[0]
+
+        def opinion(target: Target) -> Observation:
+            return observe(self._lab, Case(subject.model, target), sample)
+
+        def verdict(seen: Observation, reference: Observation) -> str:
+            return examine(self._lab, seen, reference, subject.policy).verdict
+
         targets = sorted(filter(can_run, self._plan.targets), key=lambda target: target.id != baseline)
-        plain = [t.with_settings(t.kind.most_exact) for t in targets[:2]]
-        attempts = [self._lab.try_fresh(target, model) for target in (*targets[:4], *plain)]
-        first, *others = [attempt for attempt in attempts if not attempt.failure] or attempts or [Attempt()]
-        dissent = [
-            other
-            for other in others
-            if not other.failure and accuracy_of(model, other, first, "").verdict == "mismatch"
+        heard = [
+            *map(opinion, [*targets[:4], *(target.with_settings(target.kind.most_exact) for target in targets[:2])])
         ]
-        if dissent and not model.expected:
+        first, *others = [seen for seen in heard if not seen.evidence.failure] or heard
+        if dissent := [other for other in others if verdict(other, first) == "mismatch"]:
             with contextlib.suppress(Error):
-                witness = self._lab.try_fresh(reference_evaluator(), model)
-                for opinion in () if witness.failure else (first, *dissent):
-                    if accuracy_of(model, opinion, witness, "").verdict == "match":
-                        return opinion
+                witness = opinion(reference_evaluator())
+                return next((seen for seen in (first, *dissent) if verdict(seen, witness) == "match"), first)
         return first
 
     def _compare_versions(self, spec: ModelSpec, results: dict[Target, Tuned]) -> None:
         ran = [target for target, result in results.items() if result.trials[0].status in ("ok", "mismatch")]
         for runtime in dict.fromkeys(target.info.runtime for target in ran):
-            best = {target.id: described(results[target].settings) for target in ran if target.info.runtime == runtime}
-            if len(set(best.values())) > 1:
-                listed = "; ".join(f"{name}: {settings}" for name, settings in best.items())
-                self._tuning.differences.append(f"{spec.name}: the best settings differ. {listed}.")
-            elif len(best) > 1:
-                self._tuning.differences.append(
-                    f"{spec.name}: the best settings are the same on each {runtime} target."
-                )
+            best = {target.id: results[target].settings for target in ran if target.info.runtime == runtime}
+            if len(best) > 1:
+                self._tuning.differences.append(words.between_versions(spec.name, runtime, best))
 
-    def _write(self, result: Tuned, best: Target, model: Prepared) -> None:
-        settings = best.settings.redacted().document()
-        result.python, result.matrix = best.snippet(str(model.path)), best.matrix_entry("tuned")
+    def _write(self, result: Tuned, best: Target, model: Path) -> None:
+        result.python, result.matrix = best.snippet(str(model)), best.matrix_entry("tuned")
         folder = self._tuning.folder / safe_name(result.model)
         folder.mkdir(parents=True, exist_ok=True)
-        for suffix, text in (("json", json.dumps(settings, indent=2)), ("toml", result.matrix), ("py", result.python)):
-            write_atomic(folder / f"{safe_name(result.target)}.{suffix}", f"{text}\n".encode())
+        texts = {
+            "json": json.dumps(best.settings.redacted().document(), indent=2),
+            "toml": result.matrix,
+            "py": result.python,
+        }
+        for suffix, text in texts.items():
+            if text:
+                write_atomic(folder / f"{safe_name(result.target)}.{suffix}", f"{text}\n".encode())
 
-    def _recommend(self, family: str, finalists: dict[Contender, Tuned], outside: int) -> Recommendation:
-        left_out = f" {counted(outside, 'option')} fell outside the tolerance against float32." if outside else ""
+    def _recommend(self, family: str, finalists: list[_Finalist], outside: int) -> Recommendation:
         if not finalists:
-            return Recommendation(model=family, message=f"No target runs it within the tolerance.{left_out}")
+            return Recommendation(model=family, message=words.no_recommendation(outside))
         first, *others = finalists
         with quiet_host(self._lab.progress):
-            Contest(self._lab, len(others)).run(first, others)
-        faster = [
-            (result.ratio or 1, item)
-            for item in others
-            if (result := item.comparison) and result.verdict == "faster" and not item.failure
-        ]
-        winner = min(faster, key=lambda pair: pair[0])[1] if faster else first
-        latency, settings = winner.latency(first), finalists[winner].settings
-        if latency is None:
-            return Recommendation(model=family, message=f"The last timing failed: {winner.failure}.")
-        how = f"{winner.model.info.precision} on {winner.target.id} with {described(settings)}"
-        message = f"Run {how}: {milliseconds(latency.p50_ms)}"
-        if winner is not first:
-            rival = f"tuned {first.model.info.precision} on {first.target.id}"
-            message += f", {with_interval(latency)} the time of {rival}"
-        elif others:
-            message += "; no other target or precision was shown to be faster"
-        facts = {
-            "variant": winner.model.name,
-            "target": winner.target.id,
-            "settings": settings,
-            "p50_ms": latency.p50_ms,
-        }
-        return Recommendation.model_validate({**facts, "model": family, "message": f"{message}.{left_out}"})
+            Contest(self._lab, len(others)).run(first.contender, [item.contender for item in others])
+        timed = [(item, latency) for item in finalists if (latency := item.contender.latency(first.contender))]
+        ahead = [pair for pair in timed if pair[1].verdict in ("faster", "baseline")]
+        if not ahead:
+            return Recommendation(model=family, message=words.no_recommendation(outside, first.contender.failure))
+        winner, latency = min(ahead, key=lambda pair: pair[1].ratio or 1)
+        chosen = Recommendation(
+            model=family,
+            variant=winner.result.model,
+            target=winner.result.target,
+            settings=winner.result.settings,
+            p50_ms=latency.p50_ms,
+            message="",
+        )
+        rival = None if winner is first else (first.precision, first.result.target)
+        chosen.message = words.recommendation(chosen, winner.precision, latency, rival, len(others), outside)
+        return chosen
 
 
 def _untuned(spec: ModelSpec, target: Target, error: Error | None) -> Tuned:
-    message = str(error or target.info.skipped or target.info.error)
+    why = str(error or target.info.skipped or target.info.error)
     trial = Trial(
-        settings={}, status="bad_input" if error else "skipped" if target.info.skipped else "env_error", message=message
+        settings={}, status="bad_input" if error else "skipped" if target.info.skipped else "env_error", message=why
     )
     return Tuned(
-        model=spec.name, target=target.id, improved=False, settings={}, message=f"Not tuned: {message}.", trials=[trial]
+        model=spec.name, target=target.id, improved=False, settings={}, message=words.not_tuned(why), trials=[trial]
     )

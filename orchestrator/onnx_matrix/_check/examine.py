@@ -1,0 +1,72 @@
+"""Takes an observation to the judge, with the reference's noise where the ruling may turn on it.
+
+run, explain and tune all come through here, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_matrix._judge.evidence import Evidence, Failure, Noise, Policy
+from onnx_matrix._judge.judge import Ruling, judge
+from onnx_matrix._judge.rounding import could_be_rounding, noise_between, nudgeable
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation
+from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import Values
+
+# Two sound implementations of a function differ by a few steps of float32.
+_NUDGE = np.float32(1 + 4 * 2**-23)
+
+
+def examine(lab: Lab, seen: Observation, reference: Observation | None, policy: Policy) -> Ruling:
+    theirs = reference.evidence if reference else None
+    ruling = judge(seen.evidence, theirs, seen.sample, policy)
+    if reference and reference.evidence.noise is None and could_be_rounding(ruling.accuracy):
+        reference.evidence.noise = measure_noise(lab, reference.case, [seen.sample], policy)
+        return judge(seen.evidence, theirs, seen.sample, policy)
+    return ruling
+
+
+def measure_noise(lab: Lab, case: Case, samples: Sequence[Sample], policy: Policy) -> list[Noise]:
+    nudged = [_nudged(sample) for sample in samples if nudgeable(sample)]
+    # Elsewhere an unoptimised graph that differs shows a faulty optimiser, which must not pass for noise.
+    unoptimised = case.target.kind.unoptimised if policy.traits.quantised else None
+    if not (nudged or unoptimised):
+        return []
+    ran = _run(lab, case, [*samples, *nudged])
+    noises = []
+    if unoptimised:
+        noises.append(
+            noise_between(
+                "unoptimised", zip(ran, _run(lab, case.with_settings(unoptimised), samples), strict=False), policy
+            )
+        )
+    if len(nudged) == len(samples):
+        noises.append(noise_between("nudged", zip(ran, ran[len(samples) :], strict=False), policy))
+    return noises
+
+
+def _run(lab: Lab, case: Case, samples: Sequence[Sample]) -> list[Evidence]:
+    try:
+        with lab.fresh(case.target) as runner:
+            session = Session(runner, case)
+            session.begin(samples)
+            return session.finish()
+    except Failure:
+        return []
+
+
+def _nudged(sample: Sample) -> Sample:
+    def moved(feed: Values) -> Values:
+        return {
+            **feed,
+            **{name: np.asarray(np.asarray(feed[name]) * _NUDGE) for name in nudgeable(sample) if name in feed},
+        }
+
+    with np.errstate(over="ignore"):
+        return dataclasses.replace(sample, calls=tuple(map(moved, sample.calls)))

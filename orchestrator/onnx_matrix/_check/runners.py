@@ -1,0 +1,88 @@
+"""One long-lived runner and one thread for each target, so that many small models are checked quickly."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from onnx_matrix import _host
+from onnx_matrix._envs.runner import Runner
+from onnx_matrix._judge.evidence import Evidence, Failure
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation, observe, observe_on
+from onnx_matrix._lab.optimisers import unknown_optimisers
+from onnx_matrix._lab.session import Case
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._samples import Sample
+
+# Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
+_RUNNER_MB, _LOADED_PER_FILE_MB = 150, 3
+
+
+class FirstLook(NamedTuple):
+    seen: Observation
+    fresh: bool
+    """Whether no other model had been in the process."""
+
+
+class Runners:
+    def __init__(self, lab: Lab, targets: Sequence[Target]) -> None:
+        self._lab = lab
+        self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
+        self.optimisers: dict[str, tuple[list[str], set[str]]] = {}
+        """For each target, the disabled names that its release lacks, and those that it has."""
+        self._runners: dict[str, Runner] = {}
+        self._used: set[Runner] = set()
+        # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
+        self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
+        self._cores = threading.Semaphore(_host.cores())
+        self._scarce = threading.Lock()
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+
+    def warm_up(self, target: Target) -> Future[None]:
+        """Build the environment and import the runtime while the parent is still reading models."""
+
+        def start() -> None:
+            with contextlib.suppress(Failure):
+                self._runner(target)
+                self.optimisers[target.id] = unknown_optimisers(self._lab, target)
+
+        return self.pools[target.id].submit(start)
+
+    def submit(self, case: Case, sample: Sample) -> Future[FirstLook]:
+        return self.pools[case.target.id].submit(self._look, case, sample)
+
+    def _runner(self, target: Target) -> Runner:
+        if target.id not in self._runners or not self._runners[target.id].alive:
+            with self._cores:
+                self._runners[target.id] = self._lab.start(target)
+        return self._runners[target.id]
+
+    def _look(self, case: Case, sample: Sample) -> FirstLook:
+        size_mb = case.model.size / _host.MEGABYTE
+        large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
+        try:
+            runner = self._runner(case.target)
+        except Failure as failure:
+            return FirstLook(Observation(case, sample, Evidence(case.target.asked, failure)), True)
+        with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
+            fresh = runner not in self._used
+            self._used.add(runner)
+            seen = observe_on(self._lab, runner, case, sample)
+            # A memory limit is held against the process's peak, which a model must not inherit.
+            if not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
+                runner.close()
+            failed = seen.evidence.failure
+            if failed is None or failed.status == "skipped" or fresh:
+                return FirstLook(seen, fresh)
+            confirmed = observe(self._lab, case, sample)
+        if confirmed.evidence.failure is None:
+            runner.close()
+            confirmed.evidence.notes.append(f"it failed after other models in one process ({failed}), but not alone")
+        return FirstLook(confirmed, True)

@@ -1,0 +1,53 @@
+"""Changed, or worse? Only an independent witness can say: an unoptimised graph shares its release's kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from onnx_matrix._commands.explain.fault import Fault
+from onnx_matrix._errors import Error
+from onnx_matrix._judge.judge import judge
+from onnx_matrix._judge.sides import testimony, wrong_side
+from onnx_matrix._lab.observe import Observation
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
+from onnx_matrix_schemas.results import EXPECTED, ITSELF, Testimony
+
+
+def weigh(fault: Fault, targets: Sequence[Target]) -> None:
+    """Fills in the witnesses, and the wrong side if they show it."""
+    found, bad = fault.found, fault.bad.id
+    if fault.against == ITSELF:
+        found.wrong_side, found.witnesses = "target", [Testimony(witness=ITSELF, outcome="neither")]
+    elif fault.against == EXPECTED:
+        # The user's word stands, unless no target keeps it and both independent witnesses contradict it.
+        said = [] if fault.good else list(_testimonies(fault, [fault.seen], targets))
+        doubted = [item.agrees_with for item in said] == [bad, bad]
+        found.wrong_side, found.witnesses = (
+            "expected" if doubted else "target",
+            [Testimony(witness=EXPECTED, outcome="neither"), *said],
+        )
+    else:
+        assert fault.reference
+        found.witnesses = list(_testimonies(fault, [fault.reference, fault.seen], targets))
+        found.wrong_side = wrong_side(found.witnesses, bad)
+
+
+def _testimonies(fault: Fault, sides: list[Observation], targets: Sequence[Target]) -> Iterator[Testimony]:
+    sample, reference, other = dataclasses.replace(fault.sample, expected={}), None, None
+    with contextlib.suppress(Error):
+        reference = reference_evaluator()
+    with contextlib.suppress(Error):
+        other = other_runtime([side.case.target for side in sides], targets)
+    for name, witness in [("onnx.reference", reference), *([(other.id, other)] if other else [])]:
+        fault.say(f"asking {name}")
+        if not fault.has_time():
+            yield Testimony(witness=name, outcome="not_asked")
+        elif witness is None or fault.failure(heard := fault.run(witness)):
+            yield Testimony(witness=name, outcome="failed")
+        else:
+            yield testimony(
+                name, {s.case.target.id: judge(s.evidence, heard.evidence, sample, fault.policy()) for s in sides}
+            )

@@ -1,0 +1,101 @@
+"""What a case did on a sample, and the policy by which that is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from onnx_matrix_schemas.matrix import Limits, Tolerance
+from onnx_matrix_schemas.results import Placement, Status
+
+if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
+    from onnx_matrix._models.traits import Traits
+    from onnx_matrix._tensors import Values
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+
+@dataclass
+class Failure(Exception):
+    status: Status
+    message: str
+    stage: str | None = None
+    signal: str | None = None
+    log: str | None = None
+    absent: bool = False
+    """The device or its provider was not there, or did not start."""
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __reduce__(self) -> tuple[type[Failure], tuple[object, ...]]:
+        return Failure, tuple(vars(self).values())
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Where the matrix wants the model to run."""
+
+    target: str
+    implementation: str = ""
+    device: str = "cpu"
+    provider: str | None = None
+    allow_partial: bool = True
+    require_device: bool = False
+
+    def needs_the_same_as(self, other: Asked) -> bool:
+        return (self.implementation, self.device, self.provider) == (other.implementation, other.device, other.provider)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Where it did run."""
+
+    device_used: str = "cpu"
+    simulated: bool = False
+    compute_precision: str | None = None
+    provider: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    placement: list[Placement] | None = None
+    fell_back_inside: bool = False
+
+    @property
+    def nodes_on_cpu(self) -> int:
+        return sum(item.nodes or 0 for item in self.placement or () if item.provider == CPU_PROVIDER)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How far a reference's outputs move when only its rounding changes."""
+
+    source: Literal["unoptimised", "nudged"]
+    rms: dict[str, float]
+
+
+@dataclass
+class Evidence:
+    asked: Asked
+    failure: Failure | None = None
+    calls: list[Values] = field(default_factory=list)
+    """Each call's outputs."""
+    again: list[Values] | None = None
+    """Those of a repeat of all the calls, where they were not the same bytes."""
+    facts: Facts = Facts()
+    noise: list[Noise] | None = None
+    """None until it is measured, which is done only for a reference that something differs from."""
+    peak_memory_mb: float | None = None
+    log: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Policy:
+    traits: Traits
+    tolerance: Tolerance = field(default_factory=Tolerance)
+
+    def own_limits(self, output: str) -> Limits | None:
+        return self.tolerance.outputs.get(output)
+
+    def limits(self, output: str) -> Limits:
+        own = self.own_limits(output)
+        return self.tolerance.model_copy(update=own.model_dump(exclude_none=True)) if own else self.tolerance

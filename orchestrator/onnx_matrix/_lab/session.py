@@ -1,0 +1,100 @@
+"""A case, and the session that loading it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx_matrix._envs.runner import Runner
+from onnx_matrix._judge.evidence import Evidence, Facts, Failure
+from onnx_matrix._models.file import ModelFile
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import Values, from_wire, values_to_wire
+from onnx_matrix_schemas import wire
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model on a target with its settings. It holds no inputs."""
+
+    model: ModelFile
+    target: Target
+
+    def with_settings(self, change: Settings) -> Case:
+        return replace(self, target=self.target.with_settings(change))
+
+
+class Session:
+    """Takes any number of feeds. Loading raises Failure."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        case: Case,
+        *,
+        profile_dir: Path | None = None,
+        save_graph: Path | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.runner, self.case = runner, case
+        model, target = case.model, case.target
+        job = wire.Job(
+            path=str(model.path if target.kind.follows_links else model.unlinked_path()),
+            output_types=[port.type.tensor_type.elem_type for port in model.graph.outputs],
+            device=target.info.device,
+            provider=target.info.provider,
+            plugin=target.plugin,
+            setups=target.kind.setups(target.where, target.settings),
+            allow_download=target.entry.allow_download,
+            profile_dir=str(profile_dir) if profile_dir else None,
+            save_graph=str(save_graph) if save_graph else None,
+            verbose=verbose,
+        )
+        loaded = runner.load(job)
+        self.load_ms, self.assigned_nodes = loaded["load_ms"], loaded.get("nodes", {})
+        self.facts = Facts(
+            loaded["device_used"],
+            loaded.get("simulated", False),
+            loaded.get("compute_precision"),
+            loaded.get("provider"),
+            loaded.get("versions", {}),
+        )
+        self._outputs = [port.name for port in model.graph.outputs]
+
+    def begin(self, samples: Sequence[Sample], repeats: int = 0) -> None:
+        """The runner works while the caller does something else."""
+        self.runner.begin_run([sample.on_wire(repeats) for sample in samples])
+
+    def finish(self) -> list[Evidence]:
+        """Raises Failure only if the runner is lost."""
+        return [self._evidence(ran) for ran in self.runner.finish_run()]
+
+    def run(self, sample: Sample, repeats: int = 0) -> Evidence:
+        try:
+            self.begin([sample], repeats)
+            return self.finish()[0]
+        except Failure as failure:
+            return Evidence(self.case.target.asked, failure)
+
+    def bind(self, feeds: Sequence[Values]) -> None:
+        """Hand over the feeds to be timed. Converting them is outside the timed call."""
+        self.runner.bind([values_to_wire(feed) for feed in feeds])
+
+    def _evidence(self, ran: wire.Ran) -> Evidence:
+        evidence = Evidence(self.case.target.asked, facts=self.facts)
+        if "error" in ran:
+            evidence.failure = self.runner.refusal(ran["error"], ran["message"])
+        elif (count := len(ran["outputs"][0])) != len(self._outputs):
+            evidence.failure = Failure(
+                "run_error", f"the runtime gave {count} outputs; the model has {len(self._outputs)}", "run"
+            )
+        else:
+            evidence.calls = self._named(ran["outputs"])
+            evidence.again = self._named(ran["again"]) if "again" in ran else None
+        return evidence
+
+    def _named(self, calls: list[list[wire.Value]]) -> list[Values]:
+        return [dict(zip(self._outputs, map(from_wire, outputs), strict=True)) for outputs in calls]

@@ -1,0 +1,81 @@
+"""The words of each target's answer. The terminal, the Markdown and the page all show these."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnx_matrix._judge.verdicts import open_kinds
+from onnx_matrix._text import counted, one_line
+from onnx_matrix_schemas.results import Answer, Cell, Reason, Report
+
+_HEADLINES = {"no": "No", "unknown": "Unknown", "yes": "Yes", "baseline": "Baseline", "skipped": "Skipped"}
+_PHRASES = {
+    "broken": "broken",
+    "mismatch": "other outputs",
+    "slower": "slower",
+    "not_run": "not run",
+    "not_compared": "outputs not compared",
+    "speed_undecided": "speed undecided",
+    "partly_compared": "some outputs not compared",
+    "samples_rejected": "samples that the baseline refuses",
+    "simulated": "only simulated",
+    "unknown_optimizer": "an unknown name in disabled_optimizers",
+}
+_NAMED = 3
+Cells = dict[tuple[str, str | None], Cell]
+
+
+class Worded(NamedTuple):
+    target: str
+    answer: str
+    headline: str
+    reasons: list[str]
+    caveats: list[str]
+    seen: str
+
+    @property
+    def why(self) -> str:
+        caveats = [f"Caveats: {'; '.join(self.caveats)}."] if self.caveats else []
+        reasons = ["; ".join(self.reasons).rstrip(".") + "."] if self.reasons else []
+        return " ".join(filter(None, [*reasons, *caveats, self.seen]))
+
+
+def worded(report: Report) -> list[Worded]:
+    cells: Cells = {(cell.model, cell.target): cell for cell in report.cells}
+    firsts = {cell.target: cell for cell in reversed(report.cells)}
+    said = []
+    for item in report.answers:
+        reasons, caveats = (_grouped(listed, item.target, cells) for listed in (item.reasons, item.caveats))
+        if item.answer == "skipped":
+            reasons = [one_line(firsts[item.target].message or "skipped", 160)]
+        said.append(Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, _seen(item)))
+    return said
+
+
+def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
+    models = defaultdict(list)
+    for reason in reasons:
+        models[_phrase(reason, cells[reason.model, target], cells)].append(one_line(reason.model, 60))
+    more = {phrase: f" and {len(names) - _NAMED:,} more" * bool(names[_NAMED:]) for phrase, names in models.items()}
+    return [f"{', '.join(names[:_NAMED])}{more[phrase]}: {phrase}" for phrase, names in models.items()]
+
+
+def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
+    phrase, baseline = _PHRASES[reason.kind], cells.get((cell.model, cell.baseline))
+    if reason.kind == "broken" and baseline and baseline is not cell and baseline.status == cell.status:
+        phrase += ", as on the baseline"
+    if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
+        phrase += ", by rounding"
+    return phrase + " (known)" * (reason.kind in cell.kinds and reason.kind not in open_kinds(cell))
+
+
+def _seen(answer: Answer) -> str:
+    seen = answer.evidence
+    if answer.answer == "skipped" or (answer.answer == "baseline" and not seen.compared):
+        return ""
+    on = f", on {counted(seen.samples, 'sample')}" * bool(
+        seen.samples
+    ) + f" and {counted(seen.probes, 'probe')}" * bool(seen.probes)
+    return f"Compared {seen.compared:,} of {counted(seen.models, 'model')}{on}."

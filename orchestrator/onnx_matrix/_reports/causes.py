@@ -1,0 +1,161 @@
+"""The sentence for each typed cause. No code reads one back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from onnx_matrix._errors import spelling_hint
+from onnx_matrix._text import counted
+from onnx_matrix_schemas.results import ITSELF, Accuracy, Cell, Comparison, InputInfo, OutputAccuracy
+
+if TYPE_CHECKING:
+    from onnx_matrix._judge.evidence import Evidence, Facts, Failure
+    from onnx_matrix._judge.judge import Ruling
+
+_WRAPPING = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .{1,600}? failed:|Exception from \S{1,300}:\d+: "
+    r"|Check 'false' failed at \S{1,300} |(?<=') failed at \S{1,300}(?=:)|FrontEnd API failed with \w+: "
+    r"|[\w./-]{1,300}\.(?:cc|cpp|h):\d+ "
+    r"(?:[\w:<>*&, ]{0,200}::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? )?"
+)
+_UNCHECKED = {
+    "no_reference": "there is nothing to compare it with",
+    "random": "it is drawn at random",
+    "unsteady_reference": "the baseline does not repeat its own result",
+    "all_nan": "every value is NaN on both sides",
+    "empty": "it is empty on both sides",
+}
+_NOISE_FROM = {"unoptimised": "without its optimisers", "nudged": "when the last bits of its inputs change"}
+_GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
+
+
+def gist(message: str) -> str:
+    """A runtime's error without its codes, source places and C++ signatures. The cell keeps the whole text."""
+    return _WRAPPING.sub("", " ".join(message.split())).strip() or message
+
+
+def put_in_words(cell: Cell) -> None:
+    """Fill in each ``reason`` from its cause."""
+    for accuracy in filter(None, (cell.accuracy, cell.against_original)):
+        for output in accuracy.outputs:
+            output.reason = output.reason or of_output(output)
+        if accuracy.cause and not accuracy.reason:
+            accuracy.reason = _unreferenced(cell) if accuracy.cause == "no_reference" else of_accuracy(accuracy)
+    if cell.accuracy and cell.accuracy.cause == "rounding" and _MAY_BE_ROUNDING not in cell.notes:
+        cell.notes.append(_MAY_BE_ROUNDING)
+    for comparison in filter(None, (cell.latency, cell.latency.load, cell.latency.memory) if cell.latency else ()):
+        comparison.reason = comparison.reason or of_speed(comparison)
+
+
+_MAY_BE_ROUNDING = "the difference may be only rounding; if it does no harm to your task, widen the tolerance"
+
+
+def _unreferenced(cell: Cell) -> str:
+    if cell.stands_in:
+        return "the baseline did not run this model, so nothing was compared; give its right outputs with expected"
+    return "the other targets are compared with this one"
+
+
+def of_output(output: OutputAccuracy) -> str | None:
+    wrong, size = output.wrong or 0, output.size or 0
+    if difference := output.difference:
+        aspect, article = ("a", "a ") if difference.aspect == "kind" else (difference.aspect, "")
+        return f"{aspect} {difference.actual} instead of {article}{difference.reference}"
+    if output.cause == "values":
+        by = f", by up to {output.max_abs_error:.3g}" if output.max_abs_error else ""
+        return f"{wrong:,} of {size:,} values differ{by}"
+    if output.cause == "not_finite":
+        return f"NaN or infinity differs in {wrong:,} of {size:,} places"
+    if output.cause == "cosine":
+        return f"cosine {output.cosine or 0:.6f} is below {output.tolerance.get('cosine')} in {counted(wrong, 'row')}"
+    if output.cause == "top_k":
+        return f"the top {output.tolerance.get('top_k', 0):g} differ in {counted(wrong, 'row')}"
+    return _UNCHECKED.get(output.cause or "")
+
+
+def of_accuracy(accuracy: Accuracy) -> str | None:
+    leading = [item for item in accuracy.outputs if item.verdict == accuracy.verdict and item.cause != "no_reference"]
+    lead = next((item for item in leading if item.cause == accuracy.cause), leading[0] if leading else None)
+    if lead is None or accuracy.verdict == "match":
+        return None
+    if accuracy.cause == "random":
+        names = ", ".join(item.name for item in leading[:4])
+        return f"non-deterministic: inferences on the same inputs disagree, so {names} cannot be compared"
+    if accuracy.cause == "sensitive":
+        mend = f"give real values for {', '.join(accuracy.sensitive_to[:4])} {_GIVE_INPUTS}"
+        return f"outputs cannot be compared on generated inputs: {_size_beside_noise(lead, accuracy)}; {mend}"
+    said = f"{lead.name}: {of_output(lead)}"
+    if accuracy.cause in ("all_nan", "empty"):
+        return f"{said}; give inputs that bring out real values, {_GIVE_INPUTS}"
+    if accuracy.cause == "rounding":
+        return f"{said}. That is the size of rounding: {_size_beside_noise(lead, accuracy)}"
+    if lead.call:
+        said = f"on call {lead.call}{', which repeats an earlier feed' * (lead.against == ITSELF)}, {said}"
+    return said + " (the model draws random numbers, whose sequence may differ)" * (
+        accuracy.draws_random and (accuracy.cosine or 0) < 0.99
+    )
+
+
+def _size_beside_noise(output: OutputAccuracy, accuracy: Accuracy) -> str:
+    how = _NOISE_FROM[accuracy.noise_source or "nudged"]
+    moved = f"{output.name} moves by {output.rms_error:.2g} (root mean square)"
+    return f"{moved}, and the baseline's own by {output.noise:.2g} {how}"
+
+
+def of_speed(comparison: Comparison) -> str | None:
+    said = {
+        "few_blocks": "fewer than 3 blocks were finished",
+        "noise": f"blocks vary by {comparison.spread or 0:.1%}, too much to decide",
+        "near_margin": f"it differs by {(comparison.ratio or 1) - 1:+.1%}, too near the margin to call",
+        "simulated": "a simulator's speed says nothing about hardware",
+    }.get(comparison.cause or "")
+    return f"the time budget ran out: {said}" if comparison.budget_spent else said
+
+
+def of_status(ruling: Ruling, evidence: Evidence) -> str | None:
+    asked, facts = evidence.asked, evidence.facts
+    if ruling.cause == "did_not_start":
+        return f"it does not start, although another release does on this machine: {evidence.failure}"
+    if ruling.cause is None:
+        return evidence.failure.message if evidence.failure else None
+    used = " and ".join(item.provider for item in facts.placement or ())
+    return {
+        "other_device": f"ran on {facts.device_used}, not on {asked.device}",
+        "placement_unproven": f"it ran, but nothing could prove that {facts.provider} took any of it",
+        "no_node": f"{facts.provider} took no node; all of them ran on {used}",
+        "inner_fallback": f"{facts.provider} could not compile for the {asked.device}, and used its own CPU",
+        "partial_offload": f"{counted(facts.nodes_on_cpu, 'node')} ran on the CPU provider, and allow_partial is false",
+    }[ruling.cause]
+
+
+def placement_notes(ruling: Ruling, facts: Facts) -> list[str]:
+    notes = ["simulated on the CPU: its times say nothing about real hardware"] if facts.simulated else []
+    if ruling.status == "ok" and facts.nodes_on_cpu:
+        notes.append(f"partial offload: {counted(facts.nodes_on_cpu, 'node')} ran on the CPU provider")
+    return notes
+
+
+def stand_in(baseline: str, other: str) -> str:
+    return f"the baseline, {baseline}, could not run this model; {other} stands in"
+
+
+def unknown_optimiser(name: str, target: str, known: Iterable[str]) -> str:
+    return f'{target} has no optimiser "{name}", so disabling it does nothing; {spelling_hint(name, sorted(known))}'
+
+
+def on_sample(source: str, failure: Failure) -> str:
+    return f"on {source}: {failure}"
+
+
+def only_in_the_stream(source: str) -> str:
+    return f"{source} shows its fault only after many other samples, and not in a fresh process"
+
+
+def unsuited_inputs(suspects: Sequence[InputInfo], said: str) -> str:
+    listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
+    return (
+        f"the generated inputs do not suit this model. Supply {listed} under [[model]], with "
+        f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". The runtime said: {said}'
+    )

@@ -1,0 +1,134 @@
+"""The words for what explain found, and for what it did not."""
+
+from __future__ import annotations
+
+from onnx_matrix._reports.figures import with_interval
+from onnx_matrix._text import counted, one_line
+from onnx_matrix_schemas.results import EXPECTED, ITSELF, Explanation, Testimony
+
+_NOT_FOUND = {
+    "no_time": "anything: the time budget ran out; raise --budget, or choose with --model",
+    "not_reproduced": "the fault itself: it did not appear again here",
+    "stopped": "the rest, because {}",
+    "own_interpreter": "the release: an interpreter of your own has no others to try",
+    "release_list": "the list of releases, so only those in the matrix were tried ({})",
+    "first_bad": "the first bad release ({} or earlier)",
+    "releases_untried": "a good {} release ({} were not tried)",
+    "releases_bad": "a good {} release (all were tried)",
+    "no_release": "a good {} release (there is none)",
+    "setting": "a setting that avoids it",
+    "setting_no_time": "a setting that avoids it (out of time)",
+    "single_optimisers": "single optimisers that avoid it",
+    "operator": "the operator",
+    "too_large": "a reproduction (out of time, or over 1 GiB)",
+    "no_part": "a reproduction (no part shows it alone)",
+    "not_npz": "a reproduction (an .npz file cannot hold its values)",
+}
+
+
+def not_found(what: str, *details: object) -> str:
+    return _NOT_FOUND[what].format(*details)
+
+
+def data_note(survives_random: bool, is_random: bool) -> str:
+    if is_random:
+        return "Its weights and inputs are random; names and small constants are still yours."
+    mend = (
+        "--random-data replaces them, and the fault survives that."
+        if survives_random
+        else "the fault did not show with random ones."
+    )
+    return f"It holds your weights and inputs; {mend}"
+
+
+def needed_on_both(version: str) -> str:
+    return f"It does not restore the old outputs: set it on {version} too, and the two agree."
+
+
+def outputs_still_differ(reason: str | None) -> str:
+    return f"It does not restore the old outputs; with it, {reason}."
+
+
+def put_in_words(found: Explanation, explained: str) -> None:
+    """``explained`` is the target whose fault it turned out to be."""
+    if found.witnesses:
+        found.judgement = _judgement(found)
+        found.evidence = [_testimony(item) for item in found.witnesses if item.witness not in (EXPECTED, ITSELF)]
+        found.evidence += [f"So this explains the fault of {explained}."] if explained != found.target else []
+    found.advice = _advice(found)
+
+
+def _judgement(found: Explanation) -> str:
+    if found.wrong_side == "expected":
+        return "The expected outputs are the suspect: independent runtimes agree on other values."
+    if found.witnesses[0].witness in (EXPECTED, ITSELF):
+        return (
+            f"Worse: it differs from {'the expected outputs' if found.witnesses[0].witness == EXPECTED else 'itself'}."
+        )
+    names = " and ".join(item.witness for item in found.witnesses if item.agrees_with)
+    if found.wrong_side is None:
+        why = "the witnesses disagree" if names else "no independent witness takes one"
+        return f"Changed. Which side is right is not known: {why}."
+    side = "Worse" if found.wrong_side == "target" else "Better: the baseline is the wrong side"
+    return f"{side}, by the word of {names}."
+
+
+def _testimony(item: Testimony) -> str:
+    distances = " and ".join(f"{error:.3g} from {side}" for side, error in item.distances.items())
+    said = {
+        "sided": f"agrees with {item.agrees_with}",
+        "both": "agrees with both",
+        "neither": "agrees with neither" + f" ({distances})" * bool(distances),
+        "failed": "could not run it",
+        "not_asked": "was not asked, for lack of time",
+    }
+    return f"{item.witness} {said[item.outcome]}."
+
+
+def _advice(found: Explanation) -> str | None:
+    if found.wrong_side == "expected":
+        return "check that the expected outputs belong to this model and these inputs"
+    back = f" (the fault is back in {found.back_in})" if found.back_in else ""
+    moves = [
+        found.last_good and f"stay on {found.last_good}",
+        found.first_fixed and f"move to {found.first_fixed}{back}",
+    ]
+    return " or ".join(filter(None, [*moves, found.workaround and "use the workaround"])) or None
+
+
+def lines(found: Explanation) -> list[tuple[str, str]]:
+    bounds = (("last good", found.last_good), ("first bad", found.first_bad), ("first fixed", found.first_fixed))
+    level = found.optimization_level and f'graph_optimization_level = "{found.optimization_level}" avoids it'
+    small = found.reproduction
+    named = [
+        ("Release", ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)),
+        ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
+        ("Shown by", found.sample),
+        ("Operator", _operator(found)),
+        ("Optimiser", "; ".join(filter(None, [", ".join(found.optimizers), level]))),
+        ("Workaround", _workaround(found)),
+        ("Judgement", found.judgement and " ".join([found.judgement, *found.evidence])),
+        (
+            "Reproduction",
+            small and f"{small.folder} ({small.nodes} of {counted(small.original_nodes, 'node')}). {small.note}",
+        ),
+        ("Not found", "; ".join(found.not_found)),
+        ("Advice", found.advice),
+    ]
+    return [(name, one_line(text)) for name, text in named if text]
+
+
+def _operator(found: Explanation) -> str | None:
+    nodes = ", ".join(found.nodes[:3]) + (f" and {len(found.nodes) - 3} more" if found.nodes[3:] else "")
+    if not found.operator or not nodes or found.operator.startswith(f"{nodes} "):
+        return found.operator
+    return f"{found.operator} (nodes: {nodes})"
+
+
+def _workaround(found: Explanation) -> str | None:
+    if not (details := found.workaround_details):
+        return found.workaround
+    cost = (
+        f" It takes {with_interval(details.cost)} as long as {details.cost_against} without it." if details.cost else ""
+    )
+    return f"{found.workaround}.{cost} {details.note or ''}".strip()
