@@ -1,0 +1,123 @@
+"""The judge on evidence that is written by hand: no runtime is needed."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onnx_matrix._judge import sides
+from onnx_matrix._judge.evidence import Asked, Evidence, Facts, Failure, Noise, Policy
+from onnx_matrix._judge.judge import judge
+from onnx_matrix._judge.tally import Tally
+from onnx_matrix._judge.verdicts import was_compared
+from onnx_matrix._models.graph import read_graph
+from onnx_matrix._models.traits import OpenOrder, Traits, traits_of
+from onnx_matrix._reports.causes import of_accuracy
+from onnx_matrix._samples import Sample
+from onnx_matrix_schemas.results import Placement
+from samples import FLOAT, INT64, node, port, save
+
+RIGHT = np.random.default_rng(0).standard_normal(64).astype("f")
+IDS = Sample(({"ids": np.arange(3)},))
+PLAIN = Policy(Traits())
+
+
+def gave(target="new", again=None, **outputs):
+    return Evidence(Asked(target), calls=[outputs], again=again and [again])
+
+
+def test_expected_judges_the_outputs_that_it_gives_and_the_baseline_the_rest():
+    sample, baseline = Sample(IDS.calls, {"y": RIGHT}), gave("old", y=-RIGHT, z=RIGHT)
+    rulings = [
+        judge(gave(y=y, z=z), baseline, sample, PLAIN).accuracy
+        for y, z in ((RIGHT, RIGHT), (RIGHT, -RIGHT), (-RIGHT, RIGHT))
+    ]
+    assert [(item.verdict, item.reference) for item in rulings] == [
+        ("match", "expected"),
+        ("mismatch", "old"),
+        ("mismatch", "expected"),
+    ]
+    assert [item.against for item in rulings[0].outputs] == ["expected", "old"]
+
+
+def test_a_provider_that_starts_on_the_reference_and_not_here_is_broken():
+    def status(reference_device, **asked):
+        absent = Evidence(Asked("new", device="gpu", provider="cuda", **asked), Failure("skipped", "no", absent=True))
+        provider = "cuda" if reference_device == "gpu" else None
+        reference = Evidence(Asked("old", device=reference_device, provider=provider), facts=Facts(reference_device))
+        return judge(absent, reference, IDS, PLAIN).status
+
+    assert (status("gpu"), status("gpu", require_device=True)) == ("load_error", "load_error")
+    assert (status("cpu"), status("cpu", require_device=True)) == ("skipped", "env_error")
+
+
+def test_a_provider_that_took_nothing_is_a_fallback_for_every_caller():
+    evidence = gave(y=RIGHT)
+    evidence.facts = Facts("npu", provider="QNN", placement=[Placement(provider="CPUExecutionProvider", nodes=3)])
+    ruling = judge(evidence, gave("old", y=RIGHT), IDS, PLAIN)
+    assert (ruling.status, ruling.cause, ruling.accuracy) == ("fallback", "no_node", None)
+
+
+def test_only_a_random_operator_excuses_an_output_that_does_not_repeat():
+    unsteady = gave(y=RIGHT, z=RIGHT, again={"y": -RIGHT, "z": RIGHT})
+    alone = judge(unsteady, None, IDS, PLAIN).accuracy
+    assert (alone.verdict, alone.cause, alone.reference) == ("mismatch", "unrepeatable", "itself")
+    assert of_accuracy(alone).startswith("on call 2, which repeats an earlier feed, y: ")
+    drawn = judge(unsteady, gave("old", y=RIGHT, z=RIGHT), IDS, Policy(Traits(random=frozenset("y")))).accuracy
+    assert (drawn.verdict, drawn.cause, was_compared(drawn)) == ("unchecked", "random", True)
+
+
+def test_a_label_that_agrees_beside_scores_of_nan_is_not_a_comparison():
+    outputs = {"label": np.int64([0]), "scores": RIGHT * np.nan}
+    accuracy = judge(gave(**outputs), gave("old", **outputs), IDS, PLAIN).accuracy
+    assert (accuracy.verdict, accuracy.cause, was_compared(accuracy)) == ("unchecked", "all_nan", False)
+
+
+@pytest.mark.parametrize(("error", "cause"), [(0.023, "rounding"), (0.2, "values"), (np.nan, "not_finite")])
+def test_a_change_of_the_size_of_the_baselines_own_noise_is_rounding_and_still_a_mismatch(error, cause):
+    baseline = gave("old", y=RIGHT)
+    baseline.noise = [Noise("unoptimised", {"y": 0.017})]
+    accuracy = judge(gave(y=RIGHT + np.float32(error)), baseline, IDS, Policy(Traits(quantised=True))).accuracy
+    assert (accuracy.verdict, accuracy.cause) == ("mismatch", cause)
+
+
+@given(st.lists(st.sampled_from([0, 0, 1e-6, 0.5, 2, np.nan]), min_size=1, max_size=12), st.randoms())
+def test_reordering_or_repeating_samples_changes_no_verdict(errors, chance):
+    def added_up(errors):
+        tally, baseline = Tally(), gave("old", y=RIGHT)
+        for index, error in enumerate(errors):
+            evidence = gave(y=RIGHT + np.float32(error))
+            tally.add(index, IDS, evidence, judge(evidence, baseline, IDS, PLAIN), baseline)
+        accuracy = tally.accuracy()
+        return accuracy.verdict, accuracy.cause, accuracy.max_abs_error, tally.failed / tally.samples
+
+    assert added_up(errors) == added_up(chance.sample(errors * 2, 2 * len(errors)))
+    assert (added_up(errors)[0] == "match") == all(error < 0.1 for error in errors)
+
+
+def test_a_side_is_named_only_where_witnesses_take_one_and_none_takes_the_other():
+    def side(*opinions):
+        both = {"old": gave("old", y=RIGHT), "new": gave(y=-RIGHT)}
+        heard = [{name: judge(item, gave("w", y=y), IDS, PLAIN) for name, item in both.items()} for y in opinions]
+        return sides.wrong_side([sides.testimony("w", rulings) for rulings in heard], "new")
+
+    assert (side(RIGHT), side(-RIGHT, 0 * RIGHT)) == ("target", "baseline")
+    assert side() is side(0 * RIGHT) is side(RIGHT, -RIGHT) is None
+
+
+def test_a_graphs_traits(tmp_path):
+    nodes = [
+        node("TopK", ["x", "k"], ["top", "places"], sorted=0),
+        node("Softmax", ["top"], ["shares"]),
+        node("Gather", ["x", "places"], ["rows"]),
+        node("ReduceSum", ["top"], ["total"]),
+        node("RandomNormalLike", ["x"], ["noise"]),
+        node("Add", ["x", "noise"], ["present.0.key"]),
+    ]
+    outputs = [
+        port("places", INT64, None),
+        *(port(name, FLOAT, None) for name in ("shares", "rows", "total", "present.0.key")),
+    ]
+    traits = traits_of(read_graph(save(tmp_path / "m.onnx", nodes, [port("x", FLOAT, [9, 9])], outputs, k=[3])))
+    assert traits.open_orders == (OpenOrder(("places", "shares"), -1, ("rows",)),)
+    assert traits.random == traits.state == {"present.0.key"}
