@@ -28,8 +28,6 @@ if not tests.exists():
 cells = onnx_matrix.run(folder / "matrix.toml")["cells"]
 for target in dict.fromkeys(cell["target"] for cell in cells):
     mine = [cell for cell in cells if cell["target"] == target]
-    print(
-        target,
-        dict(Counter(cell["verdict"] if cell["status"] == "ok" else cell["status"] for cell in mine).most_common()),
-    )
+    outcomes = Counter(cell["accuracy"]["verdict"] if cell["status"] == "ok" else cell["status"] for cell in mine)
+    print(target, dict(outcomes.most_common()))
 print(f"The tests are in {tests}")
