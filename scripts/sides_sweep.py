@@ -26,7 +26,9 @@ def main() -> int:
     for folder, case in cases(sys.argv[1:]):
         for targets, truth in zip(pairs(case), ("target", "baseline"), strict=False):
             runtimes = "".join(f'[[runtime]]\nname = "{name}"\nversions = "{version}"\n' for name, version in targets)
-            files = f"path = {json.dumps(str(folder / 'model.onnx'))}\ninputs = {json.dumps(str(folder / 'inputs.npz'))}"
+            files = (
+                f"path = {json.dumps(str(folder / 'model.onnx'))}\ninputs = {json.dumps(str(folder / 'inputs.npz'))}"
+            )
             with tempfile.TemporaryDirectory() as scratch:
                 matrix = Path(scratch, "matrix.toml")
                 matrix.write_text(f"[measure]\nlatency = false\n{runtimes}[[model]]\n{files}")

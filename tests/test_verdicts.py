@@ -77,12 +77,12 @@ def test_a_release_is_no_witness_for_itself(project):
 
 def test_a_partial_expected_file_leaves_the_other_outputs_to_the_baseline(project):
     proto = onnx.load(FAULTS / "ort-dequantize-matmul-precision" / "model.onnx")
-    proto.graph.node.append(node("Neg", ["x"], ["z"]))
-    proto.graph.output.append(port("z", FLOAT, [2, 64]))
+    proto.graph.node.append(node("Neg", ["x"], ["negated"]))
+    proto.graph.output.append(port("negated", FLOAT, [2, 64]))
     onnx.save(proto, project.folder / "m.onnx")
     x = np.random.default_rng(0).standard_normal((2, 64)).astype("f")
     np.savez(project.folder / "in.npz", x=x)
-    np.savez(project.folder / "out.npz", z=-x)
+    np.savez(project.folder / "out.npz", negated=-x)
     project.matrix(runtime(OLD, "1.25.0"), model("m.onnx", 'inputs = "in.npz"\nexpected = "out.npz"'))
     assert [cell["accuracy"]["reference"] for cell in project.cells(code=1)] == ["expected", f"onnxruntime-{OLD}-cpu"]
     [found] = project.json("explain", "matrix.toml", "--budget", 15, code=0)["findings"]

@@ -23,7 +23,7 @@ class _AsWritten(GenerateJsonSchema):
         return inner
 
 
-def json_schema(name: str) -> dict[str, Any]:
+def json_schema(name: str) -> dict[str, object]:
     if name == "matrix":
         schema = Matrix.model_json_schema(schema_generator=_AsWritten)
     else:

@@ -183,7 +183,7 @@ class Model(Table):
     """An .npz file or a test_data_set_N folder."""
     expected: Text | None = None
     """An .npz file with the right outputs."""
-    values: dict[str, Any] = {}
+    values: dict[str, object] = {}
     """The value of single inputs: one number or string to fill with, or a nested list."""
     ranges: dict[str, Range] = {}
     """[lowest, highest] for single generated inputs, both included."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -268,7 +268,7 @@ class Cell(Record):
     unknown_optimizers: list[str] = []
     known: str | None = None
     known_kinds: list[Kind] = []
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     python: str | None = None
     packages: dict[str, str] = {}
     model_info: ModelInfo | None = None
@@ -297,7 +297,7 @@ class TargetInfo(Record):
 
 
 class Workaround(Record):
-    settings: dict[str, Any]
+    settings: dict[str, object]
     python: str
     matrix: str
     note: str | None = None
@@ -347,7 +347,7 @@ class Explanation(Record):
 
 
 class Trial(Record):
-    settings: dict[str, Any]
+    settings: dict[str, object]
     status: Status | Literal["mismatch"]
     message: str | None = None
     signal: str | None = None
@@ -358,7 +358,7 @@ class Tuned(Record):
     model: str
     target: str
     improved: bool
-    settings: dict[str, Any]
+    settings: dict[str, object]
     ratio: Ratio | None = None
     interval: tuple[Ratio, Ratio] | None = None
     p50_ms: Duration | None = None
@@ -372,7 +372,7 @@ class Recommendation(Record):
     model: str
     variant: str | None = None
     target: str | None = None
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     p50_ms: Duration | None = None
     message: str
 

@@ -59,24 +59,8 @@ def named_matrix(
     sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str], out: Path | None = None, **measure: Any
 ) -> Named:
     """``measure`` overrides that table's keys; None leaves one alone."""
-    from onnx_matrix._plan.matrix_file import read_matrix, validated
-
     sources = [os.path.expanduser(source) for source in sources or ["matrix.toml"]]
-    is_model = [s.lower().endswith(".onnx") or s.startswith(("hf://", "builtin:")) or os.path.isdir(s) for s in sources]
-    if runtimes and not any(source.endswith(".toml") for source in sources):
-        entries: list[dict[str, Any]] = []
-        for text in runtimes:
-            name, _, version = text.replace("==", "@").partition("@")
-            entries.append(
-                {"name": name, "versions": [version or "latest"], **({"devices": list(devices)} if devices else {})}
-            )
-        file = validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
-    elif any(is_model):
-        raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
-    elif runtimes or devices or sources[1:]:
-        raise MatrixError("give one matrix file by itself, or models with -r and -d")
-    else:
-        file = read_matrix(Path(sources[0]))
+    file = _matrix_file(sources, runtimes, devices)
     settings = file.matrix.measure.model_copy(
         update={key: value for key, value in measure.items() if value is not None}
     )
@@ -87,6 +71,24 @@ def named_matrix(
     ]
     folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
     return Named(file, folder, [*command, *(["--out", str(out)] if out else [])])
+
+
+def _matrix_file(sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str]) -> MatrixFile:
+    from onnx_matrix._plan.matrix_file import read_matrix, validated
+
+    if runtimes and not any(source.endswith(".toml") for source in sources):
+        entries = [_runtime_entry(text, devices) for text in runtimes]
+        return validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
+    if any(s.lower().endswith(".onnx") or s.startswith(("hf://", "builtin:")) or os.path.isdir(s) for s in sources):
+        raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
+    if runtimes or devices or sources[1:]:
+        raise MatrixError("give one matrix file by itself, or models with -r and -d")
+    return read_matrix(Path(sources[0]))
+
+
+def _runtime_entry(text: str, devices: Sequence[str]) -> dict[str, object]:
+    name, _, version = text.replace("==", "@").partition("@")
+    return {"name": name, "versions": [version or "latest"], **({"devices": list(devices)} if devices else {})}
 
 
 def print_json(document: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +18,10 @@ _FORMATS = ("html", "md", "json", "csv", "junit")
 
 def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
     if chrome_trace:
-        import json
-
         from onnx_matrix._profiles import perfetto
 
         chrome_trace.parent.mkdir(parents=True, exist_ok=True)
-        chrome_trace.write_text(json.dumps(perfetto.chrome_trace(report.cells)), encoding="utf-8")
+        chrome_trace.write_text(perfetto.chrome_trace(report.cells), encoding="utf-8")
     if as_json:
         from onnx_matrix._reports import publish
 
@@ -77,33 +74,9 @@ def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> 
 @options.as_json
 def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None:
     """Join the results of shards or hosts."""
-    from onnx_matrix._reports.publish import publish
-    from onnx_matrix._store.folder import ResultsFolder
-    from onnx_matrix._store.join import join
-    from onnx_matrix._store.recorder import store_whole
+    from onnx_matrix._commands.merge import merge_folders
 
-    sources, results = [ResultsFolder(path.parent if path.is_file() else path) for path in folders], ResultsFolder(out)
-    # A shard that died before it stored anything leaves nothing; its cells are then missing.
-    present = [source for source in sources if source.latest.exists() or source.run_ids()] or sources
-    runs, absent = [source.newest() for source in present], [source.path for source in sources if source not in present]
-    if absent and not all(run.shard for run in runs):
-        raise Error(f"{absent[0]}: holds no results; check the path, or leave it out")
-    leftovers = results.leftovers(runs)
-    run = join(run for run in runs if not leftovers.get(run.id))
-    for run_id, sure in sorted(leftovers.items()):
-        doubt = "is from an earlier night, and is left out" if sure else "may be from an earlier night: check its host"
-        run.warnings.append(f"The shard {run_id} {doubt}.")
-    run.only_new |= only_new
-    # The commands that reports suggest must name the joined folder, not a shard's.
-    run.command = [
-        *itertools.takewhile(lambda word: word != "--out", run.command or ["matrix.toml"]),
-        "--out",
-        str(out),
-    ]
-    store_whole(results, run)
-    results.take_feeds(run, sources)
-    results.warnings += [*(f"{path} holds no results." for path in absent), *(w for s in sources for w in s.warnings)]
-    finish(publish(run, results), out, as_json)
+    finish(merge_folders(folders, out, only_new), out, as_json)
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
 from onnx_matrix._judge.verdicts import (
@@ -14,7 +14,7 @@ from onnx_matrix._judge.verdicts import (
     open_kinds,
     was_compared,
 )
-from onnx_matrix_schemas.results import Answer, Cell, Gap, Reason, Reservation, Seen
+from onnx_matrix_schemas.results import Answer, Cell, Gap, Kind, Reason, Reservation, Seen
 
 
 def answers(cells: Sequence[Cell], targets: Sequence[str], fail_on: Collection[str], margin: float) -> list[Answer]:
@@ -25,28 +25,43 @@ def answers(cells: Sequence[Cell], targets: Sequence[str], fail_on: Collection[s
 
 
 def _answer(target: str, cells: list[Cell], fail_on: Collection[str], margin: float) -> Answer:
+    if all(cell.status == "skipped" for cell in cells):
+        return Answer(target=target, answer="skipped", evidence=_seen(cells))
+    failing, gaps, caveats = (list[Reason]() for _ in range(3))
+    for cell in cells:
+        fails = [kind for kind in open_kinds(cell) if kind in fail_on]
+        failing += _reasons(cell, fails)
+        caveats += _reasons(
+            cell, [*(kind for kind in kinds_of(cell) if kind not in fails), *_reservations(cell, margin)]
+        )
+        if (gap := gap_in(cell, margin)) and "broken" not in fails:
+            gaps += _reasons(cell, [gap])
+    if failing or _is_the_baseline(cells):
+        return Answer(
+            target=target,
+            answer="no" if failing else "baseline",
+            reasons=failing,
+            caveats=caveats + gaps,
+            evidence=_seen(cells),
+        )
+    return Answer(
+        target=target, answer="unknown" if gaps else "yes", reasons=gaps, caveats=caveats, evidence=_seen(cells)
+    )
+
+
+def _reasons(cell: Cell, kinds: Iterable[Literal[Kind, Gap, Reservation]]) -> list[Reason]:
+    return [Reason(model=cell.model, kind=kind) for kind in kinds]
+
+
+def _is_the_baseline(cells: list[Cell]) -> bool:
+    ran = [cell for cell in cells if cell.status == "ok"]
+    return bool(ran) and all(map(is_baseline, ran))
+
+
+def _seen(cells: list[Cell]) -> Seen:
     compared = [cell for cell in cells if cell.status == "ok" and was_compared(cell.accuracy)]
     samples = sum(cell.workload.compared if cell.workload else 1 for cell in compared)
-    answer = Answer(
-        target=target, answer="yes", evidence=Seen(models=len(cells), compared=len(compared), samples=samples)
-    )
-    if all(cell.status == "skipped" for cell in cells):
-        return answer.model_copy(update={"answer": "skipped"})
-    gaps = []
-    for cell in cells:
-        failing = [kind for kind in open_kinds(cell) if kind in fail_on]
-        answer.reasons += [Reason(model=cell.model, kind=kind) for kind in failing]
-        lesser = [*(kind for kind in kinds_of(cell) if kind not in failing), *_reservations(cell, margin)]
-        answer.caveats += [Reason(model=cell.model, kind=kind) for kind in lesser]
-        if (gap := gap_in(cell, margin)) and not (gap == "not_run" and failing):
-            gaps.append(Reason(model=cell.model, kind=gap))
-    ran = [cell for cell in cells if cell.status == "ok"]
-    if answer.reasons or (ran and all(map(is_baseline, ran))):
-        answer.answer = "no" if answer.reasons else "baseline"
-        answer.caveats += gaps
-    elif gaps:
-        answer.answer, answer.reasons = "unknown", gaps
-    return answer
+    return Seen(models=len(cells), compared=len(compared), samples=samples)
 
 
 def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservation]]:

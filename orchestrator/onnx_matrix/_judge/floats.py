@@ -84,30 +84,16 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
     result = OutputAccuracy(name=name, verdict="match", size=got.size, wrong=0)
     if not got.size:
         return result
-    pair, limits = Pair(got, wanted), rules.limits
+    pair = Pair(got, wanted)
     pair.record_figures(result)
     test = _Test(pair, rules)
-    # A top k of no more than k entries could never differ.
-    top_k = limits.top_k if limits.top_k and (limits.top_k < pair.columns or rules.is_state) else None
-    by_element = limits.rtol is not None or limits.atol is not None or not (limits.cosine or top_k)
-    cause: OutputCause | None = None
     place = pair.error
-    if pair.misplaced is not None and (wrong := int(pair.misplaced.sum())):
-        cause, place = "not_finite", pair.misplaced
-    elif by_element and (wrong := test.wrong_values()):
-        cause, place = "values", test.excess
-    elif limits.cosine and (wrong := test.wrong_cosines(limits.cosine, result)):
-        cause = "cosine"
-    elif top_k and rules.is_state and rms(pair.error) > _STATE_ERROR * rms(pair.reference):
-        cause, wrong = "values", int(np.count_nonzero(pair.error))
-    elif top_k and not rules.is_state and (wrong := test.wrong_rankings(top_k)):
-        cause = "top_k"
-    if cause:
-        result.verdict, result.cause, result.wrong = "mismatch", cause, wrong
+    if failed := test.first_failed(result):
+        result.verdict, (result.cause, result.wrong, place) = "mismatch", failed
     worst = int(place.argmax())
     result.worst = worst_element(got, wanted, worst)
-    given = {key: value for key in Limits.model_fields if (value := getattr(limits, key)) is not None}
-    result.tolerance = {**(test.limits_at(worst) if by_element else {}), **given}
+    given = {key: value for key in Limits.model_fields if (value := getattr(rules.limits, key)) is not None}
+    result.tolerance = {**(test.limits_at(worst) if test.by_element else {}), **given}
     return result
 
 
@@ -117,6 +103,26 @@ class _Test:
         self._floor = max(tolerance.residue(pair.reference, rules.precision.share), rules.least_atol)
         self._rtol = rules.precision.rtol if rules.limits.rtol is None else rules.limits.rtol
         self._atol: Array | None = None
+        limits, self._is_state = rules.limits, rules.is_state
+        # A top k of no more than k entries could never differ.
+        self._top_k = limits.top_k if limits.top_k and (limits.top_k < pair.columns or rules.is_state) else None
+        self.by_element = limits.rtol is not None or limits.atol is not None or not (limits.cosine or self._top_k)
+
+    def first_failed(self, result: OutputAccuracy) -> tuple[OutputCause, int, Array] | None:
+        """The cause, how many values or rows fail, and a tensor that is largest at the worst place."""
+        pair, cosine = self._pair, self._limits.cosine
+        if pair.misplaced is not None and (wrong := int(pair.misplaced.sum())):
+            return "not_finite", wrong, pair.misplaced
+        if self.by_element and (wrong := self.wrong_values()):
+            return "values", wrong, self.excess
+        if cosine and (wrong := self.wrong_cosines(cosine, result)):
+            return "cosine", wrong, pair.error
+        if self._top_k and self._is_state:
+            is_lost = rms(pair.error) > _STATE_ERROR * rms(pair.reference)
+            return ("values", int(np.count_nonzero(pair.error)), pair.error) if is_lost else None
+        if self._top_k and (wrong := self.wrong_rankings(self._top_k)):
+            return "top_k", wrong, pair.error
+        return None
 
     @functools.cached_property
     def _defaults(self) -> tuple[Array, Array]:

@@ -57,23 +57,32 @@ def _rows(
         for kernel in kernels:
             groups[key(kernel)][side].append(kernel)
     rounds = min((len(kernel.ms) for kernel in (*mine, *(baseline or []))), default=0)
-    rows = []
-    for (op, node), (own, theirs) in groups.items():
-        now, before = ([sum(kernel.ms[index] for kernel in side) for index in range(rounds)] for side in (own, theirs))
-        row = OperatorTime(op=op, node=node, ms=max(0, statistics.fmean(now)), calls=sum(k.calls for k in own))
-        row.kernels = sorted({kernel.native_op for kernel in own})[:8]
-        row.model_nodes = sorted({name for kernel in own or theirs for name in kernel.model_nodes})[:32] if node else []
-        if baseline is not None:
-            changes = [one - other for one, other in zip(now, before, strict=True)]
-            # The median of paired rounds: one disturbed inference would otherwise decide the order.
-            row.baseline_ms, row.delta_ms = max(0, statistics.fmean(before)), statistics.median(changes)
-            row.significant = abs(row.delta_ms) > max(_uncertainty(changes), _BETWEEN_PROCESSES * row.baseline_ms, 2e-3)
-        rows.append(row)
+    rows = [
+        _row(op, node, own, None if baseline is None else theirs, rounds)
+        for (op, node), (own, theirs) in groups.items()
+    ]
     weights = [row.ms if row.delta_ms is None else row.delta_ms for row in rows]
     total = sum(map(abs, weights))
     for row, weight in zip(rows, weights, strict=True):
         row.share = weight / total if total else 0
     return sorted(rows, key=lambda row: -(row.share or 0))
+
+
+def _row(op: str, node: str | None, own: list[Kernel], theirs: list[Kernel] | None, rounds: int) -> OperatorTime:
+    now, before = (
+        [sum(kernel.ms[index] for kernel in side) for index in range(rounds)] for side in (own, theirs or [])
+    )
+    row = OperatorTime(op=op, node=node, ms=max(0, statistics.fmean(now)), calls=sum(k.calls for k in own))
+    row.kernels = sorted({kernel.native_op for kernel in own})[:8]
+    row.model_nodes = (
+        sorted({name for kernel in own or theirs or [] for name in kernel.model_nodes})[:32] if node else []
+    )
+    if theirs is not None:
+        changes = [one - other for one, other in zip(now, before, strict=True)]
+        # The median of paired rounds: one disturbed inference would otherwise decide the order.
+        row.baseline_ms, row.delta_ms = max(0, statistics.fmean(before)), statistics.median(changes)
+        row.significant = abs(row.delta_ms) > max(_uncertainty(changes), _BETWEEN_PROCESSES * row.baseline_ms, 2e-3)
+    return row
 
 
 def _uncertainty(changes: list[float]) -> float:

@@ -58,7 +58,7 @@ def read_matrix(path: Path) -> MatrixFile:
     return validated(document, path.absolute().parent, path, text)
 
 
-def validated(document: dict[str, Any], folder: Path, path: Path | None = None, text: str = "") -> MatrixFile:
+def validated(document: dict[str, object], folder: Path, path: Path | None = None, text: str = "") -> MatrixFile:
 
     found = list(_escaped_paths(document))
     try:
@@ -110,14 +110,14 @@ def _syntax_hint(line: str, said: str) -> str:
     return f"{said}; this line is not valid TOML"
 
 
-def _entries(document: dict[str, Any], table: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _entries(document: dict[str, object], table: str) -> Iterator[tuple[int, dict[str, object]]]:
     listed = document.get(table, [])
     for index, entry in enumerate(listed if isinstance(listed, list) else [listed]):
         if isinstance(entry, dict):
             yield index, entry
 
 
-def _usable_entries(document: dict[str, Any], table: str) -> Iterator[tuple[int, Any]]:
+def _usable_entries(document: dict[str, object], table: str) -> Iterator[tuple[int, Any]]:
     for index, entry in _entries(document, table):
         for _ in range(2):
             try:
@@ -128,11 +128,11 @@ def _usable_entries(document: dict[str, Any], table: str) -> Iterator[tuple[int,
                 entry = {key: value for key, value in entry.items() if key not in wrong}
 
 
-def _escaped_paths(document: dict[str, Any]) -> Iterator[tuple[Place, str]]:
+def _escaped_paths(document: dict[str, object]) -> Iterator[tuple[Place, str]]:
     for table in ("model", "runtime"):
         for index, entry in _entries(document, table):
             for key in _PATH_KEYS:
-                values = entry[key] if isinstance(entry.get(key), list) else [entry.get(key)]
+                values = given if isinstance(given := entry.get(key), list) else [given]
                 if any(isinstance(value, str) and re.search("[\x07-\x0d\x1b]", value.rstrip()) for value in values):
                     yield (table, index, key), f"holds a control character: {_BACKSLASH_HINT}"
 

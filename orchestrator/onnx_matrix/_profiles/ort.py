@@ -41,7 +41,9 @@ def read_ort(text: str) -> Trace:
             nodes.append(_span(event, "node"))
     _check_order(whole)
     _check_order(nodes)
-    trace = _grouped(sorted(whole, key=lambda run: run.start_us), nodes, children, kernels)
+    whole.sort(key=lambda run: run.start_us)
+    trace = _grouped(whole, nodes)
+    _place_on_device(trace, whole, [*children, *kernels])
     if len(events) >= _EVENT_CAP and not trace.notes:
         trace.notes.append("the profile reached ONNX Runtime's cap on events, so later inferences are cut off")
     return trace
@@ -103,9 +105,7 @@ def _check_order(spans: list[Span]) -> None:
             raise TraceError(f'its timestamps are out of order at "{late.name[:60]}"')
 
 
-def _grouped(
-    whole: list[Span], nodes: list[Span], children: list[tuple[Span, Any]], kernels: list[tuple[Span, Any]]
-) -> Trace:
+def _grouped(whole: list[Span], nodes: list[Span]) -> Trace:
     trace = Trace([Inference() for _ in whole])
     starts, last_end = [run.start_us for run in whole], max(run.end_us for run in whole)
 
@@ -122,18 +122,26 @@ def _grouped(
             trace.notes = ["the profile is cut off inside an inference, as at the event cap; that one is left out"]
         elif node.end_us > starts[0]:
             raise TraceError(f'"{node.name[:60]}" is not nested inside any inference')
-    named = []
     for run in trace.runs:
         for thread in _by_thread(run.spans):
             _subtract_bodies(thread)
         if offloaded := [span.own_us or 0 for span in run.spans if span.provider != CPU_PROVIDER]:
             run.accelerator_us = sum(offloaded)
-        by_name = defaultdict(list)
-        for span in run.spans:
-            by_name[span.name].append(span)
-        named.append(by_name)
-    on_device: set[int] = set()
-    for span, parent_name in (*children, *kernels):
+    return trace
+
+
+def _by_name(spans: list[Span]) -> dict[str, list[Span]]:
+    named = defaultdict(list)
+    for span in spans:
+        named[span.name].append(span)
+    return named
+
+
+def _place_on_device(trace: Trace, whole: list[Span], events: list[tuple[Span, Any]]) -> None:
+    """Puts each child event and kernel, which comes with its parent's name, into that node."""
+    starts, last_end = [run.start_us for run in whole], max(run.end_us for run in whole)
+    named, on_device = [_by_name(run.spans) for run in trace.runs], set[int]()
+    for span, parent_name in events:
         # A kernel may finish after the host has moved on, so only its start places it.
         index = bisect.bisect_right(starts, span.start_us) - 1
         if index < 0 or (trace.notes and span.start_us >= last_end):
@@ -147,7 +155,6 @@ def _grouped(
         else:
             parent.own_us = max(0, (parent.own_us or 0) - span.duration_us)
         trace.runs[index].spans.append(span)
-    return trace
 
 
 def _add_kernel(run: Inference, kernel: Span, parent: Span | None, on_device: set[int]) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
-from typing import Any
 
 from onnx_matrix_schemas.results import Cell
 
 
-def chrome_trace(cells: Iterable[Cell]) -> dict[str, Any]:
-    events: list[dict[str, Any]] = []
+def chrome_trace(cells: Iterable[Cell]) -> str:
+    events: list[dict[str, object]] = []
     for process, cell in enumerate((cell for cell in cells if cell.profile), 1):
         assert cell.profile
         title = {"name": f"{cell.model} on {cell.target}"}
@@ -20,4 +20,4 @@ def chrome_trace(cells: Iterable[Cell]) -> dict[str, Any]:
             place = {"ph": "X", "pid": process, "tid": lane, "ts": event.start_us, "dur": event.duration_us}
             arguments = {"node": event.name, "provider": event.provider}
             events.append({**place, "cat": event.category, "name": event.op, "args": arguments})
-    return {"traceEvents": events, "displayTimeUnit": "ms"}
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from onnx_matrix._files import digest
 from onnx_matrix._judge.verdicts import VERDICTS, verdict_of
@@ -17,25 +17,10 @@ Item = TypeVar("Item", bound=Record)
 def join(runs: Iterable[Run]) -> Run:
     ordered = sorted(runs, key=lambda run: (run.started, run.id, len(run.cells)))
     leaves = sorted({leaf for run in ordered for leaf in run.merged_from or [run.id]})
-    # A run that is already part of another adds nothing but its cells.
-    widest = [run for run in ordered if not any(set(run.merged_from or [run.id]) < set(o.merged_from) for o in ordered)]
-    targets: dict[str, TargetInfo] = {}
-    for target in (target for run in widest for target in run.targets):
-        if target.target not in targets or targets[target.target].skipped or targets[target.target].error:
-            targets[target.target] = target
-    place = {name: index for index, name in enumerate(targets)}
-    planned: defaultdict[str, set[int]] = defaultdict(set)
-    owned = {model for run in widest for model in (run.planned if run.own_models is None else run.own_models)}
-    for run in widest:
-        mine = None if run.own_models is None else set(run.own_models)
-        for model, indexes in run.planned.items():
-            wanted = mine is None or model in mine or (model not in owned and not planned[model])
-            planned[model].update(place[run.targets[index].target] for index in indexes if wanted)
-    candidates = defaultdict(list)
-    for cell in (cell for run in ordered for cell in run.cells):
-        candidates[cell.model, cell.target].append(cell)
+    widest = _widest(ordered)
+    targets = _targets(widest)
     lead = widest[-1]
-    facts: dict[str, Any] = {
+    facts: dict[str, object] = {
         # Ids sort by time, then by the number of parts, so that a late shard makes the newest merge.
         "id": f"{leaves[-1].partition('-')[0][:40]}-m{len(leaves):04}{digest(leaves)[:6]}",
         "started": ordered[0].started,
@@ -48,13 +33,45 @@ def join(runs: Iterable[Run]) -> Run:
         "incidental": all(run.incidental for run in ordered),
         "only_new": all(run.only_new for run in ordered),
         "targets": list(targets.values()),
-        "planned": {model: sorted(indexes) for model, indexes in planned.items()},
+        "planned": _planned(widest, list(targets)),
         "warnings": sorted({*(text for run in ordered for text in run.warnings), *_disagreements(widest)}),
-        "cells": [_chosen(cells) for _, cells in sorted(candidates.items())],
+        "cells": _cells(ordered),
     }
     for name in ("findings", "tuned", "recommendations"):
         facts[name] = newest_of_each(item for run in ordered for item in getattr(run, name))
     return lead.model_copy(update=facts)
+
+
+def _widest(runs: list[Run]) -> list[Run]:
+    """A run that is already part of another adds nothing but its cells."""
+    return [run for run in runs if not any(set(run.merged_from or [run.id]) < set(other.merged_from) for other in runs)]
+
+
+def _targets(runs: list[Run]) -> dict[str, TargetInfo]:
+    targets: dict[str, TargetInfo] = {}
+    for target in (target for run in runs for target in run.targets):
+        if target.target not in targets or targets[target.target].skipped or targets[target.target].error:
+            targets[target.target] = target
+    return targets
+
+
+def _planned(runs: list[Run], targets: list[str]) -> dict[str, list[int]]:
+    place = {name: index for index, name in enumerate(targets)}
+    planned: defaultdict[str, set[int]] = defaultdict(set)
+    owned = {model for run in runs for model in (run.planned if run.own_models is None else run.own_models)}
+    for run in runs:
+        mine = set(run.planned if run.own_models is None else run.own_models)
+        for model, indexes in run.planned.items():
+            wanted = model in mine or (model not in owned and not planned[model])
+            planned[model].update(place[run.targets[index].target] for index in indexes if wanted)
+    return {model: sorted(indexes) for model, indexes in planned.items()}
+
+
+def _cells(runs: list[Run]) -> list[Cell]:
+    candidates = defaultdict(list)
+    for cell in (cell for run in runs for cell in run.cells):
+        candidates[cell.model, cell.target].append(cell)
+    return [_chosen(cells) for _, cells in sorted(candidates.items())]
 
 
 def newest_of_each(records: Iterable[Item]) -> list[Item]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from onnx import TypeProto, ValueInfoProto
@@ -94,13 +95,21 @@ class Dimensions:
                 self.chosen[name] = self._guess(name, port, axis, rank)
         return self.chosen[name]
 
+    def _is_batch(self, name: str, axis: int, rank: int) -> bool:
+        others = [tensor_type_of(other.type).shape.dim for other in self._graph.inputs]
+        batched = rank > 1 or self._is_tabular or any(len(dims) > 1 and dims[0].dim_param == name for dims in others)
+        return "batch" in name.lower() or (
+            axis == 0 and batched and not re.search("seq|len|time|token|node", name.lower())
+        )
+
+    @functools.cached_property
+    def _is_tabular(self) -> bool:
+        return any(node.domain == "ai.onnx.ml" for node in self._graph.nodes)
+
     def _guess(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
         lower = name.lower()
-        is_tabular = any(node.domain == "ai.onnx.ml" for node in self._graph.nodes)
-        others = [tensor_type_of(other.type).shape.dim for other in self._graph.inputs]
-        batched = rank > 1 or is_tabular or any(len(dims) > 1 and dims[0].dim_param == name for dims in others)
-        if "batch" in lower or (axis == 0 and batched and not re.search("seq|len|time|token|node", lower)):
-            return _TABLE_ROWS if is_tabular else 1
+        if self._is_batch(name, axis, rank):
+            return _TABLE_ROWS if self._is_tabular else 1
         if self._past and "encoder" not in lower and (name == self._past or re.search("seq|len|token", lower)):
             # One decoding step.
             return self._tokens() - 1 if name == self._past else 1

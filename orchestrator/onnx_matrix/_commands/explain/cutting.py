@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from onnx_matrix._commands.explain.fault import Piece
 from onnx_matrix._models.file import ModelFile
@@ -32,6 +32,7 @@ class Cutter:
         self.nodes = list(piece.model.graph.model.graph)
         self._uses = [used_by(node) for node in self.nodes]
         self._inputs = set(piece.sample.calls[0])
+        self._weights = {item.name: item for item in self._whole.graph.initializer if item.name not in self._inputs}
         self._recorded = {id(feed): dict(feed) for feed in piece.sample.calls}
         self._varying = set(self._inputs)
         for _ in range(2):  # Some exporters leave nodes out of order.
@@ -59,34 +60,32 @@ class Cutter:
         graph, values = self._whole.graph, next(iter(self._recorded.values()))
         made = dict.fromkeys(name for index in kept for name in names_of(self.nodes[index].outputs))
         used = dict.fromkeys(name for index in kept for name in self._uses[index])
-        weights = {
-            tensor.name: tensor
-            for tensor in graph.initializer
-            if tensor.name in used and tensor.name not in self._inputs
-        }
-        outside = [name for name in used if name not in made and name not in weights]
+        outside = [name for name in used if name not in made and name not in self._weights]
         if not all(name in self._inputs or isinstance(values.get(name), np.ndarray) for name in outside):
             return None
         fed = [name for name in outside if name in self._varying or self._whole.ir_version < 4]
-        constants = [numpy_helper.from_array(np.asarray(values[name]), name) for name in outside if name not in fed]
-        # Only loose ends become outputs: exposing a tensor between two nodes would stop their fusion.
-        ends = [name for name in made if name not in used or name in {port.name for port in graph.output}]
-        part = helper.make_graph(
-            [graph.node[index] for index in kept],
-            "reproduction",
-            # Old models must list their initializers as inputs.
-            [
-                *(port for port in graph.input if port.name in weights),
-                *(self._port(name, graph.input, exact=True) for name in fed),
-            ],
-            [self._port(name, graph.output, exact=False) for name in ends],
-            [*weights.values(), *constants],
-            value_info=[port for port in graph.value_info if port.name in made and port.name in used],
+        part = self._part([graph.node[index] for index in kept], made, used, fed)
+        part.initializer.extend(
+            numpy_helper.from_array(np.asarray(values[name]), name) for name in outside if name not in fed
         )
         sample = _refed(self._sample, lambda feed: {name: self._recorded[id(feed)][name] for name in fed})
         return self._saved(self._as_model(part, kept), sample)
 
-    def _as_model(self, part: onnx.GraphProto, kept: Sequence[int]) -> ModelProto:
+    def _part(self, nodes: list[NodeProto], made: Collection[str], used: Collection[str], fed: list[str]) -> GraphProto:
+        graph = self._whole.graph
+        weights = {name: tensor for name, tensor in self._weights.items() if name in used}
+        # Old models must list their initializers as inputs.
+        inputs = [
+            *(port for port in graph.input if port.name in weights),
+            *(self._port(name, graph.input, exact=True) for name in fed),
+        ]
+        # Only loose ends become outputs: exposing a tensor between two nodes would stop their fusion.
+        own = {port.name for port in graph.output}
+        outputs = [self._port(name, graph.output, exact=False) for name in made if name not in used or name in own]
+        hints = [port for port in graph.value_info if port.name in made and port.name in used]
+        return helper.make_graph(nodes, "reproduction", inputs, outputs, list(weights.values()), value_info=hints)
+
+    def _as_model(self, part: GraphProto, kept: Sequence[int]) -> ModelProto:
         nodes, whole = [self.nodes[index] for index in kept], self._whole
         nodes += [inner for node in nodes for body in bodies_of(node) for inner in body.all_nodes()]
         called = {(node.domain, node.op_type) for node in nodes}
