@@ -84,10 +84,10 @@ def test_a_change_of_the_size_of_the_baselines_own_noise_is_rounding_and_still_a
 @given(st.lists(st.sampled_from([0, 0, 1e-6, 0.5, 2, np.nan]), min_size=1, max_size=12), st.randoms())
 def test_reordering_or_repeating_samples_changes_no_verdict(errors, chance):
     def added_up(errors):
-        tally, baseline = Tally(), gave("old", y=RIGHT)
-        for index, error in enumerate(errors):
+        tally, baseline = Tally(PLAIN), gave("old", y=RIGHT)
+        for error in errors:
             evidence = gave(y=RIGHT + np.float32(error))
-            tally.add(index, IDS, evidence, judge(evidence, baseline, IDS, PLAIN), baseline)
+            tally.add(IDS, evidence, baseline)
         accuracy = tally.accuracy()
         return accuracy.verdict, accuracy.cause, accuracy.max_abs_error, tally.failed / tally.samples
 

@@ -30,6 +30,10 @@ class BadInput(Error):
     """One model, or its inputs, cannot be used."""
 
 
+def lacking_extra(path: object, extra: str) -> BadInput:
+    return BadInput(f'{path}: reading this needs the extra {extra}; install onnx-matrix as in pip install ".[{extra}]"')
+
+
 def spelling_hint(word: str, choices: Iterable[str]) -> str:
     options = list(choices)
     by_lower = {option.lower(): option for option in options}

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgpack
 
-from onnx_matrix._tensors import Values, bytes_in, values_from_wire, values_to_wire
+from onnx_matrix._tensors import Values, bytes_in, to_wire, values_from_wire, values_to_wire
 from onnx_matrix_schemas import wire
 
 _VERSION = 1
+
+RECORDING_MARK = "recording.json"
+"""A file that says that the samples beside it were recorded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +28,43 @@ class Sample:
     guessed: tuple[str, ...] = ()
     """The inputs whose values nobody gave."""
     from_data_set: bool = False
+    labels: Sequence[str] = ()
+    """The true answer for each of its rows."""
+    feedback: Mapping[str, str] = field(default_factory=dict)
+    """Inputs that each later call takes from the call before, and the output that each takes."""
+    continues: bool = False
+    """In a stream its first call takes them too. Alone, it starts from the state in its feed."""
+    only: Sequence[str] = ()
+    """The outputs to look at, if not all."""
+
+    def unchained(self, outputs: Sequence[Values], before: Values | None = None) -> Sample:
+        """With the state that these outputs carried written into each feed, so that any call stands alone."""
+        if not self.feedback:
+            return self
+        earlier = [before if self.continues else None, *outputs]
+        calls = tuple(
+            {**feed, **{name: last[output] for name, output in self.feedback.items()}} if last else feed
+            for feed, last in zip(self.calls, earlier, strict=False)
+        )
+        return dataclasses.replace(self, calls=calls, feedback={}, continues=False)
 
     @property
     def size(self) -> int:
         return sum(bytes_in(value) for values in (*self.calls, self.expected) for value in values.values())
 
-    def on_wire(self, repeats: int = 0) -> wire.Calls:
+    def feeds_on_wire(self, leave_out: Collection[str] = ()) -> tuple[list[dict[str, wire.Value]], list[int]]:
+        """Each distinct feed, and which one each call takes."""
         distinct = {id(feed): feed for feed in self.calls}
-        order = [list(distinct).index(id(feed)) for feed in self.calls]
-        return {"feeds": [values_to_wire(feed) for feed in distinct.values()], "order": order, "repeats": repeats}
+        places = {key: place for place, key in enumerate(distinct)}
+        feeds = [
+            {name: to_wire(value) for name, value in feed.items() if name not in leave_out}
+            for feed in distinct.values()
+        ]
+        return feeds, [places[id(feed)] for feed in self.calls]
 
     def packed(self) -> bytes:
-        calls = self.on_wire()
-        facts = {name: value for name, value in vars(self).items() if name not in ("calls", "expected")}
-        content = [_VERSION, calls["feeds"], calls["order"], values_to_wire(self.expected), facts]
+        facts = {name: value for name, value in vars(self).items() if value and name not in ("calls", "expected")}
+        content = [_VERSION, *self.feeds_on_wire(), values_to_wire(self.expected), facts]
         return bytes(msgpack.packb(content, unicode_errors="surrogateescape"))
 
     @classmethod

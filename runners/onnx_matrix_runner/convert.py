@@ -26,6 +26,14 @@ def convert(source: str, destination: str, precision: str, keep: list[str]) -> d
     return {}
 
 
+def as_onnx(source: str, destination: str) -> None:
+    ort = importlib.import_module("onnxruntime")
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = destination
+    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
 def _write(source: str, destination: str, precision: str, keep: list[str]) -> set[str]:
     """Returns the model's operator types."""
     # onnx appends to external data that exists.

@@ -7,12 +7,13 @@ or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or 
     load     job                 load a model (see wire.Job)
     run      samples             each sample's calls (see wire.Calls), and their outputs or error
     bind     feeds               take the feeds to be timed
-    warm     count, seconds      untimed inferences until both are reached
-    turn     count, discard      timed inferences; replies once the runtime's threads are idle
+    warm     count, seconds      untimed inferences until both are reached, on each feed in turn
+    turn     count, discard, feed timed inferences; replies once the runtime's threads are idle
     profile                      finish the profile of a job that was loaded with profile_dir
     unload                       drop the model
     fork                         serve from a copy of this process, until "leave"
     convert  ...                 derive a precision variant (see convert.convert)
+    as_onnx  source, destination write the graph of an .ort file as ONNX
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ _HEARTBEAT_S = 0.05
 class Server:
     _adapter: Adapter
     _session: Session
+    _caller: calls.Caller
 
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
@@ -74,10 +76,12 @@ class Server:
         self._op_unload()
         started = time.perf_counter()
         self._session = self._adapter.load(Job(**job))
-        return {"load_ms": (time.perf_counter() - started) * 1e3, **self._session.describe()}
+        load_ms = (time.perf_counter() - started) * 1e3
+        self._caller = calls.Caller(self._session, self._still_running)
+        return {"load_ms": load_ms, **self._session.describe()}
 
     def _op_run(self, samples: list[wire.Calls]) -> Message:
-        return {"samples": [calls.make(self._session, sample, self._still_running) for sample in samples]}
+        return {"samples": [self._caller.make(sample) for sample in samples]}
 
     def _op_bind(self, feeds: list[dict[str, wire.Value]]) -> Message:
         self._bound = [self._session.bind(values.feed_from_wire(feed)) for feed in feeds]
@@ -85,13 +89,13 @@ class Server:
 
     def _op_warm(self, count: int, seconds: float) -> Message:
         self._enter("run")
-        samples = timing.warm(self._bound[0], count, seconds, lambda: self._enter("run"))
+        samples = timing.warm(self._bound, count, seconds, lambda: self._enter("run"))
         timing.wait_until_quiet()
         return {"ms": samples}
 
-    def _op_turn(self, count: int, discard: int) -> Message:
+    def _op_turn(self, count: int, discard: int, feed: int) -> Message:
         # No stage message here: it would wake the parent while the clock runs.
-        samples, cpu_ms = timing.turn(self._bound[0], count, discard)
+        samples, cpu_ms = timing.turn(self._bound[feed], count, discard)
         return {"ms": samples, "cpu_ms": cpu_ms, "quiet": timing.wait_until_quiet()}
 
     def _op_profile(self) -> Message:
@@ -105,7 +109,7 @@ class Server:
     def _op_unload(self) -> Message:
         self._bound = []
         if hasattr(self, "_session"):
-            del self._session
+            del self._session, self._caller
         return {}
 
     def _op_fork(self) -> Message:
@@ -115,6 +119,13 @@ class Server:
 
     def _op_leave(self) -> Message:
         os._exit(lifetime.LEFT)
+
+    def _op_as_onnx(self, source: str, destination: str) -> Message:
+        from onnx_matrix_runner.convert import as_onnx
+
+        self._enter("convert")
+        as_onnx(source, destination)
+        return {}
 
     def _op_convert(self, **request: Any) -> Message:
         from onnx_matrix_runner.convert import convert

@@ -7,16 +7,18 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _LONGEST_SPIN_S = 1.0
 
 
-def warm(infer: Callable[[], object], count: int, seconds: float, heartbeat: Callable[[], None]) -> list[float]:
+def warm(
+    infers: Sequence[Callable[[], object]], count: int, seconds: float, heartbeat: Callable[[], None]
+) -> list[float]:
     samples: list[float] = []
     started = beat = now = time.perf_counter()
     while len(samples) < count or now - started < seconds:
-        before = time.perf_counter()
+        infer, before = infers[len(samples) % len(infers)], time.perf_counter()
         infer()
         now = time.perf_counter()
         samples.append((now - before) * 1e3)

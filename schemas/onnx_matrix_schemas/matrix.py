@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 Scalar = bool | int | float | str
 ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
@@ -34,6 +34,10 @@ def _provider_name(value: Any) -> Any:
         return value
     name = value.strip().lower().removesuffix("executionprovider")
     return ALIASES.get(name, name)
+
+
+def _metric_name(value: Any) -> Any:
+    return "neighbours" if _word(value) == "neighbors" else _word(value)
 
 
 def _precision_name(value: Any) -> Any:
@@ -133,6 +137,8 @@ class Runtime(Table):
     """An ONNX Runtime execution provider."""
     packages: Annotated[list[Text], Listed] = []
     """More requirements, or local wheels."""
+    custom_ops: Annotated[list[Text], Listed] = []
+    """Libraries of operators: each a module with get_library_path(), or a library's path."""
     label: Annotated[str, Field(min_length=1, max_length=60)] | None = None
     """Tells apart entries that would share an id."""
     python: Annotated[str, BeforeValidator(_quoted), Field(pattern=r"^3\.[1-9]\d(\.\d+)?$")] | None = None
@@ -171,16 +177,63 @@ class Tolerance(Limits):
     """Limits for single outputs, by name."""
 
 
+class Agreement(Table):
+    metric: Annotated[Literal["cosine", "neighbours", "label", "accuracy", "tokens"], BeforeValidator(_metric_name)]
+    at_least: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """The lowest value that passes."""
+    most_drop: Annotated[float, Field(ge=0, le=1)] | None = None
+    """For accuracy: the largest fall from the baseline's that passes."""
+    k: Annotated[StrictInt, Field(ge=1, le=1000)] = 10
+    """For neighbours: how many of each sample's."""
+    output: Text | None = None
+    """The output to measure, where the choice is not plain."""
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.most_drop is not None and self.metric != "accuracy":
+            raise ValueError("most_drop is for the metric accuracy; use at_least")
+        if "k" in self.model_fields_set and self.metric != "neighbours":
+            raise ValueError("k is for the metric neighbours; remove it")
+        if self.at_least is None and self.most_drop is None:
+            raise ValueError(
+                f"give a bound, such as {'most_drop = 0.01' if self.metric == 'accuracy' else 'at_least = 0.95'}"
+            )
+        return self
+
+
+class Generate(Table):
+    tokens: Annotated[StrictInt, Field(ge=1, le=4096)] = 32
+    """How many to decode after each prompt."""
+
+
 class Model(Table):
     path: Text
-    """A file, a glob, a folder, hf://OWNER/REPO/FILE or builtin:NAME."""
+    """An .onnx or .ort file, a glob, a folder, hf://OWNER/REPO/FILE or builtin:NAME."""
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     dims: dict[str, Annotated[list[Size], Listed, Field(min_length=1)]] = {}
     """Sizes of free dimensions. A list sweeps the dimension."""
     shapes: dict[str, list[Size]] = {}
     """Whole shapes of single inputs, for dimensions that have no name."""
     inputs: Text | None = None
-    """An .npz file or a test_data_set_N folder."""
+    """An .npz or .npy file, or a test_data_set_N folder."""
+    samples: Text | None = None
+    """Many inputs: a table, lines of text, a folder or glob of .npz files or data sets, or "loader.py:function"."""
+    tokenizer: Text | None = None
+    """For text: a tokenizer.json, or hf://OWNER/REPO/tokenizer.json."""
+    labels: Text | None = None
+    """The column or key of the samples that holds the true answers."""
+    agreement: Agreement | None = None
+    """A measure of the task, which replaces the test by element."""
+    feedback: Annotated[dict[str, Text], BeforeValidator(_flattened)] = {}
+    """Each input that takes an output of the call before. A * stands for the same text on both sides."""
+    generate: Generate | None = None
+    """Greedy decoding from each sample."""
+    against: Text | None = None
+    """Another file of this model to compare with, on the same target."""
+    session_options: Options = {}
+    """This model's own, over those of each runtime entry that takes them."""
+    properties: Options = {}
+    """This model's own, over those of each runtime entry that takes them."""
     expected: Text | None = None
     """An .npz file with the right outputs."""
     values: dict[str, object] = {}

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = 2
-EXPECTED, ITSELF = "expected", "itself"
+EXPECTED, ITSELF, LABELS = "expected", "itself", "labels"
 """What outputs can be compared with, besides another target."""
 
 Status = Literal[
@@ -42,11 +42,11 @@ OutputCause = Literal[
     "all_nan",
     "empty",
 ]
-AccuracyCause = Literal[OutputCause, "unrepeatable", "rounding", "sensitive"]
+AccuracyCause = Literal[OutputCause, "unrepeatable", "rounding", "sensitive", "agreement", "unmeasured"]
 SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
 Gap = Literal["not_run", "not_compared", "speed_undecided"]
 """Why a yes was not earned."""
-Reservation = Literal["partly_compared", "samples_rejected", "simulated", "unknown_optimizer"]
+Reservation = Literal["partly_compared", "samples_rejected", "near_tie", "simulated", "unknown_optimizer"]
 Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
@@ -85,6 +85,7 @@ class ModelInfo(Record):
     inputs_sha256: str
     expected_sha256: str | None = None
     tolerance_sha256: str | None = None
+    against_sha256: str | None = None
     precision: str = "fp32"
     original: str | None = None
     dims: dict[str, int] = {}
@@ -124,6 +125,19 @@ class OutputAccuracy(Record):
     tolerance: dict[str, float] = {}
 
 
+class Agreed(Record):
+    """A measure of the task over all samples. Without a bound it is only reported."""
+
+    metric: Literal["cosine", "neighbours", "label", "accuracy", "tokens"]
+    value: float | None = None
+    baseline_value: float | None = None
+    at_least: float | None = None
+    most_drop: float | None = None
+    k: int | None = None
+    output: str | None = None
+    count: int = 0
+
+
 class Accuracy(Record):
     verdict: AccuracyVerdict
     cause: AccuracyCause | None = None
@@ -136,6 +150,9 @@ class Accuracy(Record):
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     cosine: float | None = None
+    agreement: Agreed | None = None
+    suggested: Agreed | None = None
+    """An agreement that a change by rounding would pass."""
     outputs: list[OutputAccuracy] = []
 
 
@@ -156,6 +173,32 @@ class WorkloadInfo(Record):
     rejected: int = 0
     worst: list[SampleNote] = []
     first_rejected: list[SampleNote] = []
+
+
+class Divergence(Record):
+    source: str
+    position: int
+    """Of the first generated token that differs, from 1."""
+    token: int
+    baseline_token: int
+    margin: float
+    """How far the baseline's logit for its own token is above that for this one."""
+    near_tie: bool
+    """With the baseline's tokens fed in, the logits agree within the tolerance."""
+
+
+class Continuation(Record):
+    source: str
+    tokens: list[int]
+
+
+class Generation(Record):
+    prompts: int
+    differing: int = 0
+    first_token_ms: Duration | None = None
+    tokens_per_s: float | None = None
+    divergences: list[Divergence] = []
+    continuations: list[Continuation] = []
 
 
 class Comparison(Record):
@@ -249,6 +292,7 @@ class Cell(Record):
     verdict: Verdict = "incomplete"
     kinds: list[Kind] = []
     workload: WorkloadInfo | None = None
+    generation: Generation | None = None
     accuracy: Accuracy | None = None
     latency: Latency | None = None
     operators: list[OperatorTime] | None = None

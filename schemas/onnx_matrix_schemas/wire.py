@@ -63,6 +63,8 @@ class Job:
     plugin: str | None = None
     setups: dict[str, Any] = field(default_factory=lambda: {"": {}})
     """The fields of the runtime's setup: under "", and under a provider's name where that changes them."""
+    overrides: list[str] = field(default_factory=list)
+    """The initializers that a feed may replace."""
     allow_download: bool = False
     profile_dir: str | None = None
     save_graph: str | None = None
@@ -87,6 +89,12 @@ class Calls(TypedDict):
     feeds: list[dict[str, Value]]
     order: list[int]
     """Each call's feed. One that is used twice is sent once."""
+    feedback: dict[str, int]
+    """Inputs that each later call takes from the call before, with the index of the output."""
+    continues: bool
+    """The first call takes them too, from the session's last."""
+    wanted: list[int] | None
+    """The outputs to send back. None for all."""
     repeats: int
     """How often to make all the calls again, at most, while they give the same bytes."""
 
@@ -94,6 +102,7 @@ class Calls(TypedDict):
 class Ran(TypedDict, total=False):
     outputs: list[list[Value]]
     """For each call, in the graph's order."""
+    ms: list[float]
     again: list[list[Value]]
     """Those of a repeat that differed."""
     error: str

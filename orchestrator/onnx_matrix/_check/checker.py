@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 
-from onnx_matrix._check.cells import cell_of, record_failure
+from onnx_matrix._check import totals
+from onnx_matrix._check.against import other_file
+from onnx_matrix._check.cells import cell_of
 from onnx_matrix._check.examine import examine
 from onnx_matrix._check.guessed_inputs import blame_guessed_inputs
+from onnx_matrix._check.lane import Lane
 from onnx_matrix._check.runners import Runners
-from onnx_matrix._check.stream import stream
-from onnx_matrix._check.worst import shown_alone, weigh_rounding
+from onnx_matrix._check.worst import shown_alone, stream_and_weigh
+from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._judge.judge import judge, where_it_ran
 from onnx_matrix._judge.tally import Entry, Tally
+from onnx_matrix._judge.verdicts import kinds_of
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import result_of
 from onnx_matrix._reports import causes
-from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import Cell, SampleNote, WorkloadInfo
+from onnx_matrix_schemas.results import Cell, SampleNote
 
-_FIRST_SAMPLES_TRIED = 8
+_FIRST_SAMPLES_TRIED, _TIMED_FEEDS = 64, 8
 
 
 class Check:
@@ -32,30 +37,39 @@ class Check:
     def __init__(
         self, lab: Lab, runners: Runners, subject: Subject, targets: Sequence[Target], baselines: Mapping[str, str]
     ) -> None:
-        self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, baselines
-        first = subject.workload.samples[0]
-        self._futures = {target.id: runners.submit(Case(subject.model, target), first) for target in targets}
+        self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, dict(baselines)
+        first, cases = (
+            subject.workload.samples[0],
+            [Case(subject.model, target.for_model(subject.entry)) for target in targets],
+        )
+        self._futures = {case.target.id: runners.submit(case, first) for case in cases}
         self.seen: dict[str, Observation] = {}
         """Each target on one and the same sample."""
         self.first = 0
         """That sample's index."""
         self.cells: dict[str, Cell] = {}
+        self.timed_feeds: dict[str, Sequence[Values]] = {}
+        """For each baseline, what it and its candidates are timed on."""
+        self.measurements: dict[str, Measurement] = {}
         self.feeds: dict[str, bytes] = {}
         """The files that the cells name."""
 
     def finish(self) -> None:
         looks = {name: result_of(future) for name, future in self._futures.items()}
         self.seen = {name: look.seen for name, look in looks.items()}
+        self._add_other_files()
         if not self._pass_over_rejected_samples():
             self._confirm([name for name, look in looks.items() if not look.fresh])
-        tallies = {name: self._write_down(name) for name in self.seen}
-        for name, others in self.groups().items() if len(self.subject.workload.samples) > 1 else ():
-            found = stream(self._lab, self.subject, self.seen[name], [self.seen[other] for other in others])
-            weigh_rounding(self._lab, self.subject, self.seen[name], found)
-            tallies.update(zip([name, *others], found, strict=True))
-        for name, tally in tallies.items():
-            self._add_up(name, tally)
+        for name in self.seen:
+            self._write_down(name)
+        for name, others in self.groups().items():
+            self.timed_feeds[name] = self.seen[name].sample.calls[:1]
+            if self.subject.is_streamed:
+                self._stream(name, others)
         blame_guessed_inputs(self._lab, self.subject, self.seen, self.cells)
+        if not self.subject.workload.is_part:
+            for name, cell in self.cells.items():
+                totals.settle_cell(cell, self.measurements.get(name))
 
     def groups(self) -> dict[str, list[str]]:
         """Each baseline with its candidates, among the cells that are ok."""
@@ -65,48 +79,58 @@ class Check:
                 groups.setdefault(cell.baseline, []).extend([name] if name != cell.baseline else [])
         return groups
 
+    def _add_other_files(self) -> None:
+        for name, seen in list(self.seen.items()) if self.subject.against else ():
+            assert self.subject.against
+            other = other_file(seen.case, self.subject.against)
+            self.seen[other.target.id] = observe(self._lab, other, seen.sample)
+            self._baselines[name] = self._baselines[other.target.id] = other.target.id
+
     def _reference(self, name: str) -> Observation:
         """The baseline if it ran the model; else a stand-in, on the same device if there is one."""
-        own = self.seen[name].evidence
-        ran = [other for other in self.seen.values() if where_it_ran(other.evidence).status == "ok"]
+        own, wanted = self.seen[name].evidence, self._baselines[name]
+        eligible = [self.seen[wanted]] if self.subject.against else self.seen.values()
+        ran = [other for other in eligible if where_it_ran(other.evidence).status == "ok"]
 
         def distance(other: Observation) -> tuple[bool, bool]:
             asked = other.evidence.asked
             if own.failure:  # Only a like target can show that it should have started.
                 return not asked.needs_the_same_as(own.asked), False
-            return asked.target != self._baselines[name], asked.device != own.asked.device
+            return asked.target != wanted, asked.device != own.asked.device
 
         return min(ran, key=distance, default=self.seen[name])
 
     def _pass_over_rejected_samples(self) -> bool:
         """A first sample that a baseline refuses says nothing about the targets. True if another took its place."""
         samples, baselines = self.subject.workload.samples, {self._baselines[name] for name in self.seen}
-        refusing = [
+        refusing = (
             seen
             for name, seen in self.seen.items()
             if name in baselines and where_it_ran(seen.evidence).status == "run_error"
-        ]
-        for index in range(1, min(len(samples), _FIRST_SAMPLES_TRIED)) if refusing else ():
-            if not observe(self._lab, refusing[0].case, samples[index]).evidence.failure:
-                self.first, sample = index, samples[index]
-                self.seen = {name: observe(self._lab, seen.case, sample) for name, seen in self.seen.items()}
-                return True
-        return False
+        )
+        if len(samples) == 1 or not (baseline := next(refusing, None)):
+            return False
+        with contextlib.closing(Lane(self._lab, baseline)) as lane:
+            tried = enumerate(map(lane.run, itertools.islice(samples, _FIRST_SAMPLES_TRIED)))
+            self.first = next((index for index, evidence in tried if evidence and not evidence.failure), 0)
+        if self.first:
+            sample = samples[self.first]
+            self.seen = {name: observe(self._lab, seen.case, sample) for name, seen in self.seen.items()}
+        return bool(self.first)
 
     def _confirm(self, shared: list[str]) -> None:
         """An earlier model in the same process may have poisoned either side of a mismatch."""
         doubted = set[str]()
         for name, seen in self.seen.items() if shared else ():
-            reference = self._reference(name)
-            accuracy = judge(seen.evidence, reference.evidence, seen.sample, self.subject.policy).accuracy
+            accuracy = judge(seen.evidence, self._reference(name).evidence, seen.sample, self.subject.policy).accuracy
             if accuracy and accuracy.verdict == "mismatch":
                 doubted |= {name, *(str(item.against) for item in accuracy.outputs if item.verdict == "mismatch")}
         for name in doubted.intersection(shared):
             self.seen[name] = observe(self._lab, self.seen[name].case, self.seen[name].sample)
 
-    def _write_down(self, name: str) -> Tally:
+    def _write_down(self, name: str) -> None:
         seen, reference, wanted = self.seen[name], self._reference(name), self._baselines[name]
-        if len(self.subject.workload.samples) > 1:
+        if self.subject.is_streamed:
             reference.evidence.noise = []  # It is weighed over the whole workload.
         ruling = examine(self._lab, seen, reference, self.subject.policy)
         cell = self.cells[name] = cell_of(self.subject, seen.case.target, seen.evidence, ruling)
@@ -114,44 +138,34 @@ class Check:
         if cell.baseline != wanted:
             cell.stands_in = cell.baseline == name
             cell.notes.append(causes.stand_in(wanted, cell.baseline))
-        cell.unknown_optimizers, known = self._runners.optimisers.get(name, ([], set()))
+        cell.unknown_optimizers, known = self._runners.unknown_optimisers(seen.case.target)
         cell.notes += [causes.unknown_optimiser(word, name, known) for word in cell.unknown_optimizers]
-        tally = Tally()
         if cell.status == "ok":
-            tally.add(0, seen.sample, seen.evidence, ruling, reference.evidence)
-        return tally
+            tally = Tally(self.subject.policy)
+            tally.add(seen.sample, seen.evidence, reference.evidence, ruling)
+            cell.workload = totals.counts_of(tally, self.subject.workload.origin)
 
-    def _add_up(self, name: str, tally: Tally) -> None:
-        cell, workload = self.cells[name], self.subject.workload
-        if cell.status != "ok":
-            return
-        counts = {key: getattr(tally, key) for key in ("samples", "calls", "compared", "failed", "rejected")}
-        cell.workload = WorkloadInfo(origin=workload.origin, **counts)
-        if len(workload.samples) == 1:
-            return
-        cell.workload.first_rejected = [_note(entry) for entry in tally.first_rejected]
-        cell.workload.worst = [self._kept(name, entry, entry is tally.worst[0]) for entry in tally.findings]
-        # The first sample alone was called twice, so only it can show a model to be random or unrepeatable.
-        if not (cell.accuracy and not cell.accuracy.deterministic and not tally.failed):
-            cell.accuracy = tally.accuracy() or cell.accuracy
-        if tally.worst and (failure := tally.worst[0].failure) and tally.worst[0].ruling.is_finding:
-            cell.status, cell.message = failure.status, causes.on_sample(tally.worst[0].source, failure)
-            record_failure(cell, failure)
+    def _stream(self, baseline: str, others: list[str]) -> None:
+        streamed = stream_and_weigh(self._lab, self.subject, self.seen[baseline], [self.seen[name] for name in others])
+        if self.subject.entry.samples and streamed.spread:
+            self.timed_feeds[baseline] = [sample.calls[-1] for sample in streamed.spread.values()][
+                :: -(-len(streamed.spread) // _TIMED_FEEDS)
+            ]
+        for name, tally in zip([baseline, *others], streamed.tallies, strict=True):
+            cell = self.cells[name]
+            cell.workload = totals.counts_of(tally, self.subject.workload.origin)
+            totals.write_tally(cell, tally)
+            if kinds_of(cell):
+                cell.workload.worst = [self._kept(name, entry, entry is tally.worst[0]) for entry in tally.findings]
+            if tally.measurement:
+                self.measurements[name] = tally.measurement
 
     def _kept(self, name: str, entry: Entry, confirm: bool) -> SampleNote:
-        sample: Sample | None = self.subject.workload.samples[entry.index]
-        if confirm and not (
-            sample := shown_alone(self._lab, self.subject, self.seen[name], self._reference(name), entry.index)
-        ):
-            self.cells[name].notes.append(causes.only_in_the_stream(entry.source))
-        note = _note(entry)
-        content = (sample or self.subject.workload.samples[entry.index]).packed()
-        note.file = f"feeds/{hashlib.sha256(content).hexdigest()[:20]}.msgpack"
+        note, sample, cases = totals.note_on(entry), entry.sample, (self.seen[name].case, self._reference(name).case)
+        if confirm and (alone := shown_alone(self._lab, *cases, sample, self.subject.policy)):
+            sample = alone
+        elif confirm:
+            self.cells[name].notes.append(causes.only_in_the_stream(sample.source))
+        note.file, content = totals.as_file(sample)
         self.feeds[note.file] = content
         return note
-
-
-def _note(entry: Entry) -> SampleNote:
-    accuracy = None if entry.failure else entry.ruling.accuracy
-    reason = causes.of_accuracy(accuracy) if accuracy else causes.gist(str(entry.failure))
-    return SampleNote(source=entry.source, reason=reason, max_abs_error=accuracy.max_abs_error if accuracy else None)

@@ -46,7 +46,7 @@ def measure_noise(lab: Lab, case: Case, samples: Sequence[Sample], policy: Polic
                 "unoptimised", zip(ran, _run(lab, case.with_settings(unoptimised), samples), strict=False), policy
             )
         )
-    if len(nudged) == len(samples):
+    if nudged and len(nudged) == len(samples):
         noises.append(noise_between("nudged", zip(ran, ran[len(samples) :], strict=False), policy))
     return noises
 

@@ -1,4 +1,4 @@
-"""Keeps inputs that we made up from counting for or against a runtime."""
+"""Keeps inputs that we made up, or that are invalid, from counting for or against a runtime."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ def blame_guessed_inputs(
     reached = [seen[name] for name, cell in cells.items() if cell.stage == "run" or cell.status in ("ok", "fallback")]
     # A runtime that runs on with an index out of range does not clear the inputs by its success.
     strict = [item for item in reached if item.case.target.kind.checks_indices and not item.case.target.info.provider]
-    if not (said := _refusal(strict or reached, reached)) or not (suspects := _suspects(subject, reached[0], said)):
+    if not (said := _refusal(strict or reached, reached)):
+        return
+    suspects = _suspects(subject, reached[0], said)
+    # The user's own samples are to blame only where nothing takes them.
+    if not (suspects or (subject.entry.samples and _refusal(reached, reached))):
         return
     if (
         strict
@@ -37,7 +41,11 @@ def blame_guessed_inputs(
     for cell in (cells[item.case.target.id] for item in reached):
         if cell.status in ("ok", "fallback", "run_error"):
             cell.status, cell.accuracy, cell.workload, cell.notes = "bad_input", None, None, list(subject.notes)
-            cell.message = causes.unsuited_inputs(suspects, said)
+            cell.message = (
+                causes.unsuited_inputs(suspects, said)
+                if suspects
+                else causes.refused_samples(reached[0].sample.source, said)
+            )
 
 
 def _refusal(judges: list[Observation], everyone: list[Observation]) -> str | None:

@@ -32,8 +32,7 @@ class Runners:
     def __init__(self, lab: Lab, targets: Sequence[Target]) -> None:
         self._lab = lab
         self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
-        self.optimisers: dict[str, tuple[list[str], set[str]]] = {}
-        """For each target, the disabled names that its release lacks, and those that it has."""
+        self._optimisers: dict[tuple[str, ...], tuple[list[str], set[str]]] = {}
         self._runners: dict[str, Runner] = {}
         self._used: set[Runner] = set()
         # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
@@ -51,9 +50,15 @@ class Runners:
         def start() -> None:
             with contextlib.suppress(Failure):
                 self._runner(target)
-                self.optimisers[target.id] = unknown_optimisers(self._lab, target)
 
         return self.pools[target.id].submit(start)
+
+    def unknown_optimisers(self, target: Target) -> tuple[list[str], set[str]]:
+        """Asked of a release once for each list of names."""
+        key = (target.id, *(target.kind.optimisers.disabled(target.settings) if target.kind.optimisers else ()))
+        if key not in self._optimisers:
+            self._optimisers[key] = unknown_optimisers(self._lab, target)
+        return self._optimisers[key]
 
     def submit(self, case: Case, sample: Sample) -> Future[FirstLook]:
         return self.pools[case.target.id].submit(self._look, case, sample)

@@ -6,48 +6,81 @@ import dataclasses
 from collections.abc import Sequence
 
 from onnx_matrix._check.examine import examine, measure_noise
-from onnx_matrix._judge.judge import Ruling
+from onnx_matrix._check.stream import Streamed, stream
+from onnx_matrix._judge.evidence import Policy
+from onnx_matrix._judge.judge import Ruling, judge, where_it_ran
 from onnx_matrix._judge.rounding import allow_for_rounding, could_be_rounding
-from onnx_matrix._judge.tally import Tally
+from onnx_matrix._judge.tally import settle
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._lab.session import Case
 from onnx_matrix._samples import Sample
 from onnx_matrix._workloads.subject import Subject
 
-# In a quantised model a short sample may happen to round alike twice, so noise is taken over several.
-_NOISE_SAMPLES, _NOISE_BYTES = 24, 64 * 1024**2
-_CALLS_BEFORE = 4
+_NOISE_BYTES = 64 * 1024**2
 
 
-def weigh_rounding(lab: Lab, subject: Subject, reference: Observation, tallies: Sequence[Tally]) -> None:
-    doubted = [entry for tally in tallies for entry in tally.findings if could_be_rounding(entry.ruling.accuracy)]
-    if not doubted:
-        return
-    samples = subject.workload.samples
-    each = reference.sample.size + reference.output_bytes
-    count = min(len(samples), _NOISE_SAMPLES, _NOISE_BYTES // max(1, each))
-    indexes = dict.fromkeys(
-        [*(entry.index for entry in doubted), *range(0, len(samples), len(samples) // max(1, count))[:count]]
+def stream_and_weigh(lab: Lab, subject: Subject, reference: Observation, others: Sequence[Observation]) -> Streamed:
+    streamed = stream(lab, subject, reference, others)
+    doubted = [
+        entry for tally in streamed.tallies for entry in tally.findings if could_be_rounding(entry.ruling.accuracy)
+    ]
+    if doubted:
+        # In a quantised model one sample may happen to round alike twice, so noise is taken over several.
+        room = _NOISE_BYTES // max(1, reference.sample.size + reference.output_bytes)
+        samples = [
+            *{entry.sample.source: entry.sample for entry in doubted}.values(),
+            *list(streamed.spread.values())[:room],
+        ]
+        noises = measure_noise(lab, reference.case, samples, subject.policy)
+        for entry in doubted:
+            assert entry.ruling.accuracy
+            allow_for_rounding(entry.ruling.accuracy, noises, entry.sample, subject.policy)
+    return streamed
+
+
+def ruling_for(lab: Lab, subject: Subject, seen: Observation, reference: Observation) -> Ruling:
+    """On the one sample that was observed if that is all there is, and otherwise on all."""
+    return (
+        ruling_on_all(lab, subject, seen, reference)
+        if subject.is_streamed
+        else examine(lab, seen, reference, subject.policy)
     )
-    noises = measure_noise(lab, reference.case, [samples[index] for index in indexes], subject.policy)
-    for entry in doubted:
-        assert entry.ruling.accuracy
-        allow_for_rounding(entry.ruling.accuracy, noises, samples[entry.index], subject.policy)
 
 
-def shown_alone(lab: Lab, subject: Subject, seen: Observation, reference: Observation, index: int) -> Sample | None:
-    """The sample, with the calls before it if those are needed, as it shows its fault in a fresh process."""
-    samples = subject.workload.samples
-    sample = samples[index]
-    before = [call for other in range(max(0, index - _CALLS_BEFORE), index) for call in samples[other].calls]
-    for attempt in (sample, dataclasses.replace(sample, calls=(*before, *sample.calls)))[: 1 + bool(before)]:
-        if _ruling(lab, subject, seen, reference, attempt).is_finding:
-            return attempt
-    return None
+def ruling_on_all(lab: Lab, subject: Subject, seen: Observation, reference: Observation) -> Ruling:
+    """What a run would rule on the whole workload."""
+    if (ruling := where_it_ran(seen.evidence)).status != "ok":
+        return ruling
+    has_baseline = reference is not seen and where_it_ran(reference.evidence).status == "ok"
+    tally = stream_and_weigh(lab, subject, reference if has_baseline else seen, [seen] * has_baseline).tallies[-1]
+    if not (accuracy := tally.accuracy()):
+        return tally.worst[0].ruling if tally.worst else Ruling("bad_input")
+    settle(accuracy, tally.measurement, has_baseline)
+    return Ruling("ok", accuracy=accuracy)
 
 
-def _ruling(lab: Lab, subject: Subject, seen: Observation, reference: Observation, sample: Sample) -> Ruling:
-    theirs = None if reference is seen else observe(lab, reference.case, sample)
-    if theirs:
-        theirs.evidence.noise = []  # It was weighed over the whole workload.
-    return examine(lab, observe(lab, seen.case, sample), theirs, subject.policy)
+def shown_alone(lab: Lab, case: Case, reference: Case, sample: Sample, policy: Policy) -> Sample | None:
+    """The sample as it shows its fault in a fresh process: of a chain, one call if that will do."""
+
+    def ruling(attempt: Sample) -> Ruling:
+        seen = observe(lab, case, attempt).evidence
+        return judge(seen, None if reference is case else observe(lab, reference, attempt).evidence, attempt, policy)
+
+    if sample.feedback:
+        sample = dataclasses.replace(sample, only=())
+        if not (theirs := observe(lab, reference, sample).evidence).failure:
+            sample = sample.unchained(theirs.calls)
+    if not (found := ruling(sample)).is_finding:
+        return None
+    calls = (
+        [item.call for item in found.accuracy.outputs if item.verdict == "mismatch" and item.call]
+        if found.accuracy
+        else []
+    )
+    if calls and min(calls) <= len(sample.calls) and not (sample.expected or sample.feedback):
+        single = dataclasses.replace(
+            sample, calls=(sample.calls[min(calls) - 1],), source=f"{sample.source}, call {min(calls)}"
+        )
+        return single if ruling(single).is_finding else sample
+    return sample

@@ -79,7 +79,10 @@ def _matrix_file(sources: Sequence[str], runtimes: Sequence[str], devices: Seque
     if runtimes and not any(source.endswith(".toml") for source in sources):
         entries = [_runtime_entry(text, devices) for text in runtimes]
         return validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
-    if any(s.lower().endswith(".onnx") or s.startswith(("hf://", "builtin:")) or os.path.isdir(s) for s in sources):
+    if any(
+        s.lower().endswith((".onnx", ".ort")) or s.startswith(("hf://", "builtin:")) or os.path.isdir(s)
+        for s in sources
+    ):
         raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
     if runtimes or devices or sources[1:]:
         raise MatrixError("give one matrix file by itself, or models with -r and -d")

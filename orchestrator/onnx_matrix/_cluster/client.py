@@ -7,15 +7,16 @@ import dataclasses
 import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 from onnx_matrix._check.cells import conclude, unrun_cell
 from onnx_matrix._cluster import worker
+from onnx_matrix._cluster.parts import Parts
 from onnx_matrix._cluster.shipping import Shipment
-from onnx_matrix._cluster.worker import Abilities
+from onnx_matrix._cluster.worker import Abilities, Outcome
 from onnx_matrix._errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._host import platform_name
 from onnx_matrix._lab.variants import prepared
@@ -25,7 +26,7 @@ from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._text import counted, one_line, redact, scrub
-from onnx_matrix_schemas.results import Cell, Status
+from onnx_matrix_schemas.results import Status
 
 _ATTEMPTS = 3
 _POLL_S = 0.2
@@ -37,6 +38,9 @@ class _Model:
     left: list[Target]
     """The targets that have no cell yet."""
     attempts: int = 0
+    parts: Parts | None = None
+    """Set when it is first sent. Each part of a split workload is a _Model of its own."""
+    part: int = 0
 
 
 @contextlib.contextmanager
@@ -147,6 +151,14 @@ class Dispatcher:
                 self._send(model, address, able)
                 self._workers[address] = self._workers.pop(address)  # To the back of the line.
 
+    def _split(self, model: _Model) -> Parts:
+        if model.parts is None:
+            model.parts = Parts(prepared(model.spec, self._sweep.lab), len(self._usable()))
+            self._waiting[:0] = [
+                _Model(model.spec, list(model.left), 0, model.parts, part) for part in range(1, model.parts.count)
+            ]
+        return model.parts
+
     def _send(self, model: _Model, address: str, able: Abilities) -> None:
         # A baseline runs again beside each part of its candidates: latency is never compared across hosts.
         wanted = {
@@ -157,7 +169,7 @@ class Dispatcher:
         }
         targets = [found for target in self._plan.targets if target.id in wanted and (found := self._on(able, target))]
         try:
-            shipment = Shipment(model.spec, prepared(model.spec, self._sweep.lab), targets)
+            shipment = Shipment(model.spec, self._split(model).subjects(model.part), targets)
         except (BadInput, EnvError) as error:
             self._give_up(model, model.left, "bad_input" if isinstance(error, BadInput) else "env_error", str(error))
             return
@@ -175,7 +187,7 @@ class Dispatcher:
 
         try:
             shipment.deliver(call)
-            self._running[address] = model, submit(worker.run_task, shipment.task(self._sweep))
+            self._running[address] = model, submit(worker.run_task, shipment.task(self._sweep, is_timed=not model.part))
         except Exception as error:
             self._retry(model, str(error))
 
@@ -193,7 +205,7 @@ class Dispatcher:
                 self._retry(model, str(error))
                 continue
             self._sweep.warnings += outcome.warnings
-            self._settle(model, outcome.cells, outcome.feeds)
+            self._settle(model, outcome)
 
     def _retry(self, model: _Model, why: str) -> None:
         model.attempts += 1
@@ -204,18 +216,23 @@ class Dispatcher:
                 model, model.left, "env_error", f"{_ATTEMPTS} workers failed to run it; the last said: {scrub(why)}"
             )
 
-    def _settle(self, model: _Model, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
+    def _settle(self, model: _Model, outcome: Outcome) -> None:
         """Only a cell that is still owed is stored, so a task or a baseline that ran twice counts once."""
-        owed = {target.id for target in model.left}
-        self._store([cell for cell in cells if cell.target in owed], feeds)
-        model.left = [target for target in model.left if target.id not in {cell.target for cell in cells}]
+        owed, whole = {target.id: target for target in model.left}, []
+        for part in (cell for cell in outcome.cells if cell.target in owed):
+            target = owed.pop(part.target)
+            if (
+                cell := model.parts.add(model.part, part, outcome.measurements.get(part.target))
+                if model.parts
+                else part
+            ):
+                whole.append(conclude(cell, target, self._plan.matrix.known))
+        self._store(whole, outcome.feeds)
+        model.left = list(owed.values())
         self._waiting = [*(other for other in self._waiting if other is not model), *([model] if model.left else [])]
 
     def _give_up(self, model: _Model, targets: list[Target], status: Status, why: str) -> None:
-        known = self._plan.matrix.known
-        self._settle(
-            model, [conclude(unrun_cell(model.spec.name, target, status, why), target, known) for target in targets], {}
-        )
+        self._settle(model, Outcome([unrun_cell(model.spec.name, target, status, why) for target in targets]))
 
     def _abandon(self) -> None:
         there = sorted({f"{able.platform} {device}" for able in self._usable() for device in able.devices - {"auto"}})

@@ -25,7 +25,9 @@ class Shipment:
     def __init__(self, spec: ModelSpec, models: tuple[Subject, Subject], targets: list[Target]) -> None:
         self._spec, self._targets = spec, targets
         self._sources: dict[Parcel, Path] = {}
-        self._models = [(subject, self._model_parcels(subject.model)) for subject in dict.fromkeys(models)]
+        self._subjects = list(dict.fromkeys(models))
+        files = [model for subject in self._subjects for model in (subject.model, subject.against) if model]
+        self._files = {model.path: self._model_parcels(model) for model in files}
         self._wheels = {}
         for url in (url for target in targets if target.recipe for url in target.recipe.direct.values()):
             if path := local_file(url):
@@ -50,7 +52,9 @@ class Shipment:
                         worker.receive, parcel, transfer, offset, file.read(_CHUNK_BYTES), offset + _CHUNK_BYTES >= size
                     )
 
-    def task(self, sweep: Sweep) -> Task:
+    def task(self, sweep: Sweep, is_timed: bool) -> Task:
         targets = [dataclasses.replace(target, catalogue=None) for target in self._targets]
-        how = dict(sweep.baselines), sweep.lab.settings, list(sweep.known), sweep.comparisons
-        return Task(self._spec, self._models, targets, self._wheels, *how)
+        untimed = {} if is_timed else {"latency": False, "profile": False}
+        measure = sweep.lab.settings.model_copy(update=untimed)
+        how = dict(sweep.baselines), measure, list(sweep.known), sweep.comparisons
+        return Task(self._spec, self._subjects, self._files, targets, self._wheels, *how)

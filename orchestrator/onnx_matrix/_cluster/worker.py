@@ -6,12 +6,13 @@ import dataclasses
 import os
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 from onnx_matrix import _host
 from onnx_matrix._files import cache_folder, file_sha256
+from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import stamp_of
@@ -53,8 +54,9 @@ class Task:
     """One model on the targets that must meet the same host."""
 
     spec: ModelSpec
-    models: list[tuple[Subject, list[Parcel]]]
+    subjects: list[Subject]
     """The model, then its float32 original if it is a variant."""
+    files: dict[Path, list[Parcel]]
     targets: list[Target]
     wheels: dict[str, Parcel]
     baselines: dict[str, str]
@@ -65,9 +67,10 @@ class Task:
 
 @dataclass
 class Outcome:
-    cells: list[Cell]
-    feeds: dict[str, bytes]
-    warnings: list[str]
+    cells: list[Cell] = field(default_factory=list)
+    feeds: dict[str, bytes] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    measurements: dict[str, Measurement] = field(default_factory=dict)
 
     def add(self, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
         self.cells += cells
@@ -102,8 +105,13 @@ def receive(parcel: Parcel, transfer: str, offset: int, chunk: bytes, last: bool
 
 
 def run_task(task: Task) -> Outcome:
-    models = [dataclasses.replace(subject, model=_received(subject.model, parcels)) for subject, parcels in task.models]
-    targets, outcome = [], Outcome([], {}, [])
+    models = [
+        dataclasses.replace(
+            item, model=_received(item.model, task), against=item.against and _received(item.against, task)
+        )
+        for item in task.subjects
+    ]
+    targets, outcome = [], Outcome()
     for target in task.targets:
         assert target.recipe
         direct = {
@@ -116,9 +124,10 @@ def run_task(task: Task) -> Outcome:
             lab, task.baselines, task.known, task.comparisons, prepare=lambda spec, lab: (models[0], models[-1])
         )
         sweep.run([(task.spec, targets)], outcome.add)
-    outcome.warnings += sweep.warnings
+    outcome.warnings, outcome.measurements = sweep.warnings, sweep.measurements
     return outcome
 
 
-def _received(model: ModelFile, parcels: list[Parcel]) -> ModelFile:
+def _received(model: ModelFile, task: Task) -> ModelFile:
+    parcels = task.files[model.path]
     return dataclasses.replace(model, path=parcels[0].path, stamps={item.path: stamp_of(item.path) for item in parcels})

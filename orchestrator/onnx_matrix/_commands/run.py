@@ -53,7 +53,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     run = _new_run(plan, chosen, options)
     mine = set(chosen if run.own_models is None else run.own_models)
     specs = [spec for spec in plan.models if spec.name in mine]
-    comparisons = sum(can_run(t) and plan.baselines[t.id] != t.id for targets in chosen.values() for t in targets)
+    comparisons = plan.comparisons(chosen)
     with Lab(plan.matrix.measure, progress) as lab, contextlib.ExitStack() as stack:
         if not options.cluster:
             lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])

@@ -47,8 +47,8 @@ class Runner(Channel):
     def warm(self, count: int, seconds: float = 0) -> list[float]:
         return list(self._call("warm", count=count, seconds=seconds)["ms"])
 
-    def turn(self, count: int, discard: int, patience: float) -> wire.Turn:
-        return cast(wire.Turn, self._call("turn", patience, count=count, discard=discard))
+    def turn(self, count: int, discard: int, patience: float, feed: int = 0) -> wire.Turn:
+        return cast(wire.Turn, self._call("turn", patience, count=count, discard=discard, feed=feed))
 
     def end_profile(self) -> wire.ProfileFiles:
         return cast(wire.ProfileFiles, self._call("profile"))
@@ -64,6 +64,9 @@ class Runner(Channel):
 
     def leave(self) -> None:
         self._call("leave")
+
+    def as_onnx(self, source: Path, destination: Path) -> None:
+        self._call("as_onnx", 1, source=str(source), destination=str(destination))
 
     def convert(self, source: Path, destination: Path, precision: str, keep: Sequence[str]) -> Conversion:
         files = {"source": str(source), "destination": str(destination)}

@@ -149,7 +149,18 @@ def _prove(environment: Environment, adapter: str) -> None:
         with Runner(environment, _PROOF_TIMEOUT_S) as runner:
             runner.start(adapter)
             runner.load(proof_job())
-            runner.begin_run([{"feeds": [{"x": wire.tensor(1, [1], b"\0\0\x80\x3f")}], "order": [0], "repeats": 0}])
+            runner.begin_run(
+                [
+                    {
+                        "feeds": [{"x": wire.tensor(1, [1], b"\0\0\x80\x3f")}],
+                        "order": [0],
+                        "feedback": {},
+                        "continues": False,
+                        "wanted": None,
+                        "repeats": 0,
+                    }
+                ]
+            )
             [ran] = runner.finish_run()
             if "error" in ran:
                 raise runner.refusal(ran["error"], ran["message"])

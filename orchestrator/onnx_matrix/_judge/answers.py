@@ -73,6 +73,8 @@ def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservatio
         yield "speed_undecided"
     if cell.workload and cell.workload.rejected:
         yield "samples_rejected"
+    if cell.generation and cell.generation.differing and all(item.near_tie for item in cell.generation.divergences):
+        yield "near_tie"
     if cell.simulated:
         yield "simulated"
     if cell.unknown_optimizers:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from onnx_matrix_schemas.matrix import Limits, Tolerance
-from onnx_matrix_schemas.results import Placement, Status
+from onnx_matrix_schemas.results import Agreed, Placement, Status
 
 if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
     from onnx_matrix._models.traits import Traits
@@ -78,6 +78,7 @@ class Evidence:
     failure: Failure | None = None
     calls: list[Values] = field(default_factory=list)
     """Each call's outputs."""
+    ms: list[float] = field(default_factory=list)
     again: list[Values] | None = None
     """Those of a repeat of all the calls, where they were not the same bytes."""
     facts: Facts = Facts()
@@ -92,6 +93,12 @@ class Evidence:
 class Policy:
     traits: Traits
     tolerance: Tolerance = field(default_factory=Tolerance)
+    agreement: Agreed | None = None
+    """What to measure over all samples, and the bounds if the user gave any."""
+
+    @property
+    def is_by_agreement(self) -> bool:
+        return self.agreement is not None and (self.agreement.at_least, self.agreement.most_drop) != (None, None)
 
     def own_limits(self, output: str) -> Limits | None:
         return self.tolerance.outputs.get(output)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnx_matrix._envs.runner import Runner
@@ -12,7 +12,7 @@ from onnx_matrix._models.file import ModelFile
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values, from_wire, values_to_wire
+from onnx_matrix._tensors import Values, from_wire
 from onnx_matrix_schemas import wire
 
 
@@ -22,6 +22,10 @@ class Case:
 
     model: ModelFile
     target: Target
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The names under which outputs are compared, where they are not the model's own."""
+    unused: Collection[str] = ()
+    """Inputs of the workload that this model lacks."""
 
     def with_settings(self, change: Settings) -> Case:
         return replace(self, target=self.target.with_settings(change))
@@ -48,6 +52,7 @@ class Session:
             provider=target.info.provider,
             plugin=target.plugin,
             setups=target.kind.setups(target.where, target.settings),
+            overrides=[port.name for port in model.graph.overridable],
             allow_download=target.entry.allow_download,
             profile_dir=str(profile_dir) if profile_dir else None,
             save_graph=str(save_graph) if save_graph else None,
@@ -62,15 +67,19 @@ class Session:
             loaded.get("provider"),
             loaded.get("versions", {}),
         )
-        self._outputs = [port.name for port in model.graph.outputs]
+        self._outputs = [case.renamed.get(port.name, port.name) for port in model.graph.outputs]
+        self._pending: Sequence[Sample] = ()
 
     def begin(self, samples: Sequence[Sample], repeats: int = 0) -> None:
         """The runner works while the caller does something else."""
-        self.runner.begin_run([sample.on_wire(repeats) for sample in samples])
+        self._pending = samples
+        self.runner.begin_run([self._on_wire(sample, repeats) for sample in samples])
 
     def finish(self) -> list[Evidence]:
         """Raises Failure only if the runner is lost."""
-        return [self._evidence(ran) for ran in self.runner.finish_run()]
+        return [
+            self._evidence(ran, sample) for ran, sample in zip(self.runner.finish_run(), self._pending, strict=True)
+        ]
 
     def run(self, sample: Sample, repeats: int = 0) -> Evidence:
         try:
@@ -81,20 +90,32 @@ class Session:
 
     def bind(self, feeds: Sequence[Values]) -> None:
         """Hand over the feeds to be timed. Converting them is outside the timed call."""
-        self.runner.bind([values_to_wire(feed) for feed in feeds])
+        self.runner.bind(Sample(tuple({**feed} for feed in feeds)).feeds_on_wire(self.case.unused)[0])
 
-    def _evidence(self, ran: wire.Ran) -> Evidence:
+    def _on_wire(self, sample: Sample, repeats: int) -> wire.Calls:
+        feeds, order = sample.feeds_on_wire(self.case.unused)
+        feedback = {
+            name: self._outputs.index(output) for name, output in sample.feedback.items() if output in self._outputs
+        }
+        wanted = [index for index, name in enumerate(self._outputs) if name in sample.only] if sample.only else None
+        return wire.Calls(
+            feeds=feeds, order=order, feedback=feedback, continues=sample.continues, wanted=wanted, repeats=repeats
+        )
+
+    def _evidence(self, ran: wire.Ran, sample: Sample) -> Evidence:
         evidence = Evidence(self.case.target.asked, facts=self.facts)
+        names = [name for name in self._outputs if not sample.only or name in sample.only]
         if "error" in ran:
             evidence.failure = self.runner.refusal(ran["error"], ran["message"])
-        elif (count := len(ran["outputs"][0])) != len(self._outputs):
+        elif (count := len(ran["outputs"][0])) != len(names):
             evidence.failure = Failure(
-                "run_error", f"the runtime gave {count} outputs; the model has {len(self._outputs)}", "run"
+                "run_error", f"the runtime gave {count} outputs; the model has {len(names)}", "run"
             )
         else:
-            evidence.calls = self._named(ran["outputs"])
-            evidence.again = self._named(ran["again"]) if "again" in ran else None
+            evidence.calls, evidence.ms = _named(names, ran["outputs"]), ran["ms"]
+            evidence.again = _named(names, ran["again"]) if "again" in ran else None
         return evidence
 
-    def _named(self, calls: list[list[wire.Value]]) -> list[Values]:
-        return [dict(zip(self._outputs, map(from_wire, outputs), strict=True)) for outputs in calls]
+
+def _named(names: list[str], calls: list[list[wire.Value]]) -> list[Values]:
+    return [dict(zip(names, map(from_wire, outputs), strict=True)) for outputs in calls]

@@ -1,8 +1,9 @@
-"""Float16 and int8 variants, made once by ONNX Runtime's converters in a pinned environment."""
+"""Files that ONNX Runtime's converters derive, once, in a pinned environment: precision variants, and .ort graphs."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import shutil
 import uuid
 from pathlib import Path
@@ -15,11 +16,12 @@ from onnx_matrix._host import platform_name
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._locks import held
-from onnx_matrix._models.file import ModelFile
-from onnx_matrix._models.graph import Graph, read_graph
+from onnx_matrix._models.file import ModelFile, sha256_at
+from onnx_matrix._models.graph import Graph, read_graph, stamp_of
 from onnx_matrix._models.half_guard import stranded_attribute
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import catalogue_of
+from onnx_matrix._reports.causes import gist
 from onnx_matrix._runtimes import CONVERTER
 from onnx_matrix._workloads.subject import Subject, prepare
 from onnx_matrix_schemas.matrix import Runtime
@@ -31,8 +33,32 @@ _NOTE = "note.txt"
 
 def prepared(spec: ModelSpec, lab: Lab) -> tuple[Subject, Subject]:
     """The row's subject, and the float32 original that it was derived from."""
-    original = prepare(spec, lab.settings.seed, lab.progress)
+    original = prepare(spec, lab.settings.seed, lab.progress, functools.partial(_read, lab))
     return original if spec.precision == "fp32" else _variant_of(original, spec, lab), original
+
+
+def _read(lab: Lab, name: str, path: Path) -> ModelFile:
+    if path.suffix.lower() != ".ort":
+        return ModelFile.read(name, path)
+    stamp = stamp_of(path)
+    graph = cache_folder("variants") / f"graph-{sha256_at(path, stamp)[:16]}.onnx"
+    with held(graph.with_suffix(".lock")):
+        if not graph.exists():
+            try:
+                with _converter(lab.environments) as runner:
+                    runner.as_onnx(path, graph.with_suffix(".part"))
+            except Failure as failure:
+                raise BadInput(
+                    f"{path}: not an .ort model that {_RUNTIME} {_RELEASE} can read ({gist(str(failure))}); "
+                    "give the .onnx file"
+                ) from failure
+            graph.with_suffix(".part").replace(graph)
+    return ModelFile(name, path, read_graph(graph), {path: stamp}, as_onnx=graph)
+
+
+def _converter(environments: Environments) -> Runner:
+    catalogue = catalogue_of(Runtime(name=_RUNTIME, packages=[_ONNX]), None, Path(), platform_name())
+    return Runner(environments.get(catalogue.recipe(catalogue.release(_RELEASE))), _CONVERSION_TIMEOUT_S)
 
 
 def _variant_of(original: Subject, spec: ModelSpec, lab: Lab) -> Subject:
@@ -64,12 +90,10 @@ def _port_types(graph: Graph) -> list[tuple[str, int]]:
 
 
 def _convert(original: ModelFile, precision: str, keep: list[str], environments: Environments, folder: Path) -> None:
-    catalogue = catalogue_of(Runtime(name=_RUNTIME, packages=[_ONNX]), None, folder, platform_name())
-    environment = environments.get(catalogue.recipe(catalogue.release(_RELEASE)))
     attempt = folder.with_name(f".{uuid.uuid4().hex[:12]}")
     attempt.mkdir()
     try:
-        with Runner(environment, _CONVERSION_TIMEOUT_S) as runner:
+        with _converter(environments) as runner:
             said = runner.convert(original.unlinked_path(), attempt / "model.onnx", precision, keep)
         converted = read_graph(attempt / "model.onnx")
         if precision == "fp16" and (problem := stranded_attribute(original.graph, converted, keep)):

@@ -22,6 +22,8 @@ class ModelFile:
     graph: Graph
     stamps: dict[Path, Stamp]
     """Of the model, then of each file of external data."""
+    as_onnx: Path | None = None
+    """For a file in a runtime's own format: the same graph as ONNX."""
 
     @classmethod
     def read(cls, name: str, path: Path) -> ModelFile:
@@ -48,6 +50,8 @@ class ModelFile:
 
     def unlinked_path(self) -> Path:
         """For the onnx library, which refuses external data behind any kind of link. Runtimes get the user's path."""
+        if self.as_onnx:
+            return self.as_onnx
         names = [os.path.relpath(path, self.path.parent) for path in self.stamps]
         linked = (path.resolve() != path.absolute() or path.stat().st_nlink > 1 for path in list(self.stamps)[1:])
         if not any(linked) or any(".." in Path(name).parts for name in names):

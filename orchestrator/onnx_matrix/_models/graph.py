@@ -52,6 +52,12 @@ class Graph:
         constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         return [port for port in graph.input if port.name not in constants]
 
+    @functools.cached_property
+    def overridable(self) -> list[ValueInfoProto]:
+        """Inputs with an initializer as their default. Before IR 4 every initializer was listed, and is constant."""
+        needed = {port.name for port in self.inputs}
+        return [port for port in self.proto.graph.input if port.name not in needed and self.proto.ir_version >= 4]
+
     @property
     def outputs(self) -> list[ValueInfoProto]:
         return list(self.proto.graph.output)

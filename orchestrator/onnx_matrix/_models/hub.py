@@ -16,6 +16,7 @@ from onnx_matrix._text import one_line, scrub
 
 
 def hub_path(source: str, progress: Progress) -> Path:
+    """A model comes with its external data."""
     address = hub_address(source)
     assert address
     repo, revision, file = address["repo"], address["revision"], PurePosixPath(address["file"])
@@ -30,7 +31,7 @@ def hub_path(source: str, progress: Progress) -> Path:
         return root / name
 
     path = fetched(file)
-    for location in read_graph(path).external_files:
+    for location in read_graph(path).external_files if path.suffix == ".onnx" else ():
         fetched(file.parent / location)
     return path
 

@@ -27,8 +27,10 @@ _TABLES: dict[str, type[BaseModel]] = {
     "known": schema.Known,
     "tune": schema.Tune,
     "tolerance": schema.Tolerance,
+    "agreement": schema.Agreement,
+    "generate": schema.Generate,
 }
-_PATH_KEYS = ("path", "inputs", "expected", "interpreter", "packages")
+_PATH_KEYS = ("path", "inputs", "expected", "samples", "tokenizer", "against", "custom_ops", "interpreter", "packages")
 _BACKSLASH_HINT = (
     "in double quotes a backslash starts an escape such as \\n or \\t; write the path with / or in 'single quotes'"
 )
@@ -124,7 +126,7 @@ def _usable_entries(document: dict[str, object], table: str) -> Iterator[tuple[i
                 yield index, _TABLES[table].model_validate(entry)
                 break
             except ValidationError as invalid:
-                wrong = {error["loc"][0] for error in invalid.errors()}
+                wrong = {error["loc"][0] for error in invalid.errors() if error["loc"]}
                 entry = {key: value for key, value in entry.items() if key not in wrong}
 
 

@@ -16,7 +16,9 @@ from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import resolved_path
 from onnx_matrix._models.sources import BUILTINS, hub_address
+from onnx_matrix._runtimes import RUNTIMES
 from onnx_matrix._runtimes.kind import Problems
+from onnx_matrix._runtimes.settings import TABLES
 from onnx_matrix_schemas.matrix import Model
 
 
@@ -33,6 +35,8 @@ class ModelSpec:
     """False for one of many that a glob or a folder gave."""
     inputs: Path | None = None
     expected: Path | None = None
+    folder: Path = Path()
+    """What the entry's paths are relative to."""
     data_sets: tuple[Path, ...] = ()
     """Test data beside the model that is checked as well, where the entry makes its own inputs."""
     dims: dict[str, int] = field(default_factory=dict)
@@ -53,13 +57,63 @@ def model_problems(entry: Model, folder: Path) -> Problems:
         beside = [item.name for item in path.parent.glob("*.onnx")] if os.path.isdir(path.parent) else []
         hint = spelling_hint(path.name, beside) if beside else "paths are relative to the matrix file"
         yield ("path",), f"no ONNX file at {path}; {hint}"
-    for key, text in (("inputs", entry.inputs), ("expected", entry.expected)):
-        if text and not os.path.exists(resolved_path(text, folder)):
-            yield (key,), f"no such file: {resolved_path(text, folder)}; paths are relative to the matrix file"
-    if entry.keep_fp32 and entry.precisions == ["fp32"]:
-        yield ("keep_fp32",), 'nothing is converted, so this would be ignored; add precisions = ["fp32", "fp16"]'
-    for name in sorted(set(entry.values) & set(entry.ranges)):
-        yield ("ranges", name), "this input is in values too; keep one"
+    yield from _file_problems(entry, folder)
+    yield from _combination_problems(entry)
+    for table in set(TABLES) & set(Model.model_fields):
+        for key, value in getattr(entry, table).items():
+            problems = (kind.option_problem(table, key, value) for kind in RUNTIMES.values())
+            yield from (((table, key), problem) for problem in problems if problem)
+
+
+def _file_problems(entry: Model, folder: Path) -> Problems:
+    local = {key: getattr(entry, key) for key in ("inputs", "expected", "tokenizer", "against")}
+    for key, text in {**local, "samples": entry.samples and loader_of(entry.samples)[0]}.items():
+        if not text or (key in ("tokenizer", "against") and (hub_address(text) or text.startswith("builtin:"))):
+            continue
+        if not os.path.exists(path := resolved_path(text, folder)) and not (key == "samples" and matches(text, folder)):
+            yield (key,), f"no such file: {path}; paths are relative to the matrix file"
+
+
+def _combination_problems(entry: Model) -> Problems:
+    metric = entry.agreement.metric if entry.agreement else None
+    mistakes = [
+        (
+            "keep_fp32",
+            entry.precisions == ["fp32"],
+            'nothing is converted, so this would be ignored; add precisions = ["fp32", "fp16"]',
+        ),
+        ("inputs", entry.samples, "samples gives the inputs; keep one of the two"),
+        ("expected", entry.samples, "it holds one sample's outputs; put each sample's own beside its inputs"),
+        ("tokenizer", not entry.samples, 'there is no text to turn into tokens; add samples = "sentences.txt"'),
+        ("labels", not entry.samples, 'there are no samples to hold them; add samples = "rows.csv"'),
+        (
+            "agreement",
+            metric == "accuracy" and not entry.labels,
+            'accuracy needs the true answers; add labels = "COLUMN"',
+        ),
+        (
+            "agreement",
+            metric == "tokens" and not entry.generate,
+            "tokens needs generated text; add generate = { tokens = 32 }",
+        ),
+        ("agreement", entry.tolerance, "it replaces the test by element, so tolerance would be ignored; keep one"),
+    ]
+    yield from (((key,), message) for key, is_wrong, message in mistakes if is_wrong and getattr(entry, key))
+    yield from (
+        (("ranges", name), "this input is in values too; keep one")
+        for name in sorted({*entry.values} & {*entry.ranges})
+    )
+
+
+def loader_of(samples: str) -> tuple[str, str | None]:
+    """The path, and the function if it is a Python file."""
+    found = re.fullmatch(r"(.*\.py)(?::(\w+))?", samples, re.I)
+    return (found[1], found[2] or "samples") if found else (samples, None)
+
+
+def matches(pattern: str, folder: Path) -> list[Path]:
+    pattern = os.path.expanduser(pattern.replace("\\", "/"))
+    return [folder / item for item in glob.glob(pattern, root_dir=folder, recursive=True)]
 
 
 def model_specs(entries: list[Model], folder: Path, targets: int) -> list[ModelSpec]:
@@ -84,9 +138,11 @@ def model_files(text: str, folder: Path) -> dict[Path, str]:
     else:
         pattern = os.path.expanduser(text.replace("\\", "/"))
         root = folder / os.path.dirname(re.split(r"[*?[]", pattern)[0])
-        matched = [folder / item for item in glob.glob(pattern, root_dir=folder, recursive=True)]
+        matched = matches(text, folder)
+    # A folder often holds a converted copy beside each model, so .ort files must be asked for.
+    suffixes = (".ort",) if text.lower().endswith(".ort") else (".onnx",)
     found = [file for item in matched for file in (_models_under(item) if item.is_dir() else [item])]
-    return {file: os.path.relpath(file, root) for file in sorted(found) if file.suffix.lower() == ".onnx"}
+    return {file: os.path.relpath(file, root) for file in sorted(found) if file.suffix.lower() in suffixes}
 
 
 def _models_under(folder: Path) -> list[Path]:
@@ -104,13 +160,17 @@ def _models_under(folder: Path) -> list[Path]:
 def _name_from(path: str) -> str:
     """The path without its suffix; a file that is only called model is named after its folder."""
     plain = PurePosixPath(path.replace("\\", "/")).with_suffix("")
-    named_by_folder = plain.name == "model" and plain.parent.name not in ("", "..", "~")
-    return str(plain.parent if named_by_folder else plain)
+    parts = [*plain.parts]
+    # Exporters write MODEL/onnx/model.onnx.
+    for generic in ("model", "onnx") if plain.name == "model" else ():
+        if parts[-1] == generic and parts[:-1] and parts[-2] not in ("/", "..", "~"):
+            parts.pop()
+    return str(PurePosixPath(*parts))
 
 
 def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
     inputs, expected = (resolved_path(text, folder) if text else None for text in (entry.inputs, entry.expected))
-    spec = ModelSpec("", entry, index, entry.path, True, inputs, expected)
+    spec = ModelSpec("", entry, index, entry.path, True, inputs, expected, folder)
     if entry.path.lower().startswith("builtin:"):
         name = _builtin_name(entry.path)
         return [dataclasses.replace(spec, name=entry.name or name, source=f"builtin:{name}")]
@@ -119,22 +179,26 @@ def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
         return [dataclasses.replace(spec, name=entry.name or name)]
     files = model_files(entry.path, folder)
     named = [
-        dataclasses.replace(spec, name=_file_name(entry, relative, len(files)), source=str(file), alone=not relative)
+        dataclasses.replace(
+            spec, name=_file_name(entry, file, relative, len(files)), source=str(file), alone=not relative
+        )
         for file, relative in files.items()
     ]
     return [row for spec in named for row in _with_data_sets(spec)]
 
 
-def _file_name(entry: Model, relative: str, files: int) -> str:
+def _file_name(entry: Model, file: Path, relative: str, files: int) -> str:
     name = _name_from(relative) if relative else _name_from(entry.path).rpartition("/")[2]
     if name == "model" and relative and "*" not in entry.path:
         name = _name_from(f"{entry.path}/model.onnx").rpartition("/")[2]
+    if name == "onnx" and file.stem == "model":
+        name = Path(os.path.abspath(file)).parent.parent.name or name
     return name if not entry.name else entry.name if files == 1 else f"{entry.name}/{name}"
 
 
 def _with_data_sets(spec: ModelSpec) -> list[ModelSpec]:
     entry = spec.entry
-    data_sets = [] if entry.inputs else data_sets_of(Path(spec.source))
+    data_sets = [] if entry.inputs or entry.samples else data_sets_of(Path(spec.source))
     if not data_sets or entry.values or entry.ranges or entry.dims or entry.shapes:
         return [dataclasses.replace(spec, data_sets=tuple(data_sets))]
     names = [f"{spec.name}[{folder.name}]" for folder in data_sets] if data_sets[1:] else [spec.name]

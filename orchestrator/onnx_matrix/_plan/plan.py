@@ -11,7 +11,7 @@ from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import digest
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
-from onnx_matrix._plan.targets import Resolver, Target
+from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix_schemas.matrix import Known, Matrix
 
 
@@ -55,6 +55,14 @@ class Plan:
             names = [*(model.name for model in self.models), *(target.id for target in self.targets)]
             raise MatrixError(f"-k {select[0]} picks no cell; {spelling_hint(select[0], names)}")
         return picked
+
+    def comparisons(self, chosen: dict[str, list[Target]]) -> int:
+        paired = {model.name for model in self.models if model.entry.against}
+        return sum(
+            can_run(t) and (name in paired or self.baselines[t.id] != t.id)
+            for name, targets in chosen.items()
+            for t in targets
+        )
 
     def models_called(self, name: str | None) -> list[ModelSpec]:
         found = [model for model in self.models if name in (None, model.name, model.family, model.entry.name)]

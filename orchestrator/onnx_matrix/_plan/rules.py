@@ -13,7 +13,7 @@ from onnx_matrix._errors import spelling_hint
 from onnx_matrix._files import resolved_path
 from onnx_matrix._runtimes import RUNTIMES
 from onnx_matrix._runtimes.kind import Problems, RuntimeKind
-from onnx_matrix._runtimes.settings import TABLES
+from onnx_matrix._runtimes.settings import TABLES, is_module
 from onnx_matrix._text import remember_credentials
 from onnx_matrix_schemas.matrix import Runtime
 
@@ -29,6 +29,9 @@ def runtime_problems(entry: Runtime, folder: Path) -> Problems:
             yield (key,), "an interpreter is used as it is; remove this key or interpreter"
         if interpreter_path(entry.interpreter, folder) is None:
             yield ("interpreter",), f"no Python at {entry.interpreter}; give the path of the executable or its venv"
+    for index, text in enumerate(entry.custom_ops):
+        if not is_module(text) and not os.path.isfile(path := resolved_path(text, folder)):
+            yield ("custom_ops", index), f"no library at {path}; give its path from the matrix, or a module's name"
     requirements = {}
     for index, text in enumerate(entry.packages):
         try:

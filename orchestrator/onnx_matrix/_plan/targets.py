@@ -25,9 +25,9 @@ from onnx_matrix._process import in_parallel
 from onnx_matrix._reports.toml_text import assignments
 from onnx_matrix._runtimes import REFERENCE, RUNTIMES
 from onnx_matrix._runtimes.kind import RuntimeKind, Where
-from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._runtimes.settings import TABLES, Settings
 from onnx_matrix._text import redact
-from onnx_matrix_schemas.matrix import ALIASES, Runtime
+from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
 from onnx_matrix_schemas.results import TargetInfo
 
 
@@ -65,6 +65,11 @@ class Target:
 
     def with_settings(self, change: Settings) -> Target:
         return dataclasses.replace(self, settings=self.settings | change)
+
+    def for_model(self, model: Model) -> Target:
+        """With the model's own settings, where this runtime takes them."""
+        own = {name: getattr(model, name) for name in TABLES if name in self.kind.keys and getattr(model, name, None)}
+        return self.with_settings(Settings(**own)) if own else self
 
     def unoptimised(self) -> Target | None:
         return self.with_settings(self.kind.unoptimised) if self.kind.unoptimised else None
@@ -148,7 +153,7 @@ class Resolver:
         provider = RUNTIMES[entry.name].provider_on(entry, device)
         info = TargetInfo(target="", runtime=entry.name, version="", device=device, provider=provider)
         info = _named(info, spec, label=entry.label, spec=spec, entry=index)
-        settings = Settings.of(entry, self.file.matrix.measure.threads)
+        settings = Settings.of(entry, self.file.matrix.measure.threads, self.file.folder)
         if entry.interpreter:
             return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
         catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)

@@ -20,6 +20,7 @@ _PHRASES = {
     "speed_undecided": "speed undecided",
     "partly_compared": "some outputs not compared",
     "samples_rejected": "samples that the baseline refuses",
+    "near_tie": "generated tokens that differ at a near tie",
     "simulated": "only simulated",
     "unknown_optimizer": "an unknown name in disabled_optimizers",
 }

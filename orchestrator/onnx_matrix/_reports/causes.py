@@ -7,8 +7,19 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx_matrix._errors import spelling_hint
+from onnx_matrix._reports.figures import milliseconds
+from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import counted
-from onnx_matrix_schemas.results import ITSELF, Accuracy, Cell, Comparison, InputInfo, OutputAccuracy
+from onnx_matrix_schemas.results import (
+    ITSELF,
+    Accuracy,
+    Agreed,
+    Cell,
+    Comparison,
+    Generation,
+    InputInfo,
+    OutputAccuracy,
+)
 
 if TYPE_CHECKING:
     from onnx_matrix._judge.evidence import Evidence, Facts, Failure
@@ -43,13 +54,13 @@ def put_in_words(cell: Cell) -> None:
             output.reason = output.reason or of_output(output)
         if accuracy.cause and not accuracy.reason:
             accuracy.reason = _unreferenced(cell) if accuracy.cause == "no_reference" else of_accuracy(accuracy)
-    if cell.accuracy and cell.accuracy.cause == "rounding" and _MAY_BE_ROUNDING not in cell.notes:
+    if cell.accuracy and cell.accuracy.suggested and _MAY_BE_ROUNDING not in cell.notes:
         cell.notes.append(_MAY_BE_ROUNDING)
     for comparison in filter(None, (cell.latency, cell.latency.load, cell.latency.memory) if cell.latency else ()):
         comparison.reason = comparison.reason or of_speed(comparison)
 
 
-_MAY_BE_ROUNDING = "the difference may be only rounding; if it does no harm to your task, widen the tolerance"
+_MAY_BE_ROUNDING = "the difference may be only rounding; judge it by your task, with an agreement"
 
 
 def _unreferenced(cell: Cell) -> str:
@@ -76,6 +87,52 @@ def of_output(output: OutputAccuracy) -> str | None:
 
 
 def of_accuracy(accuracy: Accuracy) -> str | None:
+    found = accuracy.agreement
+    if found and accuracy.cause == "unmeasured":
+        return f"{found.metric} could not be measured on {counted(found.count, 'sample')}; give more, and of one shape"
+    if found and accuracy.verdict == "mismatch" and accuracy.cause in ("agreement", "rounding") and _bounds(found):
+        return (
+            f"{of_agreement(found)}{'; the outputs differ only as much as rounding' * (accuracy.cause == 'rounding')}"
+        )
+    paste = (
+        f". To accept it, add to the model: agreement = {_as_toml(accuracy.suggested)}" if accuracy.suggested else ""
+    )
+    return (said := _by_element(accuracy)) and said + paste
+
+
+def _bounds(found: Agreed) -> str:
+    bounds = (("at least", found.at_least), ("a drop of at most", found.most_drop))
+    return " and ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
+
+
+def _as_toml(agreement: Agreed) -> str:
+    return toml_value(agreement.model_dump(exclude={"value", "count"}, exclude_defaults=True))
+
+
+def of_agreement(found: Agreed) -> str:
+    name = f"neighbours (k = {found.k})" if found.k else found.metric
+    value = "not measured" if found.value is None else f"{found.value:.{6 if found.metric == 'cosine' else 4}g}"
+    before = "" if found.baseline_value is None else f", against the baseline's {found.baseline_value:.4g}"
+    return (
+        f"{name} is {value} over {counted(found.count, 'sample')}{before}"
+        + f"; the bound is {_bounds(found)}" * bool(_bounds(found))
+    )
+
+
+def of_generation(generation: Generation) -> str:
+    said = [f"first token in {milliseconds(generation.first_token_ms)}"] if generation.first_token_ms else []
+    said += [f"{generation.tokens_per_s:,.1f} tokens a second"] if generation.tokens_per_s else []
+    for first in generation.divergences[:1]:
+        tie = "a near tie: the logits agree" if first.near_tie else "the logits differ too"
+        said.append(
+            f"{generation.differing:,} of {counted(generation.prompts, 'generation')} change, "
+            f"as {first.source} does at token "
+            f"{first.position}, where the baseline's margin is {first.margin:.2g} ({tie})"
+        )
+    return "; ".join(said)
+
+
+def _by_element(accuracy: Accuracy) -> str | None:
     leading = [item for item in accuracy.outputs if item.verdict == accuracy.verdict and item.cause != "no_reference"]
     lead = next((item for item in leading if item.cause == accuracy.cause), leading[0] if leading else None)
     if lead is None or accuracy.verdict == "match":
@@ -151,6 +208,10 @@ def on_sample(source: str, failure: Failure) -> str:
 
 def only_in_the_stream(source: str) -> str:
     return f"{source} shows its fault only after many other samples, and not in a fresh process"
+
+
+def refused_samples(source: str, said: str) -> str:
+    return f"every target refuses the first samples, so check the data. On {source} the runtime said: {said}"
 
 
 def unsuited_inputs(suspects: Sequence[InputInfo], said: str) -> str:

@@ -9,6 +9,7 @@ from onnx_matrix_schemas.results import EXPECTED, ITSELF, Explanation, Testimony
 _NOT_FOUND = {
     "no_time": "anything: the time budget ran out; raise --budget, or choose with --model",
     "not_reproduced": "the fault itself: it did not appear again here",
+    "other_file": "a release or setting to blame: it differs from {}, so the change is in the model's file",
     "stopped": "the rest, because {}",
     "own_interpreter": "the release: an interpreter of your own has no others to try",
     "release_list": "the list of releases, so only those in the matrix were tried ({})",

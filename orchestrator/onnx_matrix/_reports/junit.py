@@ -6,7 +6,7 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
-from onnx_matrix._reports.wording import doubts, sentence
+from onnx_matrix._reports.wording import doubts, sentence, task_figures
 from onnx_matrix._text import printable
 from onnx_matrix_schemas.results import Cell, Report
 
@@ -43,9 +43,9 @@ def _case(cell: Cell, fails: bool) -> ElementTree.Element:
     tag = {"incomplete": "error", "skipped": "skipped", "unknown": "skipped"}.get(cell.verdict)
     if fails or said:
         tag = "failure" if fails else "skipped" if not open_kinds(cell) else "system-out"
-    if tag == "system-out":
-        ElementTree.SubElement(case, tag).text = said
-    elif tag:
+    if out := [said] * (tag == "system-out") + task_figures(cell):
+        ElementTree.SubElement(case, "system-out").text = printable("\n".join(out))
+    if tag and tag != "system-out":
         result = ElementTree.SubElement(
             case, tag, message=said or printable("; ".join(doubts(cell))) or sentence(cell), type=cell.verdict
         )

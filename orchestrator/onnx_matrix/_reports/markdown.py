@@ -24,6 +24,7 @@ def markdown(report: Report) -> str:
         blocks += _list(title, [_change(item) for item in listed])
     blocks += _list("Arrived since the last run", changes.arrivals)
     blocks += _list("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
+    blocks += _list("On your task", wording.measures(report))
     for found in report.findings[:10]:
         title = f"Why {_text(found.model)} is {found.kind} on {_text(found.target)}".replace("is mismatch", "differs")
         blocks += _list(title, [f"{name}: {text}" for name, text in explanations.lines(found)])

@@ -94,6 +94,7 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
     data = cell.model_dump(exclude=_BULK, exclude_none=True)
     data["said"] = [wording.sentence(cell, kind) for kind in kinds_of(cell)]
     data["doubts"] = wording.doubts(cell)
+    data["task"] = wording.task_figures(cell)
     data["rerun"] = wording.rerun_command(report, cell)
     if baseline:
         names = sorted({*cell.packages, *baseline.packages})

@@ -24,6 +24,13 @@ _COLUMNS: dict[str, tuple[str | int, ...]] = {
     "top_operator": ("operators", 0, "op"),
     "top_operator_delta_ms": ("operators", 0, "delta_ms"),
     **{name: (name,) for name in ("baseline", "known", "message")},
+    "cause": ("accuracy", "cause"),
+    "agreement_metric": ("accuracy", "agreement", "metric"),
+    "agreement": ("accuracy", "agreement", "value"),
+    "samples": ("workload", "samples"),
+    "failed_samples": ("workload", "failed"),
+    "worst_sample": ("workload", "worst", 0, "source"),
+    **{name: ("generation", name) for name in ("first_token_ms", "tokens_per_s")},
 }
 
 

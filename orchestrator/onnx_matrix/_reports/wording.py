@@ -6,10 +6,21 @@ import shlex
 from collections import Counter, defaultdict
 
 from onnx_matrix._judge.verdicts import is_unchecked, is_undecided, kinds_of, open_kinds
-from onnx_matrix._reports.causes import gist
+from onnx_matrix._reports.causes import gist, of_agreement, of_generation
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._text import counted, one_line
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Accuracy, Cell, CellChange, Changes, Kind, Latency, Report
+from onnx_matrix_schemas.results import (
+    EXPECTED,
+    ITSELF,
+    LABELS,
+    Accuracy,
+    Cell,
+    CellChange,
+    Changes,
+    Kind,
+    Latency,
+    Report,
+)
 
 _WHAT_BROKE = {
     "load_error": "does not load",
@@ -58,10 +69,14 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
 
 
 def _differs(cell: Cell, accuracy: Accuracy) -> str:
-    against = {EXPECTED: "the expected outputs", ITSELF: "itself"}.get(accuracy.reference or "", accuracy.reference)
+    against = {EXPECTED: "the expected outputs", ITSELF: "itself", LABELS: "the labels"}.get(
+        accuracy.reference or "", accuracy.reference
+    )
     workload, extent = cell.workload, ""
-    if workload and workload.worst:
-        extent = f" on {workload.failed:,} of {counted(workload.samples, 'sample')}, most on {workload.worst[0].source}"
+    if workload and workload.worst and workload.failed:
+        extent = (
+            f" on {workload.failed:,} of {counted(workload.samples, 'sample')} (the worst: {workload.worst[0].source})"
+        )
     return f"differs on {cell.target} from {against}{extent}: {accuracy.reason}"
 
 
@@ -82,6 +97,18 @@ def doubts(cell: Cell) -> list[str]:
         why = f"{first.source}: {one_line(first.reason or '', 200)}"
         said.append(f"the baseline refuses {count}, left out as the data's fault; {why}")
     return said
+
+
+def task_figures(cell: Cell) -> list[str]:
+    found = cell.accuracy.agreement if cell.accuracy else None
+    said = [of_agreement(found)] if found and (found.value is not None or cell.baseline != cell.target) else []
+    return [*said, *([of_generation(cell.generation)] if cell.generation else [])]
+
+
+def measures(report: Report) -> list[str]:
+    return [
+        f"{cell.model} on {cell.target}: {'; '.join(said)}." for cell in report.cells if (said := task_figures(cell))
+    ]
 
 
 def changes_listed(changes: Changes) -> list[tuple[str, list[CellChange]]]:

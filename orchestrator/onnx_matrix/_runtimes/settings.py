@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from onnx_matrix._files import resolved_path
 from onnx_matrix._text import is_secret_name, redact
 from onnx_matrix_schemas.matrix import Runtime, Scalar
 
@@ -20,11 +22,14 @@ class Settings:
     provider_options: Mapping[str, Option] = field(default_factory=dict)
     properties: Mapping[str, Option] = field(default_factory=dict)
     compute_precision: str | None = None
+    custom_ops: Sequence[str] = ()
+    """Modules, and absolute paths."""
 
     @classmethod
-    def of(cls, entry: Runtime, threads: int) -> Settings:
+    def of(cls, entry: Runtime, threads: int, folder: Path = Path()) -> Settings:
         tables = {name: getattr(entry, name) for name in TABLES}
-        return cls(entry.threads or threads, compute_precision=entry.compute_precision, **tables)
+        custom_ops = [text if is_module(text) else str(resolved_path(text, folder)) for text in entry.custom_ops]
+        return cls(entry.threads or threads, compute_precision=entry.compute_precision, custom_ops=custom_ops, **tables)
 
     def table(self, name: str) -> Mapping[str, Option]:
         options: Mapping[str, Option] = getattr(self, name)
@@ -50,6 +55,10 @@ class Settings:
 
         tables = {name: {key: hidden(key, value) for key, value in self.table(name).items()} for name in TABLES}
         return dataclasses.replace(self, **tables)  # type: ignore[arg-type]
+
+
+def is_module(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split(".")) and not text.lower().endswith((".so", ".dll", ".dylib"))
 
 
 def as_text(value: Option, true: str, false: str) -> str:

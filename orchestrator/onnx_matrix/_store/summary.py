@@ -64,7 +64,7 @@ def row_of(cell: Cell, margin: float) -> Row:
     against = EXPECTED if cell.accuracy and cell.accuracy.reference == EXPECTED else cell.baseline
     criteria = {
         "broken": _brief(fed),
-        "mismatch": _brief([fed, model and model.tolerance_sha256, against]),
+        "mismatch": _brief([fed, model and [model.tolerance_sha256, model.against_sha256], against]),
         "slower": _brief([fed, margin, cell.baseline]),
     }
     file = model.sha256[:8] if model else ""

@@ -11,6 +11,7 @@ from onnx_matrix._check.cells import conclude, unrun_cell
 from onnx_matrix._check.checker import Check
 from onnx_matrix._check.runners import Runners
 from onnx_matrix._errors import BadInput, EnvError
+from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._judge.judge import judge
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import observe
@@ -44,9 +45,10 @@ class _Row:
     def is_light(self) -> bool:
         """Whether it is small enough to wait in line."""
         subject = self.check.subject if self.check else None
-        return (
-            not subject or subject.model.size + subject.workload.samples[0].size < _BYTES_IN_FLIGHT / _MODELS_IN_FLIGHT
-        )
+        if not subject:
+            return True
+        size = subject.model.size + subject.workload.samples[0].size
+        return not subject.entry.samples and size < _BYTES_IN_FLIGHT / _MODELS_IN_FLIGHT
 
     def cell(self, target: Target) -> Cell:
         info = target.info
@@ -68,6 +70,8 @@ class Sweep:
     comparisons: int
     """In the whole matrix, whatever share of it this sweep takes."""
     warnings: list[str] = field(default_factory=list)
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+    """Each target's, for the last model that was only a part."""
     prepare: Callable[[ModelSpec, Lab], tuple[Subject, Subject]] = prepared
 
     def run(self, work: Work, store: Store) -> None:
@@ -101,6 +105,7 @@ class Sweep:
     def _finish(self, row: _Row, contest: Contest | None, store: Store) -> None:
         if check := row.check:
             check.finish()
+            self.measurements = check.measurements if check.subject.workload.is_part else {}
             if row.original and row.original is not check.subject:
                 self._against_original(check, row.original)
             if contest:
@@ -114,7 +119,11 @@ class Sweep:
 
     def _against_original(self, check: Check, original: Subject) -> None:
         """A variant's error against float32 tells "changed" from "worse". One reference serves every target."""
-        ran = [check.seen[name] for name, cell in check.cells.items() if cell.status == "ok"]
+        ran = [
+            check.seen[name]
+            for name, cell in check.cells.items()
+            if cell.status == "ok" and check.seen[name].case.model is check.subject.model
+        ]
         ran.sort(key=lambda seen: seen.case.target.id not in check.groups())
         sample = original.workload.samples[check.first]
         opinions = (observe(self.lab, Case(original.model, seen.case.target), sample).evidence for seen in ran)

@@ -15,7 +15,7 @@ def time_cells(lab: Lab, check: Check, contest: Contest) -> None:
     wants_profile = lab.settings.latency if lab.settings.profile is None else lab.settings.profile
     for name, others in check.groups().items():
         group = [check.seen[target] for target in (name, *others)]
-        everyone = [Contender(seen.case, seen.sample.calls[-1:], seen.evidence.peak_memory_mb) for seen in group]
+        everyone = [Contender(seen.case, check.timed_feeds[name], seen.evidence.peak_memory_mb) for seen in group]
         with quiet_host(lab.progress):
             everyone = _raced(everyone, check, contest) if lab.settings.latency else everyone
             sound = [contender for contender in everyone if not contender.failure]

@@ -158,7 +158,9 @@ class Contest:
             fixed = self._settings.warmup
             warmup = runner.warm(1 if fixed is None else fixed)
             # The first inference on a device, or of a small model, is no guide to the rest.
-            if fixed is None and (warmup[0] < _STEADY_TURN_MS / 2 or contender.target.info.device != "cpu"):
+            if fixed is None and len(contender.feeds) > 1:
+                warmup += runner.warm(len(contender.feeds))
+            elif fixed is None and (warmup[0] < _STEADY_TURN_MS / 2 or contender.target.info.device != "cpu"):
                 warmup += runner.warm(2, seconds=0.03)
             kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
             blocks[contender] = Block(load_ms=session.load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[])
@@ -177,9 +179,7 @@ class Contest:
                 contender.blocks.append(block)
 
     def _turns(self, runners: dict[Contender, Runner], blocks: dict[Contender, Block], seconds: float) -> None:
-        usual = {
-            contender: min(blocks[contender].warmup_ms[-_STORED_WARMUPS:], default=math.inf) for contender in runners
-        }
+        usual = {contender: _usual_ms(blocks[contender].warmup_ms, len(contender.feeds)) for contender in runners}
         sizes = {contender: _turn_size(contender, usual[contender]) for contender in runners}
         round_ms = sum(usual[contender] * sum(sizes[contender]) for contender in runners)
         # Long turns are steady, and need few rounds. Half of a block's time is left for starting it.
@@ -200,8 +200,10 @@ class Contest:
 
     def _turn(self, contender: Contender, runner: Runner, block: Block, count: int, discard: int) -> None:
         patience = count + discard if self._settings.iterations else 1.5
+        # Each round takes the next feed, on every target alike.
+        done = sum(len(item.turns_ms) for item in (*contender.blocks, block))
         try:
-            turn = runner.turn(count, discard, patience)
+            turn = runner.turn(count, discard, patience, done % len(contender.feeds))
         except Failure as failure:
             contender.failure = failure
             return
@@ -210,6 +212,12 @@ class Contest:
         contender.never_quiet |= not turn["quiet"]
         if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
             contender.gpu.append(use)
+
+
+def _usual_ms(warmup_ms: list[float], feeds: int) -> float:
+    if feeds > 1 and warmup_ms:
+        return statistics.fmean(warmup_ms[-feeds:])
+    return min(warmup_ms[-_STORED_WARMUPS:], default=math.inf)
 
 
 def _turn_size(contender: Contender, usual_ms: float) -> tuple[int, int]:

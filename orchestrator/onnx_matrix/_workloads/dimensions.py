@@ -9,7 +9,7 @@ from onnx import TypeProto, ValueInfoProto
 
 from onnx_matrix._models.graph import Graph, all_tensors
 
-_TOKENS, _PIXELS, _TABLE_ROWS = 128, 224, 16
+_TOKENS, _PIXELS, _TABLE_ROWS, _AUDIO_FRAME = 128, 224, 16, 512
 # Some exporters write these for any free dimension, so two of them need not be equal.
 _PLACEHOLDERS = {"None", "?", "-1", "*"}
 _SCALED = re.compile(
@@ -75,8 +75,8 @@ class Dimensions:
         return self._named(self._past, ValueInfoProto(), 2, 5) if self._past else 0
 
     def _new_tokens(self) -> int:
-        first = self._graph.inputs[0]
-        shape = self.shape(first) if "mask" not in first.name else []
+        others = [port for port in self._graph.inputs if not re.search("mask|past|cache|encoder", port.name.lower())]
+        shape = self.shape(min(others, key=lambda port: "input" not in port.name)) if others else []
         return shape[1] if len(shape) > 1 else 1
 
     def _named(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
@@ -95,11 +95,17 @@ class Dimensions:
                 self.chosen[name] = self._guess(name, port, axis, rank)
         return self.chosen[name]
 
-    def _is_batch(self, name: str, axis: int, rank: int) -> bool:
+    def _is_batch(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> bool:
         others = [tensor_type_of(other.type).shape.dim for other in self._graph.inputs]
         batched = rank > 1 or self._is_tabular or any(len(dims) > 1 and dims[0].dim_param == name for dims in others)
-        return "batch" in name.lower() or (
-            axis == 0 and batched and not re.search("seq|len|time|token|node", name.lower())
+        # Recurrent state is layers by batch by width.
+        is_of_state = (
+            not name and (axis, rank) == (1, 3) and bool(re.fullmatch(r"(h|c|state|hidden)\w{0,3}", port.name))
+        )
+        return (
+            "batch" in name.lower()
+            or is_of_state
+            or (axis == 0 and batched and not re.search("seq|len|time|token|node", name.lower()))
         )
 
     @functools.cached_property
@@ -108,11 +114,17 @@ class Dimensions:
 
     def _guess(self, name: str, port: ValueInfoProto, axis: int, rank: int) -> int:
         lower = name.lower()
-        if self._is_batch(name, axis, rank):
+        if self._is_batch(name, port, axis, rank):
             return _TABLE_ROWS if self._is_tabular else 1
         if self._past and "encoder" not in lower and (name == self._past or re.search("seq|len|token", lower)):
             # One decoding step.
             return self._tokens() - 1 if name == self._past else 1
+        if (
+            axis == rank - 1
+            and any(re.fullmatch("sr|sampl(e|ing)_rate", other.name) for other in self._graph.inputs)
+            and not name
+        ):
+            return _AUDIO_FRAME
         for pattern, size in _BY_NAME:
             if re.search(pattern, lower):
                 return size
@@ -122,8 +134,13 @@ class Dimensions:
         return self._tokens() if rank < 5 else 16
 
     def _tokens(self) -> int:
+        return min(_TOKENS, self.most_tokens or _TOKENS)
+
+    @functools.cached_property
+    def most_tokens(self) -> int | None:
+        """How many positions the model has a table for."""
         positions = re.compile(r"pos.*(emb|enc)|wpe|\bpe\b", re.I)
         tables = [t.shape for t in all_tensors(self._graph.model) if positions.search(t.name or "")]
         named = [[size for size in shape.dims if isinstance(size, int)] for shape in tables if shape.rank() in (2, 3)]
         # RoBERTa's positions start at 2.
-        return min([_TOKENS, *(dims[-2] - 2 * (len(dims) == 2) for dims in named if dims[-2] > 2)])
+        return min((dims[-2] - 2 * (len(dims) == 2) for dims in named if dims[-2] > 2), default=None)

@@ -11,7 +11,7 @@ from onnx import ValueInfoProto
 from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._tensors import Value, element_type_of, kind_of, type_name
+from onnx_matrix._tensors import Value, Values, element_type_of, kind_of, type_name
 from onnx_matrix._workloads import given
 from onnx_matrix._workloads.dimensions import Dimensions
 from onnx_matrix._workloads.generate import Generator
@@ -40,11 +40,16 @@ class Feed:
         ]
 
 
-def make_feed(spec: ModelSpec, graph: Graph, seed: int, notes: list[str]) -> Feed:
-    entry, feed = spec.entry, Feed()
+def make_feed(spec: ModelSpec, graph: Graph, seed: int, notes: list[str], settled: Values | None = None) -> Feed:
+    """``settled`` holds inputs that are decided already."""
+    entry, feed = spec.entry, Feed(dict(settled or {}), dict.fromkeys(settled or (), "given"))
     if spec.inputs:
         _read(feed, spec.inputs, spec, graph, notes)
-    for port in graph.inputs:
+    ports = [
+        *graph.inputs,
+        *(port for port in graph.overridable if port.name in {*feed.values, *entry.values, *entry.ranges}),
+    ]
+    for port in ports:
         if isinstance(entry.values.get(port.name), list):
             feed.values[port.name] = given.literal(
                 entry.values[port.name], port, Dimensions(graph, spec.dims).shape(port)
@@ -53,15 +58,16 @@ def make_feed(spec: ModelSpec, graph: Graph, seed: int, notes: list[str]) -> Fee
     dimensions = _agreeing_with(feed, spec, graph)
     # One number under values, or a range, replaces what a file gives.
     filled = {name for name, value in entry.values.items() if not isinstance(value, list)} | set(entry.ranges)
-    if lacking := [port for port in graph.inputs if port.name not in feed.values or port.name in filled]:
+    if lacking := [port for port in ports if port.name not in feed.values or port.name in filled]:
         _generate(feed, lacking, spec, graph, dimensions, seed)
-    feed.values, feed.dims = {port.name: feed.values[port.name] for port in graph.inputs}, dimensions.chosen
+    feed.values, feed.dims = {port.name: feed.values[port.name] for port in ports}, dimensions.chosen
     return feed
 
 
 def _read(feed: Feed, path: Path, spec: ModelSpec, graph: Graph, notes: list[str]) -> None:
-    feed.values = given.read_values(path, graph.inputs, "input", notes)
-    feed.sources = dict.fromkeys(feed.values, path.name)
+    read = given.read_values(path, [*graph.inputs, *graph.overridable], "input", notes, len(graph.overridable))
+    feed.values.update(read)
+    feed.sources.update(dict.fromkeys(read, path.name))
     if absent := [
         port.name for port in graph.inputs if port.name not in {*feed.values, *spec.entry.values, *spec.entry.ranges}
     ]:
@@ -72,7 +78,7 @@ def _read(feed: Feed, path: Path, spec: ModelSpec, graph: Graph, notes: list[str
 
 def _agreeing_with(feed: Feed, spec: ModelSpec, graph: Graph) -> Dimensions:
     dimensions, shapes = Dimensions(graph, spec.dims), spec.entry.shapes
-    for port in graph.inputs:
+    for port in (*graph.inputs, *graph.overridable):
         shape = list(value.shape) if isinstance(value := feed.values.get(port.name), np.ndarray) else None
         if port.name in feed.values:
             given.check_shape(value, port, feed.sources[port.name])

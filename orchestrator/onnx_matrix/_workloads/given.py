@@ -25,12 +25,19 @@ _PROTOS: dict[str | None, tuple[Any, Any]] = {
 }
 
 
-def read_values(path: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:
-    """``role`` is input or output. Ports that the file lacks are left out."""
+def read_values(
+    path: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str], optional: int = 0
+) -> dict[str, Value]:
+    """``role`` is input or output. Ports that the file lacks are left out. The last few may be ``optional``."""
     if path.is_dir():
-        return _read_data_set(path, ports, role, notes)
-    arrays = _read_npz(path)
-    if len(ports) == 1 and list(arrays) == ["arr_0"]:
+        return _read_data_set(path, ports[: len(ports) - optional], role, notes)
+    arrays = read_arrays(path)
+    if list(arrays) == ["arr_0"] and len(ports) - optional > 1:
+        raise BadInput(
+            f"{path}: holds one array with no name, but the model has {len(ports)} {role}s; "
+            "save an .npz with their names as keys"
+        )
+    if ports and list(arrays) == ["arr_0"]:
         arrays = {ports[0].name: arrays["arr_0"]}
     if extra := sorted(set(arrays) - {port.name for port in ports}):
         if len(extra) == len(arrays):
@@ -121,18 +128,21 @@ def _largest(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
-def _read_npz(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path) -> dict[str, Array]:
+    """An .npy file's array is called as numpy.savez calls an unnamed one."""
     try:
+        if path.suffix.lower() == ".npy":
+            return {"arr_0": np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))}
         with zipfile.ZipFile(path) as archive:
             if sum(item.file_size for item in archive.infolist()) > 2 * _limits.INPUT_BYTES:
                 raise BadInput(f"{path}: unpacks to more than the limit of 2 GiB; use smaller tensors")
         with np.load(path, allow_pickle=False) as arrays:
             return {name: np.asarray(arrays[name]) for name in arrays.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
+        if "allow_pickle" in str(error) or "Python objects" in str(error):
             mend = "save plain arrays, and strings with dtype=str"
             raise BadInput(f"{path}: holds pickled objects, which could run code and are refused; {mend}") from None
-        raise BadInput(f"{path}: not an .npz file that can be read ({error}); write it with numpy.savez") from None
+        raise BadInput(f"{path}: not an .npz or .npy file that can be read ({error}); write it with numpy") from None
 
 
 def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:

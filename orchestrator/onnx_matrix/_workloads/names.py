@@ -16,6 +16,7 @@ from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes.kind import Place, Problems
+from onnx_matrix._workloads.chains import feedback_problems
 from onnx_matrix._workloads.dimensions import dimension_names
 from onnx_matrix._workloads.subject import locate
 from onnx_matrix_schemas.matrix import Model
@@ -24,7 +25,9 @@ from onnx_matrix_schemas.matrix import Model
 def check_named_models(specs: list[ModelSpec], plan: Plan, progress: Progress) -> None:
     """A file that the matrix names by itself must be a model, with the names that its entry uses."""
     problems, file = [], plan.file
-    for spec in {spec.index: spec for spec in specs if spec.alone}.values():
+    for spec in {
+        spec.index: spec for spec in specs if spec.alone and not spec.source.lower().endswith(".ort")
+    }.values():
         try:
             found = list(_name_problems(spec.entry, ModelFile.read(spec.name, locate(spec.source, progress)).graph))
         except BadInput as error:
@@ -51,7 +54,7 @@ def _unknown_to_all(specs: list[ModelSpec]) -> dict[Place, str]:
 
 
 def _name_problems(entry: Model, graph: Graph) -> Problems:
-    inputs = [port.name for port in graph.inputs]
+    inputs = [port.name for port in (*graph.inputs, *graph.overridable)]
     nodes = {word for node in graph.nodes for word in (node.name or "", node.op_type)} if entry.keep_fp32 else ()
     outputs = [port.name for port in graph.outputs]
     uses: list[tuple[str, Iterable[str], str, Iterable[str]]] = [
@@ -60,6 +63,12 @@ def _name_problems(entry: Model, graph: Graph) -> Problems:
         ("values", entry.values, "input", inputs),
         ("ranges", entry.ranges, "input", inputs),
         ("tolerance", entry.tolerance.outputs if entry.tolerance else (), "output", outputs),
+        (
+            "agreement",
+            [entry.agreement.output] if entry.agreement and entry.agreement.output else (),
+            "output",
+            outputs,
+        ),
         # An operator type that the model lacks is harmless; a misspelt node is not.
         (
             "keep_fp32",
@@ -72,3 +81,4 @@ def _name_problems(entry: Model, graph: Graph) -> Problems:
         for name in names:
             if name not in known:
                 yield (key, name), f'the model has no {what} "{name}"; {spelling_hint(name, known)}'
+    yield from feedback_problems(entry, graph)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from onnx_matrix._errors import BadInput
-from onnx_matrix._files import digest
+from onnx_matrix._files import digest, resolved_path
 from onnx_matrix._judge.evidence import Policy
 from onnx_matrix._models.builtin import builtin_path
 from onnx_matrix._models.file import ModelFile
@@ -16,12 +18,16 @@ from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.hub import hub_path
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._progress import Progress
-from onnx_matrix._samples import Sample
+from onnx_matrix._samples import RECORDING_MARK, Sample
 from onnx_matrix._tensors import Values, values_sha256
-from onnx_matrix._workloads import given
+from onnx_matrix._workloads import generated_chains, given
+from onnx_matrix._workloads.chains import Decoder, feedback_of, first_state
 from onnx_matrix._workloads.feed import Feed, make_feed
-from onnx_matrix_schemas.matrix import Tolerance
-from onnx_matrix_schemas.results import ModelInfo, Origin
+from onnx_matrix._workloads.fitting import Fitter
+from onnx_matrix._workloads.measures import measure_for
+from onnx_matrix._workloads.spool import Spool
+from onnx_matrix_schemas.matrix import Model, Tolerance
+from onnx_matrix_schemas.results import Agreed, ModelInfo, Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,54 +36,121 @@ class Workload:
     samples: Sequence[Sample]
     arbitrary: Sequence[str] = ()
     """The generated inputs whose meaning is not known."""
+    feedback: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    decoder: Decoder | None = None
+    is_part: bool = False
+    """Other hosts have the rest, so nothing can be said yet of all samples."""
 
     def without_expected(self) -> Workload:
-        return replace(self, samples=[replace(sample, expected={}) for sample in self.samples])
+        bare = (replace(sample, expected={}) for sample in self.samples)
+        return replace(
+            self, samples=Spool(sample.packed() for sample in bare) if isinstance(self.samples, Spool) else list(bare)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
     model: ModelFile
     workload: Workload
-    tolerance: Tolerance
+    entry: Model
     info: ModelInfo
     notes: list[str]
+    agreement: Agreed | None = None
+    against: ModelFile | None = None
 
     @functools.cached_property
     def policy(self) -> Policy:
-        return Policy(self.model.traits, self.tolerance)
+        traits = self.model.traits
+        state = frozenset(self.workload.feedback.values())
+        traits = replace(traits, state=traits.state | state) if len(state) < len(self.model.graph.outputs) else traits
+        return Policy(traits, self.entry.tolerance or Tolerance(), self.agreement)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether one look at one sample is not all."""
+        return len(self.workload.samples) > 1 or bool(self.agreement or self.entry.samples)
 
 
-def locate(source: str, progress: Progress) -> Path:
+def locate(source: str, progress: Progress, folder: Path = Path()) -> Path:
     if source.startswith("builtin:"):
         return builtin_path(source.partition(":")[2])
-    return hub_path(source, progress) if source.startswith("hf://") else Path(source)
+    return hub_path(source, progress) if source.startswith("hf://") else resolved_path(source, folder)
 
 
-def prepare(spec: ModelSpec, seed: int, progress: Progress) -> Subject:
-    model, entry, notes = ModelFile.read(spec.name, locate(spec.source, progress)), spec.entry, list[str]()
-    feed = make_feed(spec, model.graph, seed, notes)
-    samples = [
-        _own_sample(spec, model.graph, feed, notes),
-        *(_data_set(path, model.graph, notes) for path in spec.data_sets),
-    ]
+def prepare(
+    spec: ModelSpec, seed: int, progress: Progress, read: Callable[[str, Path], ModelFile] = ModelFile.read
+) -> Subject:
+    model, entry, notes = read(spec.name, locate(spec.source, progress)), spec.entry, list[str]()
+    feedback = feedback_of(entry, model.graph)
+    decoder = Decoder.of(model.graph, feedback) if entry.generate or any("past" in name for name in feedback) else None
+    if entry.samples:
+        progress.status(f"reading the samples of {spec.name}")
+        tokenizer = locate(entry.tokenizer, progress, spec.folder) if entry.tokenizer else None
+        workload, feed = _given(Fitter(spec, model.graph, feedback, decoder, tokenizer, seed, notes))
+    else:
+        workload, feed = _made(spec, model.graph, Workload("given", (), (), feedback, decoder), seed, notes)
+    against = read(entry.against, locate(entry.against, progress, spec.folder)) if entry.against else None
+    if against and (extra := [port.name for port in against.graph.inputs if port.name not in feed.values]):
+        raise BadInput(
+            f"{against.path}: needs the input {extra[0]}, which {model.path.name} lacks; swap path and against"
+        )
+    limits = entry.tolerance or entry.agreement
     info = ModelInfo(
         source=entry.path,
         path=str(model.path),
         sha256=model.sha256,
-        inputs_sha256=_sha256([sample.calls[0] for sample in samples]),
-        expected_sha256=_sha256([sample.expected for sample in samples]) if any(s.expected for s in samples) else None,
-        tolerance_sha256=digest(entry.tolerance.model_dump(exclude_defaults=True)) if entry.tolerance else None,
+        tolerance_sha256=digest(limits.model_dump(exclude_defaults=True)) if limits else None,
+        against_sha256=against.sha256 if against else None,
         dims=feed.dims,
         inputs=feed.described(),
+        **_hashes(workload.samples if entry.samples else workload.samples[: 1 + len(spec.data_sets)]),
     )
-    workload = Workload("generated" if feed.guessed or entry.ranges else "given", samples, feed.arbitrary)
-    return Subject(model, workload, entry.tolerance or Tolerance(), info, list(dict.fromkeys(notes)))
+    agreement = measure_for(entry, model.graph, feedback, decoder)
+    return Subject(model, workload, entry, info, list(dict.fromkeys(notes)), agreement, against)
 
 
-def _sha256(values: list[Values]) -> str:
-    hashes = [values_sha256(item) for item in values]
-    return hashes[0] if len(hashes) == 1 else digest(hashes)
+def _given(fitter: Fitter) -> tuple[Workload, Feed]:
+    samples, path = fitter.spooled(), fitter.source.path
+    origin: Origin = "recorded" if (path / RECORDING_MARK).is_file() else "given"
+    first = samples[0].calls[0]
+    return Workload(origin, samples, (), fitter.feedback, fitter.decoder), Feed(
+        dict(first), dict.fromkeys(first, samples[0].source)
+    )
+
+
+def _made(spec: ModelSpec, graph: Graph, empty: Workload, seed: int, notes: list[str]) -> tuple[Workload, Feed]:
+    entry, decoder, feedback = spec.entry, empty.decoder, empty.feedback
+    unset = [port for port in graph.inputs if port.name in feedback and port.name not in {*entry.values, *entry.ranges}]
+    state = {} if decoder else {port.name: first_state(port, 1, spec.dims, is_cache=False) for port in unset}
+    feed = make_feed(spec, graph, seed, notes, state)
+    feed.sources.update({name: "generated: zeros" for name, value in state.items() if feed.values[name] is value})
+    samples = [_own_sample(spec, graph, feed, notes), *(_data_set(path, graph, notes) for path in spec.data_sets)]
+    if decoder and entry.generate:
+        samples = generated_chains.prompts(graph, decoder, feed, seed)
+    elif decoder and (decoder.tokens in feed.guessed or entry.feedback):
+        samples.append(generated_chains.decoding_chain(graph, decoder, feed, seed))
+    elif entry.feedback:
+        samples.append(generated_chains.state_chain(spec, graph, samples[0], feedback, seed))
+    return replace(
+        empty,
+        origin="generated" if feed.guessed or entry.ranges else "given",
+        samples=samples,
+        arbitrary=feed.arbitrary,
+    ), feed
+
+
+def _hashes(samples: Sequence[Sample]) -> Any:
+    def sha256(values: list[Values]) -> str:
+        hashes = [values_sha256(item) for item in values]
+        return hashes[0] if len(hashes) == 1 else digest(hashes)
+
+    if isinstance(samples, Spool):
+        return {"inputs_sha256": samples.sha256}
+    expected = [sample.expected for sample in samples]
+    return {
+        "inputs_sha256": sha256([s.calls[0] for s in samples]),
+        "expected_sha256": sha256(expected) if any(expected) else None,
+    }
 
 
 def _own_sample(spec: ModelSpec, graph: Graph, feed: Feed, notes: list[str]) -> Sample:

@@ -76,6 +76,11 @@ def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
         setattr(options, key, operator.attrgetter(member)(ort))
     for key, text in choice.setup.config.items():
         options.add_session_config_entry(key, text)
+    for path in (
+        *(importlib.import_module(name).get_library_path() for name in choice.setup.custom_op_modules),
+        *choice.setup.custom_op_libraries,
+    ):
+        options.register_custom_ops_library(path)
     if job.profile_dir:
         options.enable_profiling = True
         options.profile_file_prefix = os.path.join(job.profile_dir, uuid.uuid4().hex)

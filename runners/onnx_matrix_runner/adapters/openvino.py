@@ -36,6 +36,8 @@ class OpenVinoAdapter:
         self.version: str = ov.get_version().split("-")[0]
 
     def load(self, job: Job) -> OpenVinoSession:
+        if job.path.lower().endswith(".ort"):
+            raise UnsupportedType("a model in ONNX Runtime's own format")
         core = self._ov.Core()
         device = job.device.upper()
         if device not in ("CPU", "AUTO") and not any(name.startswith(device) for name in core.available_devices):
@@ -67,6 +69,8 @@ class OpenVinoSession:
         self._port_names = [port.get_names() for port in self._compiled.inputs]
 
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        if replaced := [name for name in self._job.overrides if name in feed]:
+            raise UnsupportedType(f"a value for the initializer {replaced[0]}")
         by_index = {}
         for index, names in enumerate(self._port_names):
             # Unused inputs vanish in some releases, and one that leads straight to an output may take its name.

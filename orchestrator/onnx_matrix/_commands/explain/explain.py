@@ -96,6 +96,8 @@ class _Investigator:
         try:
             if time.monotonic() >= deadline:
                 found.not_found.append(explanations.not_found("no_time"))
+            elif cell.model_info and cell.model_info.against_sha256 and kind != "broken":
+                found.not_found.append(explanations.not_found("other_file", cell.baseline))
             elif fault := self._reproduced(cell, found, deadline):
                 fault = self._of_the_wrong_side(fault)
                 explained = fault.bad.id
@@ -144,10 +146,19 @@ class _Investigator:
         plan, lab = self._plan, self._lab
         subject, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), lab)
         lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
-        seen = observe(lab, Case(subject.model, plan.target(cell.target)), self._sample(cell, found, subject))
+        seen = observe(
+            lab,
+            Case(subject.model, plan.target(cell.target).for_model(subject.entry)),
+            self._sample(cell, found, subject),
+        )
         fault = Fault(lab, subject.policy, seen, found, deadline)
-        name = (cell.latency.baseline if cell.latency else None) or cell.baseline
-        if name and name != cell.target and not fault.failure(reference := fault.run(plan.target(name))):
+        fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" else None
+        name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
+        if (
+            name
+            and name != cell.target
+            and not fault.failure(reference := fault.run(plan.target(name).for_model(subject.entry)))
+        ):
             fault.reference = reference
         if found.kind == "mismatch":
             _find_what_it_differs_from(fault)

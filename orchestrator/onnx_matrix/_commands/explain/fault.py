@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onnx_matrix._check.examine import examine
+from onnx_matrix._check.worst import ruling_on_all
 from onnx_matrix._judge.evidence import Failure, Policy
 from onnx_matrix._judge.failures import same_failure
 from onnx_matrix._judge.judge import Ruling, where_it_ran
@@ -19,6 +20,7 @@ from onnx_matrix._reports import causes, explanations
 from onnx_matrix._samples import Sample
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contender, Contest, Effort
+from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import ITSELF, Comparison, Explanation
 
 GOOD, BAD = "good", "bad"
@@ -46,6 +48,8 @@ class Fault:
     against: str | None = None
     """What a mismatch is with: the expected outputs, itself or a target."""
     ratio: float = 1
+    whole: Subject | None = None
+    """Set where only all of its samples together can show the fault, as with an agreement."""
 
     @property
     def kind(self) -> str:
@@ -89,6 +93,8 @@ class Fault:
     def ruling(self, seen: Observation, reference: Observation | None = None) -> Ruling:
         """Against the fault's own reference, unless another is given."""
         reference = None if self.against == ITSELF else reference or self.reference
+        if self.whole and reference and seen.case.model is self.whole.model:
+            return ruling_on_all(self.lab, self.whole, seen, reference)
         return examine(self.lab, seen, reference, self.policy(seen.case.model))
 
     @staticmethod

@@ -7,7 +7,7 @@ import operator
 import time
 from dataclasses import dataclass
 
-from onnx_matrix._check.examine import examine
+from onnx_matrix._check.worst import ruling_for
 from onnx_matrix._commands.tune.space import axes
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
@@ -91,7 +91,7 @@ class Search:
             f"tuning {self._case.model.name} on {self._target.id}: {described(settings.redacted().document())}"
         )
         seen = observe(self._lab, self._case.with_settings(settings), self._reference.sample)
-        ruling = examine(self._lab, seen, self._reference, self._subject.policy)
+        ruling = ruling_for(self._lab, self._subject, seen, self._reference)
         failure, accuracy = seen.evidence.failure, ruling.accuracy
         trial = Trial(
             settings=settings.redacted().document(),

@@ -6,11 +6,13 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from onnx_matrix._check.examine import examine
+from onnx_matrix._check.worst import ruling_for
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._commands.tune.search import Search
@@ -31,6 +33,8 @@ from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contender, Contest
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
+
+_MOST_SAMPLES = 200
 
 
 class _Finalist(NamedTuple):
@@ -88,7 +92,7 @@ class _Tuner:
         for spec in specs:
             self._references.clear()
             try:
-                subject, original = prepared(spec, self._lab)
+                subject, original = _thinned(*prepared(spec, self._lab))
             except (BadInput, EnvError) as error:
                 self._tuning.tuned += [_untuned(spec, target, error) for target in self._plan.targets]
                 continue
@@ -103,7 +107,7 @@ class _Tuner:
     def _tune(self, spec: ModelSpec, subject: Subject) -> dict[Target, Tuned]:
         """Returns each target that can run it rightly, with its best settings."""
         results = {}
-        for target in self._plan.targets:
+        for target in (target.for_model(spec.entry) for target in self._plan.targets):
             if can_run(target):
                 search = Search(self._lab, subject, target, self._reference(subject, target), self._budget_s)
                 result, change = search.run(self._plan.matrix.tune)
@@ -122,7 +126,7 @@ class _Tuner:
     def _beside_float32(self, case: Case, subject: Subject, original: Subject) -> tuple[Observation, bool]:
         truth = self._reference(original, self._plan.targets[0])
         seen = observe(self._lab, case, truth.sample)
-        verdict = examine(self._lab, seen, truth, original.policy).verdict
+        verdict = ruling_for(self._lab, original, seen, truth).verdict
         return seen, verdict == "match" or (verdict == "unchecked" and subject is original)
 
     def _reference(self, subject: Subject, target: Target) -> Observation:
@@ -136,7 +140,7 @@ class _Tuner:
         sample = subject.workload.samples[0]
 
         def opinion(target: Target) -> Observation:
-            return observe(self._lab, Case(subject.model, target), sample)
+            return observe(self._lab, Case(subject.model, target.for_model(subject.entry)), sample)
 
         def verdict(seen: Observation, reference: Observation) -> str:
             return examine(self._lab, seen, reference, subject.policy).verdict
@@ -194,6 +198,18 @@ class _Tuner:
         rival = None if winner is first else (first.precision, first.result.target)
         chosen.message = words.recommendation(chosen, winner.precision, latency, rival, len(others), outside)
         return chosen
+
+
+def _thinned(subject: Subject, original: Subject) -> tuple[Subject, Subject]:
+    """Every setting is checked on the samples, so a large set would use up the budget."""
+
+    def thin(whole: Subject) -> Subject:
+        samples = whole.workload.samples
+        kept = samples[:_MOST_SAMPLES] if samples[0].continues else samples[:: math.ceil(len(samples) / _MOST_SAMPLES)]
+        return dataclasses.replace(whole, workload=dataclasses.replace(whole.workload, samples=kept))
+
+    thinned = thin(subject)
+    return thinned, thinned if original is subject else thin(original)
 
 
 def _untuned(spec: ModelSpec, target: Target, error: Error | None) -> Tuned:

@@ -65,6 +65,8 @@ function detailOf(data, index) {
     part([cell.status.replaceAll("_", " "), cell.signal, cell.stage && `at the stage ${cell.stage}`].filter(Boolean).join(", "), cell.message && html("pre", {}, cell.message)),
     part("End of the log", cell.log && html("pre", {}, cell.log)),
     Object.entries(data.explained[index] ?? {}).map(([kind, lines]) => part(`Cause: ${kind}`, facts(lines))),
+    part("On your task", cell.task.map((text) => paragraph(text)), table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],
+      (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token, item.baseline_token, figures(item.margin)]))),
     accuracyPart("Accuracy", cell.accuracy),
     part("Worst samples", table(["Sample", "What differs", "Its feeds"], (cell.workload?.worst ?? []).map((item) => [item.source, item.reason, item.file]))),
     accuracyPart("Error against the float32 original", cell.against_original),

@@ -29,7 +29,7 @@ _PRELOAD = "if hasattr(ort, 'preload_dlls'):\n    ort.preload_dlls()"
 class OnnxRuntime(RuntimeKind):
     name = implementation = "onnxruntime"
     packaging = packages.PLAIN
-    keys: tuple[str, ...] = ("provider", "session_options", "provider_options", "allow_partial")
+    keys: tuple[str, ...] = ("provider", "session_options", "provider_options", "allow_partial", "custom_ops")
     providers: Mapping[str, Provider] = packages.PROVIDERS
     gpu_provider = "cuda"
     telemetry_off = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1"})

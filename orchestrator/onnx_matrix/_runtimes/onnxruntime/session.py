@@ -6,7 +6,7 @@ import json
 
 from onnx_matrix._errors import spelling_hint
 from onnx_matrix._runtimes.kind import Where
-from onnx_matrix._runtimes.settings import Option, Settings, as_text
+from onnx_matrix._runtimes.settings import Option, Settings, as_text, is_module
 from onnx_matrix_schemas.setups import OrtSetup
 
 _ENUMS = {
@@ -56,6 +56,8 @@ def setup_for(where: Where, settings: Settings, by_device: bool) -> OrtSetup:
     """``by_device`` where the provider is picked among get_ep_devices(), as plugins are."""
     threads = settings.threads or 1
     setup = OrtSetup(attributes={"intra_op_num_threads": threads})
+    for text in settings.custom_ops:
+        (setup.custom_op_modules if is_module(text) else setup.custom_op_libraries).append(text)
     if where.provider == "openvino":
         setup.provider_options = _openvino_options(where, threads, by_device)
     elif where.provider == "qnn" and "backend_type" not in settings.provider_options:
@@ -105,6 +107,9 @@ def snippet(where: Where, setup: OrtSetup, path: str, by_device: bool, preamble:
     lines += [f"options.{key} = {value!r}" for key, value in setup.attributes.items()]
     lines += [f"options.{key} = ort.{member}" for key, member in setup.enums.items()]
     lines += [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in setup.config.items()]
+    for module in setup.custom_op_modules:
+        lines += [f"import {module}", f"options.register_custom_ops_library({module}.get_library_path())"]
+    lines += [f"options.register_custom_ops_library({library!r})" for library in setup.custom_op_libraries]
     name = f"{_PROVIDER_NAMES.get(where.provider or '', where.provider or 'CPU')}ExecutionProvider"
     arguments = [repr(path), "options"]
     if by_device and where.provider:

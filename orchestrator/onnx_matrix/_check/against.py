@@ -1,0 +1,19 @@
+"""The other file of a model, as a baseline on the same target."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from onnx_matrix._lab.session import Case
+from onnx_matrix._models.file import ModelFile
+
+
+def other_file(case: Case, other: ModelFile) -> Case:
+    """Outputs are matched by name, or by position where no name is shared."""
+    info = case.target.info.model_copy(update={"target": f"{other.name} on {case.target.id}"})
+    mine, theirs = ([port.name for port in model.graph.outputs] for model in (case.model, other))
+    renamed = dict(zip(theirs, mine, strict=True)) if len(mine) == len(theirs) and not set(mine) & set(theirs) else {}
+    unused = {port.name for port in case.model.graph.proto.graph.input} - {
+        port.name for port in other.graph.proto.graph.input
+    }
+    return Case(other, dataclasses.replace(case.target, info=info), renamed, unused)

@@ -1,0 +1,60 @@
+"""A session that is started again when its process is lost, so that a crash costs only its own sample."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from onnx_matrix._judge.evidence import Evidence, Failure
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation
+from onnx_matrix._lab.session import Session
+from onnx_matrix._samples import Sample
+
+_LIVES = 3
+
+
+class Lane:
+    def __init__(self, lab: Lab, first: Observation) -> None:
+        self._lab, self._first = lab, first
+        self._stack = contextlib.ExitStack()
+        self._session: Session | None = None
+        self._lives = _LIVES
+        self._batch: Sequence[Sample] = ()
+
+    def close(self) -> None:
+        self._session = None
+        self._stack.close()
+
+    def _open(self) -> Session:
+        if self._session is None or not self._session.runner.alive:
+            self.close()
+            runner = self._stack.enter_context(self._lab.fresh(self._first.case.target))
+            self._session = Session(runner, self._first.case)
+            # Placement was proved once, by a profile.
+            self._session.facts = self._first.evidence.facts
+        return self._session
+
+    def begin(self, batch: Sequence[Sample]) -> None:
+        self._batch = batch
+        with contextlib.suppress(Failure):  # finish() meets it again.
+            if self._lives:
+                self._open().begin(batch)
+
+    def finish(self) -> Sequence[Evidence | None]:
+        with contextlib.suppress(Failure):
+            if self._lives and self._session:
+                return self._session.finish()
+        return [self.run(sample) for sample in self._batch]
+
+    def run(self, sample: Sample) -> Evidence | None:
+        """None if it was not tried, because too many before it ended the process."""
+        if not self._lives:
+            return None
+        try:
+            evidence = self._open().run(sample)
+        except Failure as failure:
+            evidence = Evidence(self._first.evidence.asked, failure)
+        if evidence.failure and not (self._session and self._session.runner.alive):
+            self._lives = 0 if evidence.failure.status == "timeout" else self._lives - 1
+        return evidence

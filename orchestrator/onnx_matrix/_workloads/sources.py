@@ -1,0 +1,169 @@
+"""Opens what ``samples`` names: a table, lines of text, files of arrays, or a Python generator."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ValueInfoProto
+
+from onnx_matrix._errors import BadInput, spelling_hint
+from onnx_matrix._files import resolved_path
+from onnx_matrix._models.graph import Graph
+from onnx_matrix._plan.model_files import ModelSpec, loader_of, matches
+from onnx_matrix._samples import RECORDING_MARK
+from onnx_matrix._text import counted, one_line
+from onnx_matrix._workloads import given, tables
+from onnx_matrix._workloads.columns import Columns
+from onnx_matrix._workloads.rows import Row
+
+_ARRAYS = (".npz", ".npy")
+
+
+@dataclass
+class Source:
+    spec: ModelSpec
+    graph: Graph
+    needed: Sequence[ValueInfoProto]
+    """The inputs that only the samples can give."""
+    notes: list[str]
+
+    @property
+    def path(self) -> Path:
+        return resolved_path(loader_of(str(self.spec.entry.samples))[0], self.spec.folder)
+
+    def rows(self) -> Iterator[Row]:
+        path, suffix = self.path, self.path.suffix.lower()
+        if function := loader_of(str(self.spec.entry.samples))[1]:
+            return self._generated(path, function)
+        if not path.is_file():
+            return self._files(path)
+        if suffix in (*tables.SEPARATED, *tables.TYPED):
+            return self._table(tables.read_table(path))
+        if suffix in _ARRAYS:
+            return self._table(table) if (table := tables.read_columns(path)) else iter([self._file(path, path.name)])
+        return self._lines(path)
+
+    def _table(self, table: tables.Table) -> Iterator[Row]:
+        columns, entry = Columns(self.path, table, self.spec.entry.labels, self.notes), self.spec.entry
+        others = [port for port in (*self.graph.inputs, *self.graph.overridable) if port not in self.needed]
+        return columns.texts() if entry.tokenizer else columns.feeds(self.needed, others)
+
+    def _lines(self, path: Path) -> Iterator[Row]:
+        if self.spec.entry.labels:
+            raise BadInput(f"{path}: lines of text have no labels; use a table with a column called text")
+        for number, line in enumerate(re.finditer(r"^.*$", tables.text_of(path), re.M), 1):
+            if line[0].strip():
+                yield Row(f"{path.name}, line {number}", line[0].strip())
+
+    def _files(self, path: Path) -> Iterator[Row]:
+        found = [path] if path.is_dir() else matches(str(self.spec.entry.samples), self.spec.folder)
+        files = [
+            file for item in found for file in (_inside(item) if item.is_dir() and not _is_data_set(item) else [item])
+        ]
+        usable = sorted(
+            (file for file in files if file.suffix.lower() in _ARRAYS or _is_data_set(file)), key=_in_natural_order
+        )
+        if left_out := sorted({file for file in files if file.name != RECORDING_MARK} - set(usable)):
+            self.notes.append(
+                f"{counted(len(left_out), 'file')} among the samples, such as {left_out[0].name}, left out: "
+                "only .npz, .npy and test data sets are read"
+            )
+        are_distinct = len({file.name for file in usable}) == len(usable)
+        return (self._file(file, file.name if are_distinct else f"{file.parent.name}/{file.name}") for file in usable)
+
+    def _file(self, path: Path, source: str) -> Row:
+        if not path.is_dir():
+            return self._labelled(source, [given.read_arrays(path)])
+        inputs = given.read_values(path, self.graph.inputs, "input", self.notes)
+        return Row(
+            source,
+            [{**given.read_values(path, self.graph.outputs, "output", self.notes), **inputs}],
+            from_data_set=True,
+        )
+
+    def _labelled(self, source: str, calls: list[Mapping[str, object]]) -> Row:
+        if not (key := self.spec.entry.labels):
+            return Row(source, calls)
+        if key not in calls[-1]:
+            raise BadInput(f'{source}: there is no key "{key}" for labels; {spelling_hint(key, calls[-1])}')
+        return Row(
+            source, [{name: value for name, value in call.items() if name != key} for call in calls], calls[-1][key]
+        )
+
+    def _generated(self, path: Path, function: str) -> Iterator[Row]:
+        with _as_users_code(path):
+            if callable(made := runpy.run_path(str(path)).get(function)):
+                made = made()
+            items = None if made is None else iter(made)
+        if items is None:
+            raise BadInput(
+                f"{path}: there is no function {function} that yields samples; "
+                f"write one, or name it as {path.name}:NAME"
+            )
+        for number in itertools.count(1):
+            with _as_users_code(path):
+                item = next(items, _END)
+            if item is _END:
+                return
+            yield self._item(f"{path.name}, sample {number}", item)
+
+    def _item(self, source: str, item: object) -> Row:
+        if isinstance(item, tuple) and len(item) == 2:
+            return Row(source, _content(item[0]), item[1])
+        content = _content(item)
+        row = Row(source, content) if isinstance(content, str) else self._labelled(source, content)
+        only = row.content[0] if not isinstance(row.content, str) and len(row.content) == 1 else {}
+        return row._replace(content=str(only["text"])) if self.spec.entry.tokenizer and "text" in only else row
+
+
+_END = object()
+
+
+def _content(item: object) -> str | list[Mapping[str, object]]:
+    if isinstance(item, str):
+        return item
+    is_chain = isinstance(item, list) and item and all(isinstance(call, Mapping) for call in item)
+    return [
+        call if isinstance(call, Mapping) else {"arr_0": call}
+        for call in (item if isinstance(item, list) and is_chain else [item])
+    ]
+
+
+@contextlib.contextmanager
+def _as_users_code(path: Path) -> Iterator[None]:
+    """It may import what lies beside it, and what it prints must not spoil --json."""
+    sys.path.insert(0, str(path.parent))
+    try:
+        with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(path.parent):
+            yield
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        mend = "; install it beside onnx-matrix" if isinstance(error, ModuleNotFoundError) else ""
+        raise BadInput(
+            f"{place}: the loader raised {type(error).__name__}: {one_line(str(error), 300)}{mend}"
+        ) from None
+    finally:
+        sys.path.remove(str(path.parent))
+
+
+def _is_data_set(path: Path) -> bool:
+    return (path / "input_0.pb").is_file()
+
+
+def _inside(folder: Path) -> Iterator[Path]:
+    for item in (item for item in folder.iterdir() if not item.name.startswith(".")):
+        yield from _inside(item) if item.is_dir() and not item.is_symlink() and not _is_data_set(item) else [item]
+
+
+def _in_natural_order(path: Path) -> list[int | str]:
+    """Frame 10 comes after frame 9, which matters where state is carried."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", str(path)))]
