@@ -107,3 +107,16 @@ def stored_run(outcomes, night=0, spec="", **header):
             )
         run.cells.append(cell)
     return run
+
+
+def python_of(project, version, name="onnxruntime"):
+    """The Python of a real venv that holds this release."""
+    project.run(one_op(project.folder / "any.onnx"), "-r", f"{name}@{version}", "--check-only", "--out", "any", code=0)
+    cache = project.json("cache")
+    homes = [
+        Path(cache["folder"], "envs", item["key"])
+        for item in cache["environments"]
+        if item["runtime"] == f"{name} {version}"
+    ]
+    venvs = [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
+    return str(min(venvs, key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])) / "bin" / "python")
