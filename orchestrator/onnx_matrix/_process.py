@@ -134,6 +134,20 @@ def run_to_end(
     return child._process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
 
 
+def run_in_front(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Run it with our own terminal, stdin and stdout. Return its exit code as a shell would give it."""
+    with subprocess.Popen(command, env=environment, close_fds=False) as process:
+        # The terminal sends Ctrl-C to it as well, and what that means is for it to decide.
+        handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: process.terminate()}
+        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+        try:
+            code = process.wait()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+    return code if code >= 0 else 128 - code
+
+
 def check_not_stopping() -> None:
     """Ends a worker thread's task once the main thread has been interrupted."""
     if _stopping.is_set():

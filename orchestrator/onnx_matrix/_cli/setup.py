@@ -1,4 +1,4 @@
-"""The commands that prepare a run: init, plan, lock, cache and schema."""
+"""The commands that prepare a run: init, record, plan, lock, cache and schema."""
 
 from __future__ import annotations
 
@@ -32,6 +32,33 @@ def init(folder: Path, file: Path | None, force: bool, as_json: bool) -> None:
         return options.print_json({"file": str(file), "models": count})
     holds = counted(count, "model") if count else "the builtin models, as no .onnx file was found"
     click.echo(one_line(f"Wrote {file} with {holds}.") + "\n" + one_line(f"Next: orchestrate {shlex.quote(str(file))}"))
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--out", type=options.PATH, metavar="DIR", required=True, help="A new or empty folder.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def record(out: Path, command: tuple[str, ...]) -> None:
+    """Run an application, and keep its models and calls.
+
+    \b
+      orchestrate record --out recording -- python app.py
+      orchestrate recording/matrix.toml
+
+    The application's output and exit code pass through. DIR will hold your data.
+    """
+    import shlex
+
+    from onnx_matrix._commands.record.record import record_application
+    from onnx_matrix._text import counted, one_line
+
+    done = record_application(command, out)
+    lines = [f"Recorded {name}: {counted(calls, 'call')} kept." for name, calls in done.calls.items()]
+    lines += [f"warning: {note}" for note in done.notes]
+    if done.matrix:
+        lines.append(f"{out} holds your data: real inputs, and the models. Share it with care.")
+        lines.append(f"Next: orchestrate {shlex.quote(str(done.matrix))}")
+    click.echo("\n".join(map(one_line, lines)), err=True)
+    click.get_current_context().exit(done.code)
 
 
 @click.command()
@@ -120,4 +147,4 @@ def schema(name: str) -> None:
     click.echo(json.dumps(json_schema(name), indent=1))
 
 
-COMMANDS = (init, plan, lock, cache, schema)
+COMMANDS = (init, record, plan, lock, cache, schema)

@@ -1,0 +1,1 @@
+"""Records an application, so that a matrix can replay its calls."""

@@ -1,0 +1,67 @@
+"""Runs the application with the recording hook on its path."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from onnx_matrix import _limits
+from onnx_matrix._errors import MatrixError
+from onnx_matrix._process import run_in_front
+
+_HOOK = "_onnx_matrix_recording"
+_NOTHING = (
+    "no call was recorded. The command must run an ONNX model through the Python API of ONNX Runtime or OpenVINO, "
+    "in a Python that reads PYTHONPATH (not with -I, -E or -S)"
+)
+
+
+@dataclass
+class Recorded:
+    code: int
+    matrix: Path | None = None
+    calls: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def record_application(command: Sequence[str], out: Path) -> Recorded:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise MatrixError(f"{out} exists and is not an empty folder; give --out a new one, or remove it")
+    if not (program := shutil.which(command[0])):
+        raise MatrixError(f"{command[0]}: no such program; name one after --, as in -- python app.py")
+    out.mkdir(parents=True, exist_ok=True)
+    # Inside the folder, so that the user's data goes nowhere else.
+    with tempfile.TemporaryDirectory(prefix=".recording-", dir=out.resolve(), ignore_cleanup_errors=True) as scratch:
+        hook, spool = Path(scratch, "hook"), Path(scratch, "spool")
+        _install_hook(hook, spool)
+        path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
+        done = Recorded(run_in_front([program, *command[1:]], {**os.environ, "PYTHONPATH": path}))
+        # Late, so that the application starts at once.
+        from onnx_matrix._commands.record.replay import write_replay
+
+        done.notes = sorted({note.read_text("utf-8") for note in spool.glob("*.note")})
+        try:
+            done.calls = write_replay(spool, out, done.notes)
+        except OSError as error:
+            done.notes.append(f"the recording could not be written: {error}")
+    if done.calls:
+        done.matrix = out / "matrix.toml"
+    elif not done.notes:
+        done.notes.append(_NOTHING)
+    return done
+
+
+def _install_hook(hook: Path, spool: Path) -> None:
+    runner = find_spec("onnx_matrix_runner")
+    assert runner and runner.origin
+    shutil.copytree(Path(runner.origin).with_name("recording"), hook / _HOOK)
+    spool.mkdir()
+    limits = {"calls": _limits.RECORDED_CALLS, "shapes": _limits.RECORDED_SHAPES, "size": _limits.RECORDED_BYTES}
+    (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **limits}), "utf-8")
+    (hook / "sitecustomize.py").write_text(f"import {_HOOK}\n\n{_HOOK}.start()\n", "utf-8")

@@ -1,0 +1,116 @@
+"""Writes the folder that replays a recording: each model, its calls, and the matrix."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from packaging.version import Version
+
+from onnx_matrix._commands.record.spooled import Use, uses_in
+from onnx_matrix._errors import BadInput
+from onnx_matrix._files import write_atomic
+from onnx_matrix._models.graph import read_graph
+from onnx_matrix._reports.toml_text import assignments
+from onnx_matrix._samples import RECORDING_MARK
+
+_HEADER = """\
+# Replays a recorded application. The folders beside this file hold its real inputs.
+# To judge a model by its task, add an agreement, such as:
+#   agreement = { metric = "label", at_least = 0.99 }
+"""
+
+
+def write_replay(spool: Path, out: Path, notes: list[str]) -> dict[str, int]:
+    """Return the count of calls that were kept of each model."""
+    uses, counts, models = uses_in(spool), dict[str, int](), []
+    for use in uses:
+        name = _free_name(use, counts)
+        try:
+            file, inputs = _write_model(use, out / name)
+        except (BadInput, FileNotFoundError) as error:
+            shutil.rmtree(out / name, ignore_errors=True)
+            notes.append(f"{use.path or name} was left out, as it could not be copied whole as an ONNX model: {error}")
+            continue
+        counts[name] = _write_calls(use, out / name / "calls", inputs)
+        shared = _shared_settings([other for other in uses if other.entry == use.entry])
+        own = {
+            table: {key: value for key, value in values.items() if key not in shared[table]}
+            for table, values in use.settings.items()
+        }
+        models.append(_table("model", {"name": name, "path": f"{name}/{file}", "samples": f"{name}/calls", **own}))
+    if models:
+        write_atomic(out / "matrix.toml", "\n".join([_HEADER, *_runtime_tables(uses), *models]).encode())
+    return counts
+
+
+def _free_name(use: Use, taken: dict[str, int]) -> str:
+    path = Path(use.path or "model")
+    parts = [path.stem, *(parent.name for parent in path.parents)]
+    stem = next((part for part in parts if part.lower() not in ("model", "onnx", "")), "model")
+    if "snapshots" in parts and re.fullmatch("[0-9a-f]{40}", stem):
+        stem = parts[parts.index("snapshots") + 1].rpartition("--")[2]
+    stem = re.sub(r"[^\w.-]+", "_", stem).strip(".")[:80] or "model"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 4))
+    return next(name for name in names if name.lower() not in {"results", "matrix.toml", *map(str.lower, taken)})
+
+
+def _write_model(use: Use, folder: Path) -> tuple[str, set[str] | None]:
+    """Return the file's name, and its inputs where they can be read."""
+    folder.mkdir()
+    with use.copy.open("rb") as file:
+        if file.read(8)[4:] == b"ORTM":
+            shutil.copyfile(use.copy, folder / "model.ort")
+            return "model.ort", None
+    graph = read_graph(Path(shutil.copyfile(use.copy, folder / "model.onnx")))
+    for location in graph.external_files:
+        if not (folder / location).resolve().is_relative_to(folder.resolve()):
+            raise BadInput(f"its external data, {location}, lies outside its folder")
+        (folder / location).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(use.path).parent / location, folder / location)
+    return "model.onnx", {port.name for port in graph.proto.graph.input}
+
+
+def _write_calls(use: Use, folder: Path, inputs: set[str] | None) -> int:
+    folder.mkdir()
+    calls = use.sample()
+    for number, call in enumerate(calls, 1):
+        # numpy.savez takes no array that is called "file".
+        with zipfile.ZipFile(folder / f"{number:04}.npz", "w") as archive:
+            for name, array in call.feed().items():
+                if inputs is None or name in inputs:
+                    with archive.open(f"{name}.npy", "w") as member:
+                        np.save(member, array)
+    write_atomic(folder / RECORDING_MARK, json.dumps({"from": use.path, "versions": sorted(use.versions)}).encode())
+    return len(calls)
+
+
+def _shared_settings(uses: list[Use]) -> dict[str, dict[str, Any]]:
+    return {
+        table: {
+            key: value for key, value in values.items() if all(use.settings[table].get(key) == value for use in uses)
+        }
+        for table, values in uses[0].settings.items()
+    }
+
+
+def _runtime_tables(uses: list[Use]) -> list[str]:
+    tables = []
+    entries = list({json.dumps(use.entry): use.entry for use in uses}.values())
+    for number, entry in enumerate(entries, 1):
+        own = [use for use in uses if use.entry == entry]
+        versions = sorted({version for use in own for version in use.versions}, key=Version)
+        lists = {key: [*dict.fromkeys(item for use in own for item in use.lists[key])] for key in own[0].lists}
+        label = f"use-{number}" if [other["name"] for other in entries].count(entry["name"]) > 1 else None
+        keys = {**entry, "versions": [*versions, "latest"], "label": label, **lists, **_shared_settings(own)}
+        tables.append(_table("runtime", keys))
+    return tables
+
+
+def _table(name: str, keys: dict[str, Any]) -> str:
+    return "\n".join([f"[[{name}]]", *assignments({key: value for key, value in keys.items() if value}), ""])

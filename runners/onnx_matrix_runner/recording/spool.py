@@ -1,0 +1,131 @@
+"""Keeps a bounded sample of calls on disk. Each is written at once, as a process may end without warning."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import heapq
+import inspect
+import json
+import os
+import random
+import shutil
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class _Sampler:
+    """What one process has kept of one model. The calls with the highest draws are a uniform sample of all."""
+
+    folder: str
+    draws: random.Random = field(default_factory=lambda: random.Random(0))
+    lock: Any = field(default_factory=threading.Lock)
+    shapes: set[object] = field(default_factory=set)
+    kept: list[tuple[float, str, int]] = field(default_factory=list)
+    count: int = 0
+    size: int = 0
+
+
+class Spool:
+    def __init__(self, folder: str, calls: int, shapes: int, size: int) -> None:
+        self._folder, self._calls, self._shapes, self._size = folder, calls, shapes, size
+        self._samplers: dict[tuple[int, str], _Sampler] = {}
+        self._said: set[str] = set()
+
+    @contextlib.contextmanager
+    def harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.note(f"something was not recorded ({type(error).__name__}: {error})")
+
+    def note(self, text: str) -> None:
+        if text not in self._said and len(self._said) < 20:
+            self._said.add(text)
+            with contextlib.suppress(OSError):
+                _write(os.path.join(self._folder, f"{uuid.uuid4().hex}.note"), text.encode(errors="replace"))
+
+    def after(self, owner: Any, name: str, watcher: Callable[..., object]) -> None:
+        """Call ``watcher(result, *arguments)`` when the method has succeeded. The class stays the same class."""
+        if not (method := getattr(owner, name, None)):
+            return
+
+        @functools.wraps(method)
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            result = method(*arguments, **keywords)
+            with self.harmless():
+                watcher(result, *arguments, **keywords)
+            return result
+
+        with contextlib.suppress(ValueError, TypeError):
+            watched.__dict__["__signature__"] = inspect.signature(method)
+        setattr(owner, name, watched)
+
+    def model(self, source: Any) -> dict[str, str]:
+        """Copy it now: it may be a temporary file."""
+        path = "" if isinstance(source, (bytes, bytearray)) else os.path.abspath(os.fsdecode(source))
+        stamp = repr((path, os.stat(path).st_size, os.stat(path).st_mtime_ns)).encode() if path else source
+        copy = os.path.join(self._folder, hashlib.sha256(stamp).hexdigest() + ".model")
+        if not os.path.exists(copy):
+            partial = f"{copy}.{uuid.uuid4().hex}"
+            if path:
+                shutil.copyfile(path, partial)
+            else:
+                _write(partial, source)
+            os.replace(partial, copy)
+        return {"copy": copy, "path": path}
+
+    def call(self, session: str, feed: dict[str, Any]) -> None:
+        """``session`` is JSON that describes the model and its settings."""
+        sampler = self._sampler(session)
+        shape = tuple(sorted((name, array.shape) for name, array in feed.items()))
+        size = sum(array.nbytes for array in feed.values())
+        with sampler.lock:
+            sampler.count += 1
+            draw, is_new = sampler.draws.random(), shape not in sampler.shapes
+            if is_new and (len(sampler.shapes) >= self._shapes or sampler.size + size > self._size):
+                is_new = False
+                self.note("a model met more shapes than the limits of a recording hold; the rest are only sampled")
+            is_full = len(sampler.kept) >= self._calls or sampler.size + size > self._size
+            if not is_new and is_full and not (sampler.kept and draw > sampler.kept[0][0]):
+                return
+            path = os.path.join(sampler.folder, f"{sampler.count}.call")
+            _write(path, *_encoded(feed, draw))
+            sampler.size += size
+            if is_new:
+                sampler.shapes.add(shape)
+                return
+            heapq.heappush(sampler.kept, (draw, path, size))
+            while sampler.kept and (len(sampler.kept) > self._calls or sampler.size > self._size):
+                _, dropped, freed = heapq.heappop(sampler.kept)
+                sampler.size -= freed
+                os.remove(dropped)
+
+    def _sampler(self, session: str) -> _Sampler:
+        # A forked child keeps its own files, and its own lock.
+        key = (os.getpid(), session)
+        if key not in self._samplers:
+            folder = os.path.join(self._folder, uuid.uuid4().hex)
+            os.mkdir(folder)
+            _write(os.path.join(folder, "session.json"), session.encode())
+            self._samplers.setdefault(key, _Sampler(folder))
+        return self._samplers[key]
+
+
+def _encoded(feed: dict[str, Any], draw: float) -> list[bytes]:
+    """A line of JSON, then the arrays' bytes."""
+    arrays = {name: np.asarray(array, str) if array.dtype.kind in "OS" else array for name, array in feed.items()}
+    header = {"draw": draw, "arrays": [[name, array.dtype.str, array.shape] for name, array in sorted(arrays.items())]}
+    return [json.dumps(header).encode() + b"\n", *(arrays[name].tobytes() for name in sorted(arrays))]
+
+
+def _write(path: str, *parts: bytes) -> None:
+    with open(path, "wb") as file:
+        file.writelines(parts)

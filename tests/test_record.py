@@ -1,0 +1,131 @@
+"""Recording real applications in the runtimes' own venvs, and replaying them."""
+
+import tomllib
+
+import numpy as np
+import onnx
+
+from samples import FLOAT, NEW, OLD, OPENVINO, node, one_op, port, python_of, save
+
+HABITS = """
+import multiprocessing, os, pathlib, subprocess, sys
+import numpy as np
+from onnxruntime import InferenceSession, OrtValue, SessionOptions, GraphOptimizationLevel
+
+def child(value):
+    session.run(None, {"x": np.full(value, value, "f"), "scale": np.array(2, "f")})
+    os._exit(0)
+
+options = SessionOptions()
+options.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_BASIC
+options.add_session_config_entry("session.disable_prepacking", "1")
+session = InferenceSession(pathlib.Path("scaled.onnx"), sess_options=options)
+other = InferenceSession(open("negate.onnx", "rb").read())
+assert isinstance(session, InferenceSession) and type(session).__name__ == "InferenceSession"
+for index in range(1000):
+    session.run([], {"x": [0.1, index], "scale": np.array(3, "f")})
+session.run(output_names=["y"], input_feed={"x": np.ones(7, "f"), "scale": np.array(3, "f")})
+other.run_with_ort_values(["y"], {"x": OrtValue.ortvalue_from_numpy(np.ones(4, "f"))})
+binding = other.io_binding()
+binding.bind_cpu_input("x", np.zeros(4, "f"))
+binding.bind_output("y")
+other.run_with_iobinding(binding)
+try:
+    other.run(None, {"x": np.ones(5, "f")})
+except Exception:
+    print("refused")
+forked = multiprocessing.get_context("fork").Process(target=child, args=(9,))
+forked.start()
+forked.join()
+print(os.environ.get("OWN_SITECUSTOMIZE"))
+sys.exit(7)
+"""
+WITH_OPENVINO = """
+import numpy as np, openvino as ov
+core = ov.Core()
+compiled = core.compile_model(core.read_model("negate.onnx"), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+compiled([np.full(4, 1, "f")])
+request = compiled.create_infer_request()
+request.infer({"x": np.full(4, 2, "f")})
+request.start_async({0: np.full(4, 3, "f")})
+request.wait()
+queue = ov.AsyncInferQueue(compiled, 2)
+queue.start_async(np.full(4, 4, "f"))
+queue.wait_all()
+"""
+
+
+def calls_in(folder):
+    return [dict(np.load(path)) for path in sorted((folder / "calls").glob("*.npz"))]
+
+
+def record(project, python, script, code=0, out="out"):
+    (project.folder / "app.py").write_text(script)
+    return project.run("record", "--out", out, "--", python, "app.py", code=code)
+
+
+def test_an_application_with_the_habits_of_real_libraries_is_recorded_and_replayed(project):
+    folder, python = project.folder, python_of(project, OLD)
+    one_op(folder / "negate.onnx")
+    nodes = [node("Mul", ["x", "scale"], ["product"]), node("Add", ["product", "bias"], ["y"])]
+    ports = [port("x", FLOAT, ["n"]), port("scale", FLOAT, [])], [port("y", FLOAT, ["n"])]
+    path = save(folder / "scaled.onnx", nodes, *ports, bias=np.ones(1, "f"))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="scaled.data", size_threshold=0)
+    (folder / "site").mkdir()
+    (folder / "site" / "sitecustomize.py").write_text("import os\nos.environ['OWN_SITECUSTOMIZE'] = 'ran'")
+    inherited = project.environment.get("PYTHONPATH", "")
+    wrapper = f"import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-c', {HABITS!r}]))"
+    project.environment["PYTHONPATH"] = f"{folder / 'site'}:{inherited}".rstrip(":")
+
+    done = record(project, python, wrapper, code=7)
+    assert done.stdout == "refused\nran\n" and "holds your data" in done.stderr and "warning" not in done.stderr
+    calls = calls_in(folder / "out" / "scaled")
+    assert len(calls) == 303 and {call["x"].shape for call in calls} == {(2,), (7,), (9,)}
+    assert np.mean([call["x"][1] for call in calls]) > 400 and calls[0]["scale"].shape == ()
+    assert [call["x"][0] for call in calls_in(folder / "out" / "model")] == [1, 0]
+    matrix = tomllib.loads((folder / "out" / "matrix.toml").read_text())
+    assert matrix["runtime"] == [{"name": "onnxruntime", "versions": [OLD, "latest"]}]
+    assert matrix["model"][0]["session_options"] == {
+        "graph_optimization_level": "basic",
+        "session.disable_prepacking": "1",
+    }
+    record(project, python, wrapper, code=7, out="again")
+    assert [call["x"][1] for call in calls_in(folder / "again" / "scaled")] == [call["x"][1] for call in calls]
+
+    for name in ("scaled.onnx", "scaled.data", "negate.onnx"):
+        (folder / name).unlink()
+    cells = project.json("out/matrix.toml", "--check-only", code=0)["cells"]
+    assert [(cell["workload"]["origin"], cell["workload"]["compared"]) for cell in cells[1::2]] == [
+        ("recorded", 303),
+        ("recorded", 2),
+    ]
+
+
+def test_openvino_is_recorded_however_it_is_called(project):
+    one_op(project.folder / "negate.onnx")
+    project.environment["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    assert "warning" not in record(project, python_of(project, OPENVINO, "openvino"), WITH_OPENVINO).stderr
+    assert [call["x"][0] for call in calls_in(project.folder / "out" / "negate")] == [1, 2, 3, 4]
+    (entry,) = tomllib.loads((project.folder / "out" / "matrix.toml").read_text())["runtime"]
+    assert (entry["versions"], entry["properties"]) == ([OPENVINO, "latest"], {"INFERENCE_PRECISION_HINT": "f32"})
+    project.run("out/matrix.toml", "--check-only", code=0)
+
+
+def test_a_fault_in_recording_does_not_harm_the_application(project):
+    one_op(project.folder / "negate.onnx")
+    script = """
+import glob, shutil, numpy, onnxruntime
+session = onnxruntime.InferenceSession("negate.onnx")
+shutil.rmtree(glob.glob("out/.recording-*/spool")[0])
+print(session.run(None, {"x": numpy.ones(4, "f")})[0][0])
+"""
+    done = record(project, python_of(project, NEW), script)
+    assert done.stdout == "-1.0\n" and "no call was recorded" in done.stderr
+
+
+def test_a_folder_in_use_and_a_missing_program_are_refused_before_anything_runs(project):
+    (project.folder / "mine").mkdir()
+    (project.folder / "mine" / "notes.txt").write_text("keep")
+    assert "not an empty folder" in project.run("record", "--out", "mine", "--", "true", code=2).stderr
+    assert "no such program" in project.run("record", "--out", "new", "--", "no-such-app", code=2).stderr
+    assert [path.name for path in project.folder.glob("[mn]*/*")] == ["notes.txt"]
