@@ -1,5 +1,7 @@
 """Recording real applications in the runtimes' own venvs, and replaying them."""
 
+import json
+import sys
 import tomllib
 
 import numpy as np
@@ -129,3 +131,12 @@ def test_a_folder_in_use_and_a_missing_program_are_refused_before_anything_runs(
     assert "not an empty folder" in project.run("record", "--out", "mine", "--", "true", code=2).stderr
     assert "no such program" in project.run("record", "--out", "new", "--", "no-such-app", code=2).stderr
     assert [path.name for path in project.folder.glob("[mn]*/*")] == ["notes.txt"]
+
+
+def test_the_application_keeps_its_environment(project):
+    project.environment.pop("OPENBLAS_NUM_THREADS", None)
+    script = "import json, os\nprint(json.dumps(dict(os.environ)))"
+    seen = json.loads(record(project, sys.executable, script).stdout)
+    assert {key for key, value in seen.items() if project.environment.get(key) != value} - {"LC_CTYPE"} == {
+        "PYTHONPATH"
+    }

@@ -77,5 +77,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     # The parent does no linear algebra, and idle BLAS threads would spin beside the runners.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A recorded application must get its environment as it was.
+    if sys.argv[1:2] != ["record"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     orchestrate(prog_name="orchestrate", windows_expand_args=False)
