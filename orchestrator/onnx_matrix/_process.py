@@ -134,13 +134,14 @@ def run_to_end(
     return child._process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
 
 
-def run_in_front(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_in_front(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], object]) -> int:
     """Run it with our own terminal, stdin and stdout. Return its exit code as a shell would give it."""
     with subprocess.Popen(command, env=environment, close_fds=False) as process:
         # The terminal sends Ctrl-C to it as well, and what that means is for it to decide.
         handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: process.terminate()}
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         try:
+            meanwhile()
             code = process.wait()
         finally:
             for number, handler in before.items():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,8 +43,9 @@ def record_application(command: Sequence[str], out: Path) -> Recorded:
         hook, spool = Path(scratch, "hook"), Path(scratch, "spool")
         _install_hook(hook, spool)
         path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
-        done = Recorded(run_in_front([program, *command[1:]], {**os.environ, "PYTHONPATH": path}))
-        # Late, so that the application starts at once.
+        # Importing onnx takes a second, which the application should not wait for at either end.
+        importing = functools.partial(import_module, "onnx_matrix._commands.record.replay")
+        done = Recorded(run_in_front([program, *command[1:]], {**os.environ, "PYTHONPATH": path}, importing))
         from onnx_matrix._commands.record.replay import write_replay
 
         done.notes = sorted({note.read_text("utf-8") for note in spool.glob("*.note")})

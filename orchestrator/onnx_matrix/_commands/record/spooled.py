@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix import _limits
-from onnx_matrix._files import file_sha256
 from onnx_matrix._tensors import Array
 
 
@@ -70,14 +68,12 @@ class Use:
 
 def uses_in(spool: Path) -> list[Use]:
     uses: dict[str, Use] = {}
-    digest = functools.cache(file_sha256)
     for file in sorted(spool.glob("*/session.json"), key=lambda file: file.stat().st_mtime_ns):
         # A process may have been killed in the middle of a file.
         with contextlib.suppress(ValueError):
             session = json.loads(file.read_bytes())
             copy, described = Path(session["model"]["copy"]), [session[key] for key in ("entry", "lists", "settings")]
-            # Files with equal bytes may still have other external data.
-            key = json.dumps([digest(copy), session["model"]["path"], described], sort_keys=True)
+            key = json.dumps([copy.name, described], sort_keys=True)
             use = uses.setdefault(key, Use(copy, session["model"]["path"], *described))
             use.versions.add(session["version"])
             use.calls += _calls(file.parent)
