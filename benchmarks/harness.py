@@ -52,10 +52,11 @@ def seconds(command: list, **options: object) -> float:
 def python_of(runtime_and_version: str) -> str:
     """The Python of the cached venv that holds, say, "onnxruntime 1.27.0"."""
     cache = orchestrate("cache")
-    home = next(
-        Path(cache["folder"], "envs", e["key"]) for e in cache["environments"] if e["runtime"] == runtime_and_version
-    )
-    return str(home / json.loads((home / "ready.json").read_text())["venv"] / "bin" / "python")
+    entries = [entry for entry in cache["environments"] if entry["runtime"] == runtime_and_version]
+    homes = [Path(cache["folder"], "envs", entry["key"]) for entry in entries]
+    venvs = [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
+    # The plainest: others hold more packages.
+    return str(min(venvs, key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])) / "bin" / "python")
 
 
 def bare_loop_ms(python: str, code: str, duration: float = 1.0) -> float:
