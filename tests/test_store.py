@@ -119,14 +119,22 @@ def test_a_newer_format_is_refused_and_left_alone(project):
     assert (project.folder / "results" / "results.msgpack").read_bytes() == content
 
 
+def within(old, new):
+    if isinstance(old, dict):
+        return all(within(value, new[key]) for key, value in old.items())
+    return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+
+def test_format_2_opens_whole(tmp_path):
+    shutil.copytree(DATA / "format-2", tmp_path / "results")
+    stored = msgpack.unpackb((tmp_path / "results" / "results.msgpack").read_bytes())
+    assert stored["findings"] and stored["cells"][1]["workload"]["worst"] and stored.pop("format") == 2
+    assert within(stored, onnx_matrix.load(tmp_path / "results"))
+
+
 def test_format_1_opens_whole(tmp_path):
     shutil.copytree(DATA / "format-1", tmp_path / "results")
     stored = msgpack.unpackb((tmp_path / "results" / "results.msgpack").read_bytes())
-
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(within(value, new[key]) for key, value in old.items())
-        return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
     loaded = onnx_matrix.load(tmp_path / "results")
     loaded["cells"].sort(key=lambda cell: (cell["model"], cell["target"]))
