@@ -100,9 +100,10 @@ def _advice(found: Explanation) -> str | None:
 def lines(found: Explanation) -> list[tuple[str, str]]:
     bounds = (("last good", found.last_good), ("first bad", found.first_bad), ("first fixed", found.first_fixed))
     level = found.optimization_level and f'graph_optimization_level = "{found.optimization_level}" avoids it'
+    releases = ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)
     small = found.reproduction
     named = [
-        ("Release", ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)),
+        ("Release", releases if found.tried or found.last_good or found.first_bad else None),
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
         ("Shown by", found.sample),
         ("Operator", _operator(found)),
