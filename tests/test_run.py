@@ -222,6 +222,7 @@ def test_a_model_that_amplifies_rounding_is_no_mismatch_on_generated_inputs(proj
     _, generated, _, given = project.cells(code=1)
     assert generated["accuracy"]["verdict"] == "unchecked" and "real values for x" in generated["accuracy"]["reason"]
     assert given["verdict"] == "mismatch" and "may be only rounding" in given["notes"][0]
+    assert 'agreement = { metric = "cosine", at_least = 0.9' in given["accuracy"]["reason"]
 
 
 def test_openvinos_silence_does_not_clear_invalid_generated_inputs(project):

@@ -48,6 +48,7 @@ def test_a_table_gives_the_same_accuracy_however_it_was_saved(project):
         for cell in project.cells(code=0)
     }
     assert found == {(name, 4, 0.75) for name in names}
+    assert "x takes the columns in the file's order: a, b" in (folder / "results" / "report.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

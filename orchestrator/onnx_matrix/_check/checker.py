@@ -143,6 +143,8 @@ class Check:
         if cell.status == "ok":
             tally = Tally(self.subject.policy)
             tally.add(seen.sample, seen.evidence, reference.evidence, ruling)
+            if cell.accuracy:
+                cell.accuracy.suggested = tally.lowest_cosine()
             cell.workload = totals.counts_of(tally, self.subject.workload.origin)
 
     def _stream(self, baseline: str, others: list[str]) -> None:

@@ -102,9 +102,13 @@ class Tally:
     def accuracy(self) -> Accuracy | None:
         """The worst sample's by element, with the worst figures of all."""
         accuracy = self.worst[0].ruling.accuracy if self.worst else None
-        lowest = min(self._pooled.values(), key=lambda pooled: pooled.lowest, default=None)
-        update = {**self._extremes, "suggested": lowest and lowest.result(has_baseline=True)}
+        update = {**self._extremes, "suggested": self.lowest_cosine()}
         return accuracy and accuracy.model_copy(update=update, deep=True)
+
+    def lowest_cosine(self) -> Agreed | None:
+        """Among the outputs whose difference could be rounding. ``settle`` makes a bound of it."""
+        lowest = min(self._pooled.values(), key=lambda pooled: pooled.lowest, default=None)
+        return lowest.result(has_baseline=True) if lowest else None
 
 
 def settle(accuracy: Accuracy, measurement: Measurement | None, has_baseline: bool) -> None:
