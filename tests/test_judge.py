@@ -121,3 +121,19 @@ def test_a_graphs_traits(tmp_path):
     traits = traits_of(read_graph(save(tmp_path / "m.onnx", nodes, [port("x", FLOAT, [9, 9])], outputs, k=[3])))
     assert traits.open_orders == (OpenOrder(("places", "shares"), -1, ("rows",)),)
     assert traits.random == traits.state == {"present.0.key"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cosine"),
+    [
+        (RIGHT, -RIGHT, -1),
+        (np.array(1, "f"), np.array(2, "f"), 1),
+        (np.array(["a"], object), np.array(["b"], object), None),
+        ([RIGHT, RIGHT[:3]], [-RIGHT, RIGHT[:3]], None),
+        ({"a": np.array(1, "f")}, {"a": np.array(2, "f")}, None),
+    ],
+)
+def test_a_cosine_is_suggested_only_for_tensors_of_floats(old, new, cosine):
+    tally = Tally(PLAIN)
+    assert tally.add(IDS, gave(y=new), gave("old", y=old)).is_finding
+    assert (tally.lowest_cosine() and round(tally.lowest_cosine().value)) == cosine

@@ -12,6 +12,7 @@ from onnx_matrix._judge.judge import Ruling, judge
 from onnx_matrix._judge.rounding import could_be_rounding
 from onnx_matrix._judge.verdicts import was_compared
 from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import holds_floats
 from onnx_matrix_schemas.results import LABELS, Accuracy, Agreed, Generation
 
 KEPT = 3
@@ -81,14 +82,18 @@ class Tally:
         if not accuracy or reference.failure or any(item.cause == "structure" for item in accuracy.outputs):
             return False
         if not self.measurement:
-            # For the agreement that is suggested, which must measure as the pasted line will.
-            for name in {
-                item.name for item in accuracy.outputs if could_be_rounding(accuracy) and item.verdict == "mismatch"
-            }:
-                pooled = self._pooled.setdefault(name, Measurement(Agreed(metric="cosine", output=name)))
-                pooled.add(sample, evidence.calls, reference.calls)
+            if could_be_rounding(accuracy):
+                self._pool(sample, evidence, reference, accuracy)
             return False
         return self.measurement.add(sample, evidence.calls, None if reference is evidence else reference.calls)
+
+    def _pool(self, sample: Sample, evidence: Evidence, reference: Evidence, accuracy: Accuracy) -> None:
+        """For the agreement that is suggested, which must measure as the pasted line will."""
+        for name in {item.name for item in accuracy.outputs if item.verdict == "mismatch"}:
+            values = [outputs.get(name) for outputs in (*evidence.calls, *reference.calls)]
+            if len(values) == 2 * len(sample.calls) and all(holds_floats(value) and value.size for value in values):
+                pooled = self._pooled.setdefault(name, Measurement(Agreed(metric="cosine", output=name)))
+                pooled.add(sample, evidence.calls, reference.calls)
 
     def _note(self, figures: Mapping[str, float | None]) -> None:
         for name, value in figures.items():
