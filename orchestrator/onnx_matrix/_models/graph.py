@@ -14,7 +14,7 @@ from typing import Any
 
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
-from onnx import AttributeProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import AttributeProto, ModelProto, TensorProto, TypeProto, ValueInfoProto, inliner
 
 from onnx_matrix._errors import BadInput
 from onnx_matrix._tensors import Array
@@ -39,6 +39,14 @@ class Graph:
     @functools.cached_property
     def model(self) -> ir.Model:
         return walkable(self.proto)
+
+    @functools.cached_property
+    def inlined(self) -> Graph:
+        """With each call of a local function replaced by its body, so that a value can be followed through it."""
+        with contextlib.suppress(Exception):  # onnx raises many kinds; the plain graph will do.
+            if self.proto.functions:
+                return Graph(inliner.inline_local_functions(self.proto), self.external_files)
+        return self
 
     @functools.cached_property
     def nodes(self) -> list[ir.Node]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
-from onnx import ModelProto, TensorProto, inliner, shape_inference
+from onnx import ModelProto, TensorProto, shape_inference
 
 from onnx_matrix._models.graph import Graph, attribute_of, constant_of, constant_tensor, walkable
 
@@ -40,19 +41,24 @@ class Demands:
 _Reach = tuple[ir.Value, Offset, Columns]
 
 
+class Use(NamedTuple):
+    """A node that is given an input's values as they are."""
+
+    node: ir.Node
+    position: int
+    offset: Offset
+    columns: Columns
+
+
 class Tracer:
     def __init__(self, graph: Graph, input_shapes: dict[str, list[int]]) -> None:
-        self._proto, model = graph.proto, graph.model
-        if graph.proto.functions:
-            with contextlib.suppress(Exception):  # onnx raises many kinds; the plain graph will do.
-                self._proto = inliner.inline_local_functions(graph.proto)
-                model = walkable(self._proto)
-        self._inputs = {value.name: value for value in model.graph.inputs}
+        self._proto = graph.inlined.proto
+        self._inputs = {value.name: value for value in graph.inlined.model.graph.inputs}
         self._shapes = dict(input_shapes)
         self._inferred = False
 
-    def demands(self, name: str) -> Demands:
-        found, shape = Demands(), self._shapes.get(name, [])
+    def uses(self, name: str) -> Iterator[Use]:
+        shape = self._shapes.get(name, [])
         columns: Columns = tuple(range(shape[1])) if len(shape) == 2 and shape[1] <= 4096 else None
         pending: list[_Reach] = [(self._inputs[name], (0, 0), columns)]
         seen = set()
@@ -62,8 +68,13 @@ class Tracer:
                 continue
             seen.add((value, columns))
             for node, position in value.uses():
-                self._learn(found, node, position, offset, columns)
+                yield Use(node, position, offset, columns)
                 pending += self._onward(node, position, offset, columns)
+
+    def demands(self, name: str) -> Demands:
+        found = Demands()
+        for use in self.uses(name):
+            self._learn(found, *use)
         return found
 
     def _learn(self, found: Demands, node: ir.Node, position: int, offset: Offset, columns: Columns) -> None:
@@ -97,13 +108,13 @@ class Tracer:
         if node.op_type.endswith("EmbedLayerNormalization") and position < 2:
             return self._size(node.inputs[2 + 2 * position], 0)
         if node.op_type == "OneHot" and position == 0:
-            return next(map(int, _numbers(node.inputs[1])), None)
+            return next(map(int, numbers_of(node.inputs[1])), None)
         return None
 
     def _onward(self, node: ir.Node, position: int, offset: Offset, columns: Columns) -> list[_Reach]:
         op = node.op_type
         if op == "Add" or (op == "Sub" and position == 0):
-            added = [-number if op == "Sub" else number for number in _numbers(node.inputs[1 - position])]
+            added = [-number if op == "Sub" else number for number in numbers_of(node.inputs[1 - position])]
             if added and isinstance(added[0], int):
                 return [(node.outputs[0], (offset[0] + min(added), offset[1] + max(added)), columns)]
         if op in ("Loop", "Scan") and position >= (2 if op == "Loop" else 0):
@@ -122,7 +133,7 @@ class Tracer:
             before = [self._size(value, -1) for value in node.inputs[:position]]
             return (None,) * sum(filter(None, before)) + columns if all(before) else None
         if node.op_type == "ArrayFeatureExtractor" or (node.op_type == "Gather" and axis in (1, -1)):
-            picked = [int(index) for index in _numbers(node.inputs[1])]
+            picked = [int(index) for index in numbers_of(node.inputs[1])]
             return tuple(columns[index] if index < len(columns) else None for index in picked) or None
         return None
 
@@ -153,6 +164,6 @@ class Tracer:
             self._shapes.setdefault(name, [size if isinstance(size, int) else 0 for size in value.shape or ()])
 
 
-def _numbers(value: ir.Value | None) -> list[Any]:
+def numbers_of(value: ir.Value | None) -> list[Any]:
     array = constant_of(value)
     return [] if array is None else array.ravel().tolist()
