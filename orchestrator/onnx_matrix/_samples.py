@@ -36,6 +36,12 @@ class Sample:
     """In a stream its first call takes them too. Alone, it starts from the state in its feed."""
     only: Sequence[str] = ()
     """The outputs to look at, if not all."""
+    is_probe: bool = False
+    """It was made to provoke a fault. Its ``guessed`` inputs are those whose last bits do not matter."""
+    reuses_buffers: bool = False
+    """Each feed is written over the one before, and the outputs that the caller holds must not change."""
+    repeats: int = 0
+    """How often to make the calls again, for a fault that comes by chance."""
 
     def unchained(self, outputs: Sequence[Values], before: Values | None = None) -> Sample:
         """With the state that these outputs carried written into each feed, so that any call stands alone."""

@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from onnx_matrix_runner import values
 from onnx_matrix_runner.adapters import DeviceAbsent, Session, UnsupportedType
 from onnx_matrix_schemas import wire
 
-_REPEATS_WITHIN_S = 0.5
+Outputs = list[list[wire.Value]]
+_REPEATS_WITHIN_S, _PLAINLY_DIFFERENT = 0.5, 0.05
 _ERROR_KINDS = {DeviceAbsent: "absent", UnsupportedType: "unsupported", MemoryError: "memory"}
 
 
@@ -33,22 +36,50 @@ class Caller:
         """An error costs only its own sample."""
         before = self._last if sample["continues"] else None
         try:
+            if sample["reuses_buffers"]:
+                return self._in_one_buffer(sample)
             first, ms = self._once(sample, before)
-            until = time.monotonic() + _REPEATS_WITHIN_S
-            for _ in range(sample["repeats"]):
-                if (again := self._once(sample, before)[0]) != first:
-                    return {"outputs": first, "ms": ms, "again": again}
-                if time.monotonic() > until:
-                    break
+            again = self._furthest_repeat(sample, before, first)
         except Exception as error:
             self._last = before
             with contextlib.suppress(Exception):
                 self._session.recover()
             return refusal(error)
-        return {"outputs": first, "ms": ms}
+        return {"outputs": first, "ms": ms, "again": again} if again else {"outputs": first, "ms": ms}
 
-    def _once(self, sample: wire.Calls, last: list[Any] | None) -> tuple[list[list[wire.Value]], list[float]]:
-        results, ms, wanted = [], [], sample["wanted"]
+    def _furthest_repeat(self, sample: wire.Calls, before: list[Any] | None, first: Outputs) -> Outputs | None:
+        """Threads may add up in another order each time, so one that differs a little is no reason to stop."""
+        furthest, distance, until = None, 0.0, time.monotonic() + _REPEATS_WITHIN_S
+        for _ in range(sample["repeats"]):
+            if (again := self._once(sample, before)[0]) != first:
+                pairs = (pair for calls in zip(again, first, strict=True) for pair in zip(*calls, strict=False))
+                if (now := max(values.distance(*pair) for pair in pairs)) >= distance:
+                    furthest, distance = again, now
+            if distance > _PLAINLY_DIFFERENT or time.monotonic() > until:
+                break
+        return furthest
+
+    def _in_one_buffer(self, sample: wire.Calls) -> wire.Ran:
+        buffers, held, at_once, last = dict[str, Any](), [], [], None
+        for index in sample["order"]:
+            self._heartbeat()
+            # A feed that is given again is not written again, so that a runtime that wrote into it is seen.
+            for name, value in values.feed_from_wire(sample["feeds"][index]).items() if index != last else ():
+                if isinstance(value, np.ndarray) and getattr(buffers.get(name), "shape", None) == value.shape:
+                    buffers[name][...] = value
+                else:
+                    buffers[name] = value
+            held.append(self._session.outputs(self._session.bind(buffers)()))
+            at_once.append(_wanted(held[-1], sample))
+            last = index
+        for buffer in buffers.values():
+            if isinstance(buffer, np.ndarray):
+                buffer[...] = "" if buffer.dtype.kind == "O" else buffer == 0
+        later = [_wanted(outputs, sample) for outputs in held]
+        return {"outputs": at_once, "ms": []} if later == at_once else {"outputs": at_once, "ms": [], "again": later}
+
+    def _once(self, sample: wire.Calls, last: list[Any] | None) -> tuple[Outputs, list[float]]:
+        results, ms = [], []
         for index in sample["order"]:
             self._heartbeat()
             feed = values.feed_from_wire(sample["feeds"][index])
@@ -58,8 +89,11 @@ class Caller:
             returned = infer()
             ms.append((time.perf_counter() - started) * 1e3)
             last = self._session.outputs(returned)
-            results.append(
-                [values.to_wire(output) for place, output in enumerate(last) if wanted is None or place in wanted]
-            )
+            results.append(_wanted(last, sample))
         self._last = last if sample["feedback"] else None
         return results, ms
+
+
+def _wanted(outputs: list[Any], sample: wire.Calls) -> list[wire.Value]:
+    wanted = sample["wanted"]
+    return [values.to_wire(output) for place, output in enumerate(outputs) if wanted is None or place in wanted]

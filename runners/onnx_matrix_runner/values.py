@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,4 +63,19 @@ def to_wire(value: Any) -> wire.Value:
         if not all(isinstance(text, str) for text in texts):
             raise UnsupportedType(f"a {type(value).__name__}")
         return wire.tensor(wire.STRING, array.shape, [str(text) for text in texts])
-    return wire.tensor(wire.TYPE_OF_NUMPY[array.dtype.name], array.shape, array.tobytes())
+    return wire.tensor(_element_type(array.dtype), array.shape, array.tobytes())
+
+
+@functools.cache
+def _element_type(dtype: np.dtype[Any]) -> int:
+    return wire.TYPE_OF_NUMPY[dtype.name]  # numpy takes longer to name a type than a small model takes to run.
+
+
+def distance(one: wire.Value, other: wire.Value) -> float:
+    """The largest difference, as a part of the largest value. It only picks which repeat the parent gets to judge."""
+    dtype = wire.NUMPY_TYPES.get(one.get("type", 0), "")
+    if one == other or "float" not in dtype or (one["type"], one["shape"]) != (other.get("type"), other.get("shape")):
+        return float(one != other)
+    a, b = (np.frombuffer(value["data"], dtype).astype(np.float64) for value in (one, other))
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.abs(a - b).max() / np.abs(b).max(), nan=1))

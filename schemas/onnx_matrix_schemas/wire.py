@@ -96,7 +96,9 @@ class Calls(TypedDict):
     wanted: list[int] | None
     """The outputs to send back. None for all."""
     repeats: int
-    """How often to make all the calls again, at most, while they give the same bytes."""
+    """How often to make all the calls again, at most, while they give much the same outputs."""
+    reuses_buffers: bool
+    """Write each feed over the one before. Outputs that then change are sent as a repeat's."""
 
 
 class Ran(TypedDict, total=False):
@@ -104,7 +106,7 @@ class Ran(TypedDict, total=False):
     """For each call, in the graph's order."""
     ms: list[float]
     again: list[list[Value]]
-    """Those of a repeat that differed."""
+    """Those of the repeat that differed most."""
     error: str
     message: str
 

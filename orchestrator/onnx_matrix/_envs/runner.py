@@ -38,8 +38,8 @@ class Runner(Channel):
     def begin_run(self, samples: Sequence[wire.Calls]) -> None:
         self._send("run", samples=samples)
 
-    def finish_run(self) -> list[wire.Ran]:
-        return list(self._answer("run")["samples"])
+    def finish_run(self, patience: float = 1) -> list[wire.Ran]:
+        return list(self._answer("run", patience)["samples"])
 
     def bind(self, feeds: Sequence[Mapping[str, wire.Value]]) -> None:
         self._call("bind", feeds=feeds)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,22 +34,28 @@ class Observation(NamedTuple):
         return sum(bytes_in(value) for call in self.evidence.calls for value in call.values())
 
 
-def observe(lab: Lab, case: Case, sample: Sample) -> Observation:
+Sequel = Callable[[Session, Observation], None]
+"""More work for the session, if the sample ran."""
+
+
+def observe(lab: Lab, case: Case, sample: Sample, sequel: Sequel | None = None) -> Observation:
     """In a process that no model has touched."""
     try:
         with lab.fresh(case.target) as runner:
-            return observe_on(lab, runner, case, sample)
+            return observe_on(lab, runner, case, sample, sequel)
     except Failure as failure:
         return Observation(case, sample, Evidence(case.target.asked, failure))
 
 
-def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample) -> Observation:
+def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Sequel | None = None) -> Observation:
     try:
         session = Session(runner, case)
     except Failure as failure:
         return Observation(case, sample, Evidence(case.target.asked, failure))
     evidence = session.run(sample, _RANDOM_REPEATS if case.model.traits.random else 1)
     evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.log()
+    if sequel and not evidence.failure:
+        sequel(session, Observation(case, sample, evidence))
     try:
         if runner.alive:
             runner.unload()

@@ -30,6 +30,9 @@ class Case:
     def with_settings(self, change: Settings) -> Case:
         return replace(self, target=self.target.with_settings(change))
 
+    def on_threads(self, threads: int) -> Case:
+        return self.with_settings(Settings(threads=threads))
+
 
 class Session:
     """Takes any number of feeds. Loading raises Failure."""
@@ -69,6 +72,8 @@ class Session:
         )
         self._outputs = [case.renamed.get(port.name, port.name) for port in model.graph.outputs]
         self._pending: Sequence[Sample] = ()
+        self.patience = 1.0
+        """The part of the timeout that one call may take."""
 
     def begin(self, samples: Sequence[Sample], repeats: int = 0) -> None:
         """The runner works while the caller does something else."""
@@ -78,7 +83,8 @@ class Session:
     def finish(self) -> list[Evidence]:
         """Raises Failure only if the runner is lost."""
         return [
-            self._evidence(ran, sample) for ran, sample in zip(self.runner.finish_run(), self._pending, strict=True)
+            self._evidence(ran, sample)
+            for ran, sample in zip(self.runner.finish_run(self.patience), self._pending, strict=True)
         ]
 
     def run(self, sample: Sample, repeats: int = 0) -> Evidence:
@@ -99,7 +105,13 @@ class Session:
         }
         wanted = [index for index, name in enumerate(self._outputs) if name in sample.only] if sample.only else None
         return wire.Calls(
-            feeds=feeds, order=order, feedback=feedback, continues=sample.continues, wanted=wanted, repeats=repeats
+            feeds=feeds,
+            order=order,
+            feedback=feedback,
+            continues=sample.continues,
+            wanted=wanted,
+            repeats=max(repeats, sample.repeats),
+            reuses_buffers=sample.reuses_buffers,
         )
 
     def _evidence(self, ran: wire.Ran, sample: Sample) -> Evidence:

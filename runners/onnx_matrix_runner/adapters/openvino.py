@@ -58,12 +58,16 @@ class OpenVinoSession:
     def __init__(self, ov: Any, core: Any, compile_model: Callable[[], Any], job: Job) -> None:
         self._ov, self._core, self._compile_model, self._job = ov, core, compile_model, job
         self._counters: list[list[dict[str, Any]]] = []
-        self.recover()
+        self._compile()
         if (count := len(self._compiled.outputs)) != len(job.output_types):
             raise RuntimeError(f"OpenVINO gives {count} outputs; the model has {len(job.output_types)}")
 
     def recover(self) -> None:
         # After one input that it refuses, a compiled model can return empty tensors for valid ones.
+        self._is_spoilt = True
+
+    def _compile(self) -> None:
+        self._is_spoilt = False
         self._compiled = self._compile_model()
         self._request = self._compiled.create_infer_request()
         self._port_names = [port.get_names() for port in self._compiled.inputs]
@@ -71,6 +75,8 @@ class OpenVinoSession:
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
         if replaced := [name for name in self._job.overrides if name in feed]:
             raise UnsupportedType(f"a value for the initializer {replaced[0]}")
+        if self._is_spoilt:
+            self._compile()
         by_index = {}
         for index, names in enumerate(self._port_names):
             # Unused inputs vanish in some releases, and one that leads straight to an output may take its name.
