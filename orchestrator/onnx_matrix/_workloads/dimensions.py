@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
+from collections.abc import Mapping, Sequence
 
 from onnx import TypeProto, ValueInfoProto
 
@@ -53,6 +55,23 @@ class Dimensions:
         for dim, size in zip(tensor_type_of(port.type).shape.dim, shape, strict=False):
             if dim.dim_param:
                 self.chosen.setdefault(dim.dim_param, size)
+
+    def free_sizes(self, ports: Sequence[ValueInfoProto], shapes: Mapping[str, list[int]]) -> dict[str, int]:
+        """The size in these shapes of each dimension that is not a formula of others."""
+        found: dict[str, int] = {}
+        for port in ports:
+            for axis, (dim, size) in enumerate(zip(port.type.tensor_type.shape.dim, shapes[port.name], strict=False)):
+                name, scaled = dim.dim_param, _SCALED.fullmatch(dim.dim_param)
+                if not name or name in _PLACEHOLDERS:
+                    found |= {} if dim.HasField("dim_value") and dim.dim_value >= 0 else {f"{port.name}[{axis}]": size}
+                elif not (name.isdigit() or "+" in name or (scaled and name != scaled["name"] in self.chosen)):
+                    found.setdefault(name, size)
+        return found
+
+    def at(self, sizes: Mapping[str, int]) -> Dimensions:
+        other = copy.copy(self)
+        other.chosen = dict(sizes)
+        return other
 
     def shape(self, port: ValueInfoProto) -> list[int]:
         declared = tensor_type_of(port.type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import zlib
@@ -24,9 +25,13 @@ _LARGEST_STRING_TENSOR = 1_000_000
 
 
 class Generator:
-    def __init__(self, graph: Graph, dimensions: Dimensions, shapes: dict[str, list[int]], seed: int) -> None:
+    def __init__(
+        self, graph: Graph, dimensions: Dimensions, shapes: dict[str, list[int]], seed: int, ragged: bool = False
+    ) -> None:
+        """With ``ragged``, the rows of a mask are padded by different amounts."""
         self._graph, self._dimensions, self._shapes, self._seed = graph, dimensions, shapes, seed
-        self._tracer = Tracer(graph, shapes)
+        self.tracer, self._ragged = Tracer(graph, shapes), ragged
+        self.demands = functools.cache(self.tracer.demands)
         self._bytes = 0
         self.arbitrary: list[str] = []
         """The integer inputs whose meaning is not known. If a runtime refuses the feed, suspect them first."""
@@ -50,6 +55,15 @@ class Generator:
         # A stream for each input, so that giving one input does not change the others.
         random = np.random.default_rng([self._seed, zlib.crc32(port.name.encode())])
         return self._value(port, port.type, bounds, random)
+
+    def follows_sizes(self, port: ValueInfoProto) -> bool:
+        """Whether its values must agree with the sizes of other inputs, as a mask's, positions and lengths must."""
+        name, shape, element_type = port.name.lower(), self._shapes[port.name], port.type.tensor_type.elem_type
+        if element_type == STRING:
+            return False
+        demands = self.demands(port.name)
+        is_length = not is_float(element_type) and _is_length(name, shape, demands)
+        return is_length or self._by_meaning(name, shape, element_type, demands) is not None
 
     def _value(
         self, port: ValueInfoProto, declared: TypeProto, bounds: list[float] | None, random: np.random.Generator
@@ -76,7 +90,7 @@ class Generator:
         return dict(zip(keys, random.standard_normal(len(keys)).tolist(), strict=True))
 
     def _guess(self, name: str, shape: list[int], element_type: int, random: np.random.Generator) -> tuple[Any, str]:
-        demands, lower, floating = self._tracer.demands(name), name.lower(), is_float(element_type)
+        demands, lower, floating = self.demands(name), name.lower(), is_float(element_type)
         if demands.categories and not floating:
             return _categories(demands.categories, shape, element_type, random), "the model's own categories"
         if element_type == STRING:
@@ -86,7 +100,7 @@ class Generator:
         if element_type == TensorProto.BOOL:
             return random.random(shape) < 0.5 if math.prod(shape) > 1 else True, "true and false"
         if demands.below:
-            return _indices(demands, shape, 2**31 if floating else _integer_range(element_type)[1] + 1, random)
+            return _indices(demands, shape, 2**31 if floating else integer_range(element_type)[1] + 1, random)
         return (
             _floats(lower, shape, demands, random)
             if floating
@@ -99,7 +113,7 @@ class Generator:
         if "use_cache" in name:
             return past > 0, "whether there is a past"
         if _is_mask(name, shape, element_type, demands, below):
-            return _mask(name, shape, element_type, demands, padded=not past)
+            return _mask(name, shape, element_type, demands, padded=not past, ragged=self._ragged)
         if "position" in name and shape and not is_float(element_type) and element_type != TensorProto.BOOL:
             return (past + np.arange(shape[-1])) % (below or 2**31), "positions"
         return None
@@ -107,11 +121,11 @@ class Generator:
     def _integers(
         self, name: str, shape: list[int], element_type: int, demands: Demands, random: np.random.Generator
     ) -> tuple[Any, str]:
-        if demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", name.lower())):
+        if _is_length(name.lower(), shape, demands):
             return demands.steps or self._sequence_length(), "the length of the sequence"
         if re.fullmatch("sr|sampl(e|ing)_rate", name.lower()):
             return 16000, "a sample rate"
-        low, high = _integer_range(element_type)
+        low, high = integer_range(element_type)
         if high > 255:
             # Small and never zero: it may be a count or a divisor.
             low, high = 1, 9
@@ -137,6 +151,10 @@ def _floats(name: str, shape: list[int], demands: Demands, random: np.random.Gen
     return (np.abs(normal) + 0.1, "positive floats") if demands.positive else (normal, "standard normal")
 
 
+def _is_length(name: str, shape: list[int], demands: Demands) -> bool:
+    return bool(demands.steps or (len(shape) <= 1 and re.search(r"len(gth)?s?($|_)", name)))
+
+
 def _is_mask(name: str, shape: list[int], element_type: int, demands: Demands, below: int | None) -> bool:
     if re.search("mask(?!ed)", name) and (below or 0) <= 2:
         return True
@@ -149,10 +167,15 @@ def _is_mask(name: str, shape: list[int], element_type: int, demands: Demands, b
     )
 
 
-def _mask(name: str, shape: list[int], element_type: int, demands: Demands, padded: bool) -> tuple[Array, str]:
+def _mask(
+    name: str, shape: list[int], element_type: int, demands: Demands, padded: bool, ragged: bool
+) -> tuple[Array, str]:
     kept = np.ones(shape, bool)
     if shape and padded:
         kept[..., shape[-1] - shape[-1] // 16 :] = False
+        if ragged and len(shape) > 1 and shape[-1]:
+            kept[1::3, ..., (shape[-1] + 1) // 2 :] = False
+            kept[2::3, ..., 1:] = False
     padding = "" if kept.all() else ", with padding at its end"
     if is_float(element_type) and demands.added_to_scores:
         return np.where(kept, 0, -10000), f"an additive mask{padding}"
@@ -175,8 +198,7 @@ def _indices(demands: Demands, shape: list[int], widest: int, random: np.random.
     return array, "indices within each column's table" if apart else f"indices below {common[1]}"
 
 
-def _integer_range(element_type: int) -> tuple[int, int]:
-
+def integer_range(element_type: int) -> tuple[int, int]:
     if element_type == TensorProto.BOOL:
         return 0, 1
     limits = ml_dtypes.iinfo(dtype_of(element_type))  # type: ignore[no-untyped-call]
@@ -190,7 +212,7 @@ def _within(
     how = f"from {low} to {high}"
     if element_type != STRING and math.isfinite(high - low):
         if not is_float(element_type):
-            least, most = _integer_range(element_type)
+            least, most = integer_range(element_type)
             if least <= math.ceil(low) <= math.floor(high) <= min(most, 2**63 - 1):
                 return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True), how
         elif max(-low, high) <= float(ml_dtypes.finfo(dtype_of(element_type)).max):  # type: ignore[no-untyped-call]

@@ -40,6 +40,8 @@ class Workload:
     decoder: Decoder | None = None
     is_part: bool = False
     """Other hosts have the rest, so nothing can be said yet of all samples."""
+    has_first: bool = True
+    """Of several parts, only the one with the workload's first sample is probed."""
 
     def without_expected(self) -> Workload:
         bare = (replace(sample, expected={}) for sample in self.samples)

@@ -1,0 +1,55 @@
+"""Samples made to provoke the faults that one ordinary call never shows. docs/probes.md lists them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import Values
+from onnx_matrix._workloads.probes import values
+from onnx_matrix._workloads.probes.sizes import Sizes
+from onnx_matrix._workloads.probes.start import Against, Probe, Start
+from onnx_matrix._workloads.subject import Subject
+
+__all__ = ["Probe", "probes_for"]
+
+
+def probes_for(subject: Subject, sample: Sample, seed: int) -> list[Probe]:
+    """In the order in which one session takes them, after ``sample``."""
+    with np.errstate(all="ignore"):
+        start = Start(subject, sample, seed)
+        sizes, first, other = Sizes(start), start.feed, values.other_values(start)
+        differing, resized = start.probe("other values", [other], ("overflow",)), list(sizes.ordinary())
+        edgy, extreme = list(values.ordinary(start)), list(values.extreme(start))
+        empty = list(sizes.empty())
+
+    def on_itself(name: str, against: Against, *feeds: Values, extreme: bool = False) -> Probe:
+        calls = Sample(feeds, source=name, is_probe=True, reuses_buffers=against == "itself")
+        return Probe(calls, len(feeds), extreme, against)
+
+    return [
+        *differing,
+        *([on_itself("after other values", "earlier call", first)] if differing else []),
+        on_itself("reused buffers", "itself", first, first, other),
+        *resized,
+        *([on_itself("after other sizes", "earlier call", first)] if resized else []),
+        *edgy,
+        *extreme,
+        *([on_itself("after extreme values", "earlier call", first, extreme=True)] if extreme else []),
+        # Last, because a runtime that refuses one may have to compile the model again.
+        *empty,
+        *_threads(start, [*differing, *resized]),
+    ]
+
+
+def _threads(start: Start, earlier: list[Probe]) -> list[Probe]:
+    """Feeds that the first session took, in another order. Work is split only where there is enough of it, so a small
+    model is given its largest feed too."""
+    if (only := start.settled_outputs(start.guessed, ("scatter",))) is None:
+        return []
+    alike = [probe for probe in earlier if probe.sample.only == only]
+    chosen = dict.fromkeys([*sorted(alike, key=lambda probe: probe.cost)[-1:], *alike[:1]][not start.is_small :])
+    feeds = [*(probe.sample.calls[0] for probe in chosen), *([start.feed] if start.is_small or not chosen else [])]
+    loose = tuple(item.name for item in start.with_role("number"))
+    sample = Sample(tuple(feeds), source="several threads", guessed=loose, only=only, is_probe=True)
+    return [Probe(sample, len(feeds) + sum(probe.cost - 1 for probe in chosen), against="threads")]
