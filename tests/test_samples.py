@@ -132,7 +132,7 @@ def test_state_is_fed_back_from_call_to_call(project):
 
 def test_the_serving_controls_match_with_no_inputs_given(project):
     extensions = 'packages = ["onnxruntime-extensions"]\ncustom_ops = ["onnxruntime_extensions"]'
-    project.matrix(runtime(OLD, NEW, extra=extensions), model(DATA / "serving"))
+    project.matrix(runtime(OLD, NEW, extra=extensions), model(DATA / "serving" / "*-control-*" / "model.onnx"))
     report = project.json("matrix.toml", code=0)
     assert [cell["accuracy"]["verdict"] for cell in report["cells"][1::2]] == ["match", "match"]
 

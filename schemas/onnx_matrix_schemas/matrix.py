@@ -87,8 +87,8 @@ Count = Annotated[StrictInt, Field(ge=1, le=1024)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
 Size = Annotated[StrictInt, Field(ge=0)]
 Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
-Finding = Annotated[Literal["broken", "mismatch", "slower"], Word]
-FailOn = Annotated[Literal["broken", "mismatch", "slower", "unknown"], Word]
+Finding = Annotated[Literal["broken", "mismatch", "slower", "fragile"], Word]
+FailOn = Annotated[Literal["broken", "mismatch", "slower", "fragile", "unknown"], Word]
 Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
 VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
@@ -106,6 +106,8 @@ class Measure(Table):
     """False: only load, run and compare."""
     profile: bool | None = None
     """Per-operator times. Defaults to the value of latency."""
+    probe: bool = True
+    """After the ordinary check, try other sizes, edge values, threads and sequences of calls."""
     threads: Count = 1
     """Threads for one inference, the same for every runtime."""
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05

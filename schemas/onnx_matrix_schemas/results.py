@@ -23,8 +23,8 @@ Status = Literal[
     "skipped",
     "missing",
 ]
-Kind = Literal["broken", "mismatch", "slower"]
-Verdict = Literal["pass", "broken", "mismatch", "slower", "skipped", "incomplete", "unknown"]
+Kind = Literal["broken", "mismatch", "slower", "fragile"]
+Verdict = Literal["pass", Kind, "skipped", "incomplete", "unknown"]
 AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
 SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
 StatusCause = Literal[
@@ -42,11 +42,15 @@ OutputCause = Literal[
     "all_nan",
     "empty",
 ]
-AccuracyCause = Literal[OutputCause, "unrepeatable", "rounding", "sensitive", "agreement", "unmeasured"]
+AccuracyCause = Literal[
+    OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured"
+]
 SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
 Gap = Literal["not_run", "not_compared", "speed_undecided"]
 """Why a yes was not earned."""
-Reservation = Literal["partly_compared", "samples_rejected", "near_tie", "simulated", "unknown_optimizer"]
+Reservation = Literal[
+    "partly_compared", "samples_rejected", "near_tie", "simulated", "unknown_optimizer", "probe_unconfirmed"
+]
 Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
@@ -175,6 +179,27 @@ class WorkloadInfo(Record):
     first_rejected: list[SampleNote] = []
 
 
+class ProbeFinding(Record):
+    """As a fresh process showed it."""
+
+    status: Status = "ok"
+    message: str | None = None
+    signal: str | None = None
+    accuracy: Accuracy | None = None
+    reason: str | None = None
+    calls: int = 1
+    threads: int | None = None
+    """Set where it takes so many to show it."""
+    file: FeedFile
+
+
+class ProbeResult(Record):
+    name: str
+    extreme: bool = False
+    verdict: Literal["match", "mismatch", "broken", "fragile", "unchecked", "unconfirmed"]
+    finding: ProbeFinding | None = None
+
+
 class Divergence(Record):
     source: str
     position: int
@@ -294,6 +319,7 @@ class Cell(Record):
     workload: WorkloadInfo | None = None
     generation: Generation | None = None
     accuracy: Accuracy | None = None
+    probes: list[ProbeResult] = []
     latency: Latency | None = None
     operators: list[OperatorTime] | None = None
     profile: Profile | None = None

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from onnx_matrix._host import this_host
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._judge.judge import Ruling
-from onnx_matrix._judge.verdicts import VERDICTS, kinds_of, verdict_of
+from onnx_matrix._judge.verdicts import KINDS, VERDICTS, kinds_of, verdict_of
 from onnx_matrix._plan.plan import names_model
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Known
-from onnx_matrix_schemas.results import Cell, Kind, Status
-
-_ANY_KIND: list[Kind] = ["broken", "mismatch", "slower"]
+from onnx_matrix_schemas.results import Cell, Status
 
 
 def unrun_cell(model: str, target: Target, status: Status, message: str | None) -> Cell:
@@ -57,7 +55,7 @@ def conclude(cell: Cell, target: Target, known: Sequence[Known]) -> Cell:
     cell.verdict, cell.kinds = verdict_of(cell), kinds_of(cell)
     marks = [mark for mark in known if names_model(mark, cell.model) and target.is_called(mark.target)]
     marks.sort(key=lambda mark: mark.verdict not in (None, *cell.kinds))
-    kinds = {kind for mark in marks for kind in ([mark.verdict] if mark.verdict else _ANY_KIND)}
+    kinds = {kind for mark in marks for kind in ([mark.verdict] if mark.verdict else KINDS)}
     cell.known, cell.known_kinds = marks[0].reason if marks else None, sorted(kinds, key=VERDICTS.index)
     causes.put_in_words(cell)
     return cell

@@ -1,4 +1,4 @@
-"""Checks one model's outputs on all its targets: on its first sample, and then on the rest."""
+"""Checks one model's outputs on all its targets: on its first sample, on its probes, and on the other samples."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from onnx_matrix._check.cells import cell_of
 from onnx_matrix._check.examine import examine
 from onnx_matrix._check.guessed_inputs import blame_guessed_inputs
 from onnx_matrix._check.lane import Lane
-from onnx_matrix._check.runners import Runners
+from onnx_matrix._check.probe_findings import ProbeJudge
+from onnx_matrix._check.runners import FirstLook, Runners, look_afresh
 from onnx_matrix._check.worst import shown_alone, stream_and_weigh
 from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._judge.judge import judge, where_it_ran
@@ -24,7 +25,9 @@ from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import result_of
 from onnx_matrix._reports import causes
+from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Values
+from onnx_matrix._workloads.probes import Probe, probes_for
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Cell, SampleNote
 
@@ -42,7 +45,10 @@ class Check:
             subject.workload.samples[0],
             [Case(subject.model, target.for_model(subject.entry)) for target in targets],
         )
-        self._futures = {case.target.id: runners.submit(case, first) for case in cases}
+        self._is_probed = lab.settings.probe and subject.workload.has_first
+        self._probes = self._probes_from(first)
+        self._futures = {case.target.id: runners.submit(case, first, self._probes) for case in cases}
+        self._looks: dict[str, FirstLook] = {}
         self.seen: dict[str, Observation] = {}
         """Each target on one and the same sample."""
         self.first = 0
@@ -55,11 +61,10 @@ class Check:
         """The files that the cells name."""
 
     def finish(self) -> None:
-        looks = {name: result_of(future) for name, future in self._futures.items()}
-        self.seen = {name: look.seen for name, look in looks.items()}
+        self._take({name: result_of(future) for name, future in self._futures.items()})
         self._add_other_files()
-        if not self._pass_over_rejected_samples():
-            self._confirm([name for name, look in looks.items() if not look.fresh])
+        self._pass_over_rejected_samples()
+        self._confirm([name for name, look in self._looks.items() if not look.fresh])
         for name in self.seen:
             self._write_down(name)
         for name, others in self.groups().items():
@@ -67,6 +72,7 @@ class Check:
             if self.subject.is_streamed:
                 self._stream(name, others)
         blame_guessed_inputs(self._lab, self.subject, self.seen, self.cells)
+        self._judge_probes()
         if not self.subject.workload.is_part:
             for name, cell in self.cells.items():
                 totals.settle_cell(cell, self.measurements.get(name))
@@ -79,11 +85,29 @@ class Check:
                 groups.setdefault(cell.baseline, []).extend([name] if name != cell.baseline else [])
         return groups
 
+    def _take(self, looks: Mapping[str, FirstLook]) -> None:
+        self._looks |= looks
+        self.seen |= {name: look.seen for name, look in looks.items()}
+
+    def _probes_from(self, sample: Sample) -> list[Probe]:
+        return probes_for(self.subject, sample, self._lab.settings.seed) if self._is_probed else []
+
+    def _judge_probes(self) -> None:
+        for baseline, others in self.groups().items() if self._is_probed else ():
+            accuracy = self.cells[baseline].accuracy
+            # One that is wrong on the ordinary sample is no measure of the others.
+            is_sound = accuracy is not None and accuracy.verdict != "mismatch"
+            for name in (name for name in (baseline, *others) if self.cells[name].status == "ok"):
+                theirs = self._looks[baseline] if is_sound and name != baseline else None
+                judging = ProbeJudge(self._lab, self.subject.policy, self.cells[name], self._looks[name], theirs)
+                judging.write_down()
+                self.feeds |= judging.feeds
+
     def _add_other_files(self) -> None:
         for name, seen in list(self.seen.items()) if self.subject.against else ():
             assert self.subject.against
             other = other_file(seen.case, self.subject.against)
-            self.seen[other.target.id] = observe(self._lab, other, seen.sample)
+            self._take({other.target.id: look_afresh(self._lab, other, seen.sample, self._probes)})
             self._baselines[name] = self._baselines[other.target.id] = other.target.id
 
     def _reference(self, name: str) -> Observation:
@@ -100,8 +124,8 @@ class Check:
 
         return min(ran, key=distance, default=self.seen[name])
 
-    def _pass_over_rejected_samples(self) -> bool:
-        """A first sample that a baseline refuses says nothing about the targets. True if another took its place."""
+    def _pass_over_rejected_samples(self) -> None:
+        """A first sample that a baseline refuses says nothing about the targets."""
         samples, baselines = self.subject.workload.samples, {self._baselines[name] for name in self.seen}
         refusing = (
             seen
@@ -109,14 +133,14 @@ class Check:
             if name in baselines and where_it_ran(seen.evidence).status == "run_error"
         )
         if len(samples) == 1 or not (baseline := next(refusing, None)):
-            return False
+            return
         with contextlib.closing(Lane(self._lab, baseline)) as lane:
             tried = enumerate(map(lane.run, itertools.islice(samples, _FIRST_SAMPLES_TRIED)))
             self.first = next((index for index, evidence in tried if evidence and not evidence.failure), 0)
         if self.first:
             sample = samples[self.first]
-            self.seen = {name: observe(self._lab, seen.case, sample) for name, seen in self.seen.items()}
-        return bool(self.first)
+            probes = self._probes_from(sample)
+            self._take({name: look_afresh(self._lab, seen.case, sample, probes) for name, seen in self.seen.items()})
 
     def _confirm(self, shared: list[str]) -> None:
         """An earlier model in the same process may have poisoned either side of a mismatch."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from onnx_matrix._judge.evidence import Evidence, Failure, Noise, Policy
@@ -17,7 +18,7 @@ from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._tensors import Array, Values
 
 # Two sound implementations of a function differ by a few steps of float32.
 _NUDGE = np.float32(1 + 4 * 2**-23)
@@ -33,7 +34,7 @@ def examine(lab: Lab, seen: Observation, reference: Observation | None, policy: 
 
 
 def measure_noise(lab: Lab, case: Case, samples: Sequence[Sample], policy: Policy) -> list[Noise]:
-    nudged = [_nudged(sample) for sample in samples if nudgeable(sample)]
+    nudged = [(_jostled if sample.is_probe else _nudged)(sample) for sample in samples if nudgeable(sample)]
     # Elsewhere an unoptimised graph that differs shows a faulty optimiser, which must not pass for noise.
     unoptimised = case.target.kind.unoptimised if policy.traits.quantised else None
     if not (nudged or unoptimised):
@@ -70,3 +71,16 @@ def _nudged(sample: Sample) -> Sample:
 
     with np.errstate(over="ignore"):
         return dataclasses.replace(sample, calls=tuple(map(moved, sample.calls)))
+
+
+def _jostled(sample: Sample) -> Sample:
+    """Each value its own way. A probe has ties and constant rows, which one factor for all would leave as they are."""
+    random, names = np.random.default_rng(0), nudgeable(sample)
+
+    def moved(array: Array) -> Array:
+        step = float(ml_dtypes.finfo(array.dtype).eps) * (4 if array.itemsize > 2 else 1)  # type: ignore[no-untyped-call]
+        return np.asarray(array * (1 + step * random.choice((-1, 1), array.shape))).astype(array.dtype)
+
+    with np.errstate(all="ignore"):
+        feeds = ({**feed, **{name: moved(np.asarray(feed[name])) for name in names}} for feed in sample.calls)
+        return dataclasses.replace(sample, calls=tuple(feeds))

@@ -8,31 +8,39 @@ from collections.abc import Sequence
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
-from onnx_matrix._lab.session import Session
+from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._samples import Sample
 
 _LIVES = 3
 
 
 class Lane:
-    def __init__(self, lab: Lab, first: Observation) -> None:
-        self._lab, self._first = lab, first
+    def __init__(
+        self, lab: Lab, first: Observation, session: Session | None = None, patience: float = 1, gives_up: bool = True
+    ) -> None:
+        """It goes on in ``session``, if there is one, for as long as that lives."""
+        self._lab, self._first, self._case, self._patience = lab, first, first.case, patience
         self._stack = contextlib.ExitStack()
-        self._session: Session | None = None
-        self._lives = _LIVES
+        self._session = session
+        self._lives, self._gives_up = _LIVES, gives_up
         self._batch: Sequence[Sample] = ()
 
     def close(self) -> None:
         self._session = None
         self._stack.close()
 
+    def switch_to(self, case: Case) -> None:
+        """The same model and environment, with other settings."""
+        self._case = case
+
     def _open(self) -> Session:
         if self._session is None or not self._session.runner.alive:
             self.close()
-            runner = self._stack.enter_context(self._lab.fresh(self._first.case.target))
-            self._session = Session(runner, self._first.case)
-            # Placement was proved once, by a profile.
-            self._session.facts = self._first.evidence.facts
+            self._session = Session(self._stack.enter_context(self._lab.fresh(self._case.target)), self._case)
+        elif self._session.case is not self._case:
+            self._session = Session(self._session.runner, self._case)
+        # Placement was proved once, by a profile.
+        self._session.facts, self._session.patience = self._first.evidence.facts, self._patience
         return self._session
 
     def begin(self, batch: Sequence[Sample]) -> None:
@@ -55,6 +63,6 @@ class Lane:
             evidence = self._open().run(sample)
         except Failure as failure:
             evidence = Evidence(self._first.evidence.asked, failure)
-        if evidence.failure and not (self._session and self._session.runner.alive):
+        if self._gives_up and evidence.failure and not (self._session and self._session.runner.alive):
             self._lives = 0 if evidence.failure.status == "timeout" else self._lives - 1
         return evidence

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from onnx_matrix import _host
+from onnx_matrix._check.probing import Probing
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
@@ -17,6 +18,7 @@ from onnx_matrix._lab.optimisers import unknown_optimisers
 from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._samples import Sample
+from onnx_matrix._workloads.probes import Probe
 
 # Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
 _RUNNER_MB, _LOADED_PER_FILE_MB = 150, 3
@@ -26,6 +28,12 @@ class FirstLook(NamedTuple):
     seen: Observation
     fresh: bool
     """Whether no other model had been in the process."""
+    probing: Probing
+
+
+def look_afresh(lab: Lab, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
+    probing = Probing(lab, probes)
+    return FirstLook(observe(lab, case, sample, probing), True, probing)
 
 
 class Runners:
@@ -60,8 +68,8 @@ class Runners:
             self._optimisers[key] = unknown_optimisers(self._lab, target)
         return self._optimisers[key]
 
-    def submit(self, case: Case, sample: Sample) -> Future[FirstLook]:
-        return self.pools[case.target.id].submit(self._look, case, sample)
+    def submit(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> Future[FirstLook]:
+        return self.pools[case.target.id].submit(self._look, case, sample, probes)
 
     def _runner(self, target: Target) -> Runner:
         if target.id not in self._runners or not self._runners[target.id].alive:
@@ -69,25 +77,26 @@ class Runners:
                 self._runners[target.id] = self._lab.start(target)
         return self._runners[target.id]
 
-    def _look(self, case: Case, sample: Sample) -> FirstLook:
-        size_mb = case.model.size / _host.MEGABYTE
+    def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
+        size_mb, probing = case.model.size / _host.MEGABYTE, Probing(self._lab, probes)
         large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
         try:
             runner = self._runner(case.target)
         except Failure as failure:
-            return FirstLook(Observation(case, sample, Evidence(case.target.asked, failure)), True)
+            return FirstLook(Observation(case, sample, Evidence(case.target.asked, failure)), True, probing)
         with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
             fresh = runner not in self._used
             self._used.add(runner)
-            seen = observe_on(self._lab, runner, case, sample)
+            seen = observe_on(self._lab, runner, case, sample, probing)
             # A memory limit is held against the process's peak, which a model must not inherit.
             if not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
                 runner.close()
             failed = seen.evidence.failure
             if failed is None or failed.status == "skipped" or fresh:
-                return FirstLook(seen, fresh)
-            confirmed = observe(self._lab, case, sample)
-        if confirmed.evidence.failure is None:
+                return FirstLook(seen, fresh, probing)
+            confirmed = look_afresh(self._lab, case, sample, probes)
+        if confirmed.seen.evidence.failure is None:
             runner.close()
-            confirmed.evidence.notes.append(f"it failed after other models in one process ({failed}), but not alone")
-        return FirstLook(confirmed, True)
+            note = f"it failed after other models in one process ({failed}), but not alone"
+            confirmed.seen.evidence.notes.append(note)
+        return confirmed

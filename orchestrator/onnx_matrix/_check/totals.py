@@ -55,14 +55,14 @@ def settle_cell(cell: Cell, measurement: Measurement | None) -> None:
 
 
 def joined(parts: Sequence[Cell]) -> Cell:
-    """One cell from those of a workload's parts: the worst, with the first one's timing and the counts of all."""
+    """One cell from those of a workload's parts: the worst, with the first's probes and timing, and all counts."""
     ordered = sorted(
         parts,
         key=lambda cell: (cell.status in BROKEN, cell.status != "ok", severity_of(cell.accuracy, False)),
         reverse=True,
     )
     cell = ordered[0].model_copy(
-        update={name: getattr(parts[0], name) for name in ("latency", "operators", "profile")}, deep=True
+        update={name: getattr(parts[0], name) for name in ("probes", "latency", "operators", "profile")}, deep=True
     )
     cell.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     workloads = [part.workload for part in ordered if part.workload]

@@ -14,7 +14,14 @@ from onnx_matrix._reports import answers, wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Cell, Report
 
-_STYLES = {"broken": "bold red", "mismatch": "bold magenta", "slower": "bold yellow", "pass": "green", "skipped": "dim"}
+_STYLES = {
+    "broken": "bold red",
+    "mismatch": "bold magenta",
+    "slower": "bold yellow",
+    "fragile": "yellow",
+    "pass": "green",
+    "skipped": "dim",
+}
 _ANSWER_COLOURS = {"yes": "green", "no": "red", "unknown": "yellow"}
 _ROWS, _NAME_WIDTH, _COLUMN_WIDTH = 25, 20, 15
 

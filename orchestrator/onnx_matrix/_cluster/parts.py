@@ -38,7 +38,10 @@ class Parts:
             subject: dataclasses.replace(
                 subject,
                 workload=dataclasses.replace(
-                    subject.workload, samples=subject.workload.samples[part :: self.count], is_part=True
+                    subject.workload,
+                    samples=subject.workload.samples[part :: self.count],
+                    is_part=True,
+                    has_first=part == 0,
                 ),
             )
             for subject in self._subjects

@@ -12,6 +12,7 @@ from onnx_matrix._judge.verdicts import (
     is_undecided,
     kinds_of,
     open_kinds,
+    unconfirmed_probes,
     was_compared,
 )
 from onnx_matrix_schemas.results import Answer, Cell, Gap, Kind, Reason, Reservation, Seen
@@ -61,7 +62,8 @@ def _is_the_baseline(cells: list[Cell]) -> bool:
 def _seen(cells: list[Cell]) -> Seen:
     compared = [cell for cell in cells if cell.status == "ok" and was_compared(cell.accuracy)]
     samples = sum(cell.workload.compared if cell.workload else 1 for cell in compared)
-    return Seen(models=len(cells), compared=len(compared), samples=samples)
+    probes = sum(probe.verdict not in ("unchecked", "unconfirmed") for cell in cells for probe in cell.probes)
+    return Seen(models=len(cells), compared=len(compared), samples=samples, probes=probes)
 
 
 def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservation]]:
@@ -79,3 +81,5 @@ def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservatio
         yield "simulated"
     if cell.unknown_optimizers:
         yield "unknown_optimizer"
+    if unconfirmed_probes(cell):
+        yield "probe_unconfirmed"

@@ -72,8 +72,11 @@ def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, po
         elif output.name in theirs - random and output.verdict == "mismatch":
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="unsteady_reference")
         outputs.append(output)
-    _discount_hollow(outputs, evidence.calls, sample)
+    if not sample.is_probe:
+        _discount_hollow(outputs, evidence.calls, sample)
     accuracy = _summed_up(outputs, reference.asked.target if reference else None)
+    if accuracy.cause == "unrepeatable" and sample.reuses_buffers and evidence.again:
+        accuracy.cause = "changed_later"
     accuracy.deterministic = not (unsteady or random)
     accuracy.draws_random = any(item.verdict == "mismatch" and item.name in policy.traits.random for item in outputs)
     return allow_for_rounding(accuracy, reference.noise or [], sample, policy) if reference else accuracy

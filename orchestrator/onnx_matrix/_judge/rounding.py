@@ -11,6 +11,7 @@ from onnx_matrix._judge.evidence import Evidence, Noise, Policy
 from onnx_matrix._judge.floats import Pair, rms
 from onnx_matrix._judge.outputs import as_table, compare
 from onnx_matrix._samples import Sample
+from onnx_matrix._tensors import holds_floats
 from onnx_matrix_schemas.results import EXPECTED, ITSELF, Accuracy, OutputAccuracy
 
 _ABOUT = 3
@@ -52,7 +53,8 @@ def allow_for_rounding(accuracy: Accuracy, noises: Sequence[Noise], sample: Samp
     for item in wrong:
         item.noise = noise.rms[item.name]
     # A user's inputs may sit on a threshold on purpose, and a quantised model's users want to hear of any change.
-    if (guessed := nudgeable(sample, guessed_only=True)) and not policy.traits.quantised:
+    guessed = nudgeable(sample, guessed_only=True)
+    if sample.is_probe or (guessed and not policy.traits.quantised):
         accuracy.verdict, accuracy.cause, accuracy.sensitive_to = "unchecked", "sensitive", guessed
         for item in wrong:
             item.verdict = "unchecked"
@@ -60,7 +62,9 @@ def allow_for_rounding(accuracy: Accuracy, noises: Sequence[Noise], sample: Samp
 
 
 def nudgeable(sample: Sample, guessed_only: bool = False) -> list[str]:
-    """The float32 inputs: those that were generated, if any were."""
+    """The float32 inputs: those that were generated, if any were. Of a probe, floats of any width."""
+    if sample.is_probe:
+        return [name for name in sample.guessed if holds_floats(sample.calls[0].get(name))]
     floats = [
         name for name, value in sample.calls[0].items() if isinstance(value, np.ndarray) and value.dtype == np.float32
     ]

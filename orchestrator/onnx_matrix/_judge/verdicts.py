@@ -4,23 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_matrix_schemas.results import Accuracy, Cell, Gap, Kind, Verdict
+from onnx_matrix_schemas.results import Accuracy, Cell, Gap, Kind, ProbeResult, Verdict
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
 # The worst first.
-VERDICTS: tuple[Verdict, ...] = ("broken", "mismatch", "slower", "incomplete", "unknown", "pass", "skipped")
+KINDS: tuple[Kind, ...] = ("broken", "mismatch", "slower", "fragile")
+VERDICTS: tuple[Verdict, ...] = (*KINDS, "incomplete", "unknown", "pass", "skipped")
 
 
 def kinds_of(cell: Cell) -> list[Kind]:
     """Every finding, not only the worst: a mismatch must not hide a slowdown from fail_on."""
     if cell.status != "ok":
         return ["broken"] if cell.status in BROKEN else []
-    kinds: list[Kind] = []
-    if cell.accuracy and cell.accuracy.verdict == "mismatch":
-        kinds.append("mismatch")
-    if cell.latency and cell.latency.verdict == "slower":
-        kinds.append("slower")
-    return kinds
+    found = {
+        *(probe.verdict for probe in cell.probes),
+        *(part.verdict for part in (cell.accuracy, cell.latency) if part),
+    }
+    if found & {"broken", "mismatch"}:
+        found.discard("fragile")
+    return [kind for kind in KINDS if kind in found]
+
+
+def shown_by_probes(cell: Cell, kind: Kind) -> list[ProbeResult]:
+    return [probe for probe in cell.probes if probe.verdict == kind]
+
+
+def is_only_by_probes(cell: Cell, kind: Kind) -> bool:
+    return bool(shown_by_probes(cell, kind)) and not (cell.accuracy and cell.accuracy.verdict == kind)
+
+
+def unconfirmed_probes(cell: Cell) -> list[ProbeResult]:
+    """Beside a probe that was confirmed, they are no news."""
+    is_news = not any(probe.finding for probe in cell.probes)
+    return [probe for probe in cell.probes if is_news and probe.verdict == "unconfirmed"]
 
 
 def open_kinds(cell: Cell) -> list[Kind]:
@@ -33,11 +49,14 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
     if cell.status != "ok":
         return []
     kinds: list[Kind] = ["broken"]
-    if cell.accuracy and cell.accuracy.verdict == "match":
+    is_match = bool(cell.accuracy and cell.accuracy.verdict == "match")
+    if is_match or (cell.probes and not is_unchecked(cell)):
         kinds.append("mismatch")
+    if cell.probes and {probe.verdict for probe in cell.probes} <= {"match", "unchecked"} and is_match:
+        kinds.append("fragile")
     if cell.latency and cell.latency.verdict in ("same", "faster", "baseline"):
         kinds.append("slower")
-    return kinds
+    return [kind for kind in kinds if kind not in kinds_of(cell)]
 
 
 def is_baseline(cell: Cell) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._judge.verdicts import open_kinds
+from onnx_matrix._judge.verdicts import is_only_by_probes, open_kinds
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import Answer, Cell, Reason, Report
 
@@ -15,6 +15,7 @@ _PHRASES = {
     "broken": "broken",
     "mismatch": "other outputs",
     "slower": "slower",
+    "fragile": "differs on extreme inputs",
     "not_run": "not run",
     "not_compared": "outputs not compared",
     "speed_undecided": "speed undecided",
@@ -23,6 +24,7 @@ _PHRASES = {
     "near_tie": "generated tokens that differ at a near tie",
     "simulated": "only simulated",
     "unknown_optimizer": "an unknown name in disabled_optimizers",
+    "probe_unconfirmed": "a probe differed once, but not in a fresh process",
 }
 _NAMED = 3
 Cells = dict[tuple[str, str | None], Cell]
@@ -69,6 +71,8 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
         phrase += ", as on the baseline"
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
         phrase += ", by rounding"
+    if reason.kind in ("broken", "mismatch") and is_only_by_probes(cell, reason.kind):
+        phrase += " under a probe"
     return phrase + " (known)" * (reason.kind in cell.kinds and reason.kind not in open_kinds(cell))
 
 
@@ -76,7 +80,6 @@ def _seen(answer: Answer) -> str:
     seen = answer.evidence
     if answer.answer == "skipped" or (answer.answer == "baseline" and not seen.compared):
         return ""
-    on = f", on {counted(seen.samples, 'sample')}" * bool(
-        seen.samples
-    ) + f" and {counted(seen.probes, 'probe')}" * bool(seen.probes)
+    counts = [counted(count, what) for count, what in ((seen.samples, "sample"), (seen.probes, "probe")) if count]
+    on = f", on {' and '.join(counts)}" * bool(counts)
     return f"Compared {seen.compared:,} of {counted(seen.models, 'model')}{on}."

@@ -5,7 +5,12 @@ from __future__ import annotations
 from onnx_matrix._reports import explanations
 from onnx_matrix_schemas.results import Explanation, Host, TargetInfo
 
-_SYMPTOMS = {"broken": "fails", "mismatch": "gives other results", "slower": "is slower"}
+_SYMPTOMS = {
+    "broken": "fails",
+    "mismatch": "gives other results",
+    "slower": "is slower",
+    "fragile": "goes wrong on extreme inputs",
+}
 
 
 def bug_report(found: Explanation, bad: TargetInfo, good: TargetInfo | None, observed: str | float, host: Host) -> str:

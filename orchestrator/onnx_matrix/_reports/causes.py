@@ -54,6 +54,8 @@ def put_in_words(cell: Cell) -> None:
             output.reason = output.reason or of_output(output)
         if accuracy.cause and not accuracy.reason:
             accuracy.reason = _unreferenced(cell) if accuracy.cause == "no_reference" else of_accuracy(accuracy)
+    for found in (probe.finding for probe in cell.probes if probe.finding and not probe.finding.reason):
+        found.reason = of_accuracy(found.accuracy) if found.accuracy else gist(found.message or "")
     if cell.accuracy and cell.accuracy.suggested and _MAY_BE_ROUNDING not in cell.notes:
         cell.notes.append(_MAY_BE_ROUNDING)
     for comparison in filter(None, (cell.latency, cell.latency.load, cell.latency.memory) if cell.latency else ()):
@@ -148,6 +150,8 @@ def _by_element(accuracy: Accuracy) -> str | None:
         return f"{said}; give inputs that bring out real values, {_GIVE_INPUTS}"
     if accuracy.cause == "rounding":
         return f"{said}. That is the size of rounding: {_size_beside_noise(lead, accuracy)}"
+    if accuracy.cause == "changed_later":
+        return f"after the caller wrote over its input buffer, {said}"
     if lead.call:
         said = f"on call {lead.call}{', which repeats an earlier feed' * (lead.against == ITSELF)}, {said}"
     return said + " (the model draws random numbers, whose sequence may differ)" * (
@@ -208,6 +212,10 @@ def on_sample(source: str, failure: Failure) -> str:
 
 def only_in_the_stream(source: str) -> str:
     return f"{source} shows its fault only after many other samples, and not in a fresh process"
+
+
+def probes_left_out(count: int) -> str:
+    return f"{counted(count, 'probe')} did not fit the budget of time or memory; --rigorous allows more time"
 
 
 def refused_samples(source: str, said: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from onnx_matrix._judge.verdicts import VERDICTS
+from onnx_matrix._judge.verdicts import KINDS, VERDICTS
 from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._text import one_line
 from onnx_matrix_schemas.results import CellChange, Report
@@ -82,6 +82,6 @@ def _matrix(report: Report) -> list[str]:
     for model in dict.fromkeys(cell.model for cell in worst_first):
         row = [cells.get((model, target)) for target in targets]
         labels = [" ".join(wording.short_label(cell)).strip() if cell else "" for cell in row]
-        marks = ["**" if cell and cell.verdict in VERDICTS[:3] else "" for cell in row]
+        marks = ["**" if cell and cell.verdict in KINDS else "" for cell in row]
         rows.append([_text(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
     return ["### Matrix", *_table(["Model", *map(_text, targets)], rows, _ROWS)]

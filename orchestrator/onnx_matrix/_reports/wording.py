@@ -5,7 +5,16 @@ from __future__ import annotations
 import shlex
 from collections import Counter, defaultdict
 
-from onnx_matrix._judge.verdicts import is_unchecked, is_undecided, kinds_of, open_kinds
+from onnx_matrix._judge.verdicts import (
+    KINDS,
+    is_only_by_probes,
+    is_unchecked,
+    is_undecided,
+    kinds_of,
+    open_kinds,
+    shown_by_probes,
+    unconfirmed_probes,
+)
 from onnx_matrix._reports.causes import gist, of_agreement, of_generation
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._text import counted, one_line
@@ -19,6 +28,7 @@ from onnx_matrix_schemas.results import (
     Changes,
     Kind,
     Latency,
+    ProbeResult,
     Report,
 )
 
@@ -58,8 +68,11 @@ def _word(cell: Cell) -> str:
 
 def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     """One finding, or why the cell has no result."""
-    if kind == "mismatch" and cell.accuracy:
-        said = _differs(cell, cell.accuracy)
+    probes = shown_by_probes(cell, kind) if kind else []
+    if kind and is_only_by_probes(cell, kind):
+        said = _under_probe(cell, probes[0], width) + _probes_too(probes[1:])
+    elif kind == "mismatch" and cell.accuracy:
+        said = _differs(cell, cell.accuracy) + _probes_too(probes)
     elif kind == "slower" and cell.latency:
         said = _is_slower(cell, cell.latency)
     else:
@@ -68,16 +81,34 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     return one_line(f"{cell.model} {said.rstrip('. ')}{known}.")
 
 
-def _differs(cell: Cell, accuracy: Accuracy) -> str:
-    against = {EXPECTED: "the expected outputs", ITSELF: "itself", LABELS: "the labels"}.get(
-        accuracy.reference or "", accuracy.reference
+def _other_side(accuracy: Accuracy) -> str | None:
+    words = {EXPECTED: "the expected outputs", ITSELF: "itself", LABELS: "the labels"}
+    return words.get(accuracy.reference or "", accuracy.reference)
+
+
+def _under_probe(cell: Cell, probe: ProbeResult, width: int) -> str:
+    found = probe.finding
+    assert found
+    what = (
+        f"differs on {cell.target} from {_other_side(found.accuracy)}"
+        if found.accuracy
+        else f"{_WHAT_BROKE[found.status]} on {cell.target}"
     )
+    threads = f" ({found.threads} against 1)" if found.threads else ""
+    return f'{what} under the probe "{probe.name}"{threads}: {one_line(found.reason or "", width).rstrip(". ")}'
+
+
+def _probes_too(probes: list[ProbeResult]) -> str:
+    return f". Also shown by: {', '.join(probe.name for probe in probes)}" if probes else ""
+
+
+def _differs(cell: Cell, accuracy: Accuracy) -> str:
     workload, extent = cell.workload, ""
     if workload and workload.worst and workload.failed:
         extent = (
             f" on {workload.failed:,} of {counted(workload.samples, 'sample')} (the worst: {workload.worst[0].source})"
         )
-    return f"differs on {cell.target} from {against}{extent}: {accuracy.reason}"
+    return f"differs on {cell.target} from {_other_side(accuracy)}{extent}: {accuracy.reason}"
 
 
 def _is_slower(cell: Cell, latency: Latency) -> str:
@@ -96,6 +127,8 @@ def doubts(cell: Cell) -> list[str]:
         first, count = cell.workload.first_rejected[0], counted(cell.workload.rejected, "sample")
         why = f"{first.source}: {one_line(first.reason or '', 200)}"
         said.append(f"the baseline refuses {count}, left out as the data's fault; {why}")
+    if names := ", ".join(probe.name for probe in unconfirmed_probes(cell)):
+        said.append(f"on {cell.target}, what these probes showed was not seen again in a fresh process: {names}")
     return said
 
 
@@ -123,7 +156,7 @@ def changes_listed(changes: Changes) -> list[tuple[str, list[CellChange]]]:
 
 def findings(report: Report) -> list[tuple[Cell, Kind]]:
     found = [(cell, kind) for cell in report.cells for kind in kinds_of(cell)]
-    return sorted(found, key=lambda item: (item[1] not in open_kinds(item[0]), item[1]))
+    return sorted(found, key=lambda item: (item[1] not in open_kinds(item[0]), KINDS.index(item[1])))
 
 
 def gaps(report: Report) -> list[str]:

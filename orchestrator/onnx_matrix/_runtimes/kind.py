@@ -124,6 +124,8 @@ class RuntimeKind:
     follows_links = True
     optimisers: Optimisers | None = None
     most_exact = Settings()
+    without_spinning = Settings()
+    """Makes idle threads sleep."""
     remedies: Sequence[Settings] = ()
     """Whole settings that may avoid a fault, the narrowest first."""
 

@@ -11,7 +11,7 @@ from onnx_matrix._judge.answers import answers
 from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._judge.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.summary import Row, Summary, lineage, row_of, summary_of
+from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
 from onnx_matrix_schemas.results import Answer, Cell, CellChange, Changes, Kind, Report, Run, TargetInfo
 
 NIGHTS = 60
@@ -62,7 +62,8 @@ class History:
             (still if is_old else new).append(kind)
         for kind, last in before.items():
             if now and kind not in cell.kinds:
-                (fixed if last.criteria.get(kind) == now.criteria[kind] else gone).append(kind)
+                is_unseen = kind in last.criteria.get(PROBED, "") and PROBED not in now.criteria
+                (fixed if last.criteria.get(kind) == now.criteria[kind] and not is_unseen else gone).append(kind)
         for listed, kinds in (
             (changes.new, new),
             (changes.still_failing, still),

@@ -9,8 +9,11 @@ import hashlib
 from typing import NamedTuple
 
 from onnx_matrix._files import digest
-from onnx_matrix._judge.verdicts import cleared_kinds, gap_in, kinds_of
+from onnx_matrix._judge.verdicts import cleared_kinds, gap_in, is_only_by_probes, kinds_of
 from onnx_matrix_schemas.results import EXPECTED, Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
+
+PROBED = "probed"
+"""Among the criteria of a cell that was probed: the findings that only its probes show."""
 
 
 class Row(NamedTuple):
@@ -67,6 +70,9 @@ def row_of(cell: Cell, margin: float) -> Row:
         "mismatch": _brief([fed, model and [model.tolerance_sha256, model.against_sha256], against]),
         "slower": _brief([fed, margin, cell.baseline]),
     }
+    criteria["fragile"] = criteria["mismatch"]
+    if cell.probes:
+        criteria[PROBED] = " ".join(kind for kind in kinds_of(cell) if is_only_by_probes(cell, kind))
     file = model.sha256[:8] if model else ""
     has_gap = gap_in(cell, margin) is not None
     return Row(

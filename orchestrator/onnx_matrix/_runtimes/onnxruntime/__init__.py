@@ -37,6 +37,11 @@ class OnnxRuntime(RuntimeKind):
     slow_first_load = True  # It registers every operator then.
     optimisers = OrtOptimisers()
     most_exact = optimisers.at_level("disable")
+    without_spinning = Settings(session_options={_SPINNING: False})
+    remedies = tuple(
+        Settings(session_options={key: False})
+        for key in ("enable_mem_pattern", "enable_cpu_mem_arena", "enable_mem_reuse")
+    )
 
     def devices_of(self, entry: Runtime) -> list[str]:
         known = packages.PROVIDERS.get(entry.provider or "")

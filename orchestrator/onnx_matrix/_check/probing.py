@@ -1,0 +1,99 @@
+"""Gives a session its probes, straight after its first sample."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+
+from onnx_matrix._check.lane import Lane
+from onnx_matrix._host import MEGABYTE
+from onnx_matrix._judge.evidence import Evidence
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.observe import Observation
+from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._tensors import Values
+from onnx_matrix._workloads.probes import Probe
+
+BUDGET_S = {"quick": 2, "default": 10, "rigorous": 60}
+_BUDGET_BYTES = 128 * MEGABYTE
+# An odd count leaves a remainder when work is split.
+_SEVERAL = 3
+# A race needs threads that run at one time, which on a busy machine takes a few of the scheduler's slices. Work on a
+# few values is not split at all.
+_RACES, _RACES_FOR_MS, _SPLIT_FROM_BYTES = 100, 100, 16 * 1024
+_RACING = threading.Lock()
+# A probe that takes this many times too long is only a suspect. It gets the whole timeout when it is confirmed.
+_HUNG, _LEAST_WAIT_S = 100, 3
+
+
+def with_other_threads(case: Case) -> Case | None:
+    """None where the count would change nothing."""
+    target, other = case.target, case.on_threads(1 if case.target.threads > 1 else _SEVERAL)
+    same = target.kind.setups(target.where, target.settings) == target.kind.setups(target.where, other.target.settings)
+    return None if same or target.info.device != "cpu" or target.info.provider else other
+
+
+class Probing:
+    """A sequel to an observation. It holds what each probe did, in their order."""
+
+    def __init__(self, lab: Lab, probes: Sequence[Probe]) -> None:
+        self._lab, self._probes = lab, probes
+        self.results: dict[Probe, Evidence] = {}
+        self.over_budget = 0
+
+    def __call__(self, session: Session, first: Observation) -> None:
+        self.results, other = {}, with_other_threads(first.case)
+        wanted = [probe for probe in self._probes if other or probe.against != "threads"]
+        chosen = self._affordable(wanted, first)
+        self.over_budget = len(wanted) - len(chosen)
+        if not chosen:
+            return
+        wait_s = max(_LEAST_WAIT_S, _HUNG * max(probe.cost for probe in chosen) * first.evidence.ms[0] / 1e3)
+        patience = min(1, wait_s / self._lab.settings.timeout)
+        with contextlib.closing(Lane(self._lab, first, session, patience, gives_up=False)) as lane:
+            self._run(lane, [probe for probe in chosen if probe.against != "threads"])
+            if other and chosen[-1].against == "threads":
+                racing = self._racing(chosen[-1], first)
+                # Threads that spin meet each other sooner, and take the cores from everything else.
+                lane.switch_to(
+                    other if racing.sample.repeats else other.with_settings(other.target.kind.without_spinning)
+                )
+                with _RACING if racing.sample.repeats else contextlib.nullcontext():
+                    self._run(lane, [racing])
+
+    def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
+        """Each feed that the session took, in order, with its probe and its outputs."""
+        yield None, first.sample.calls[0], first.evidence.calls[0]
+        for probe, evidence in self.results.items():
+            for feed, outputs in zip(probe.sample.calls, evidence.calls, strict=False):
+                yield probe, feed, outputs
+
+    def _run(self, lane: Lane, probes: Sequence[Probe]) -> None:
+        lane.begin([probe.sample for probe in probes])
+        self.results |= {probe: done for probe, done in zip(probes, lane.finish(), strict=True) if done}
+
+    def _racing(self, probe: Probe, first: Observation) -> Probe:
+        """On those of its feeds that there is a result to compare with, and as often as is cheap."""
+        taken = {id(feed) for _, feed, _ in self.answered(first)}
+        calls = tuple(feed for feed in probe.sample.calls if id(feed) in taken) or first.sample.calls[:1]
+        times = {
+            id(feed): ms
+            for done, evidence in self.results.items()
+            for feed, ms in zip(done.sample.calls, evidence.ms, strict=False)
+        }
+        ms = [times.get(id(feed), first.evidence.ms[0]) for feed in calls]
+        is_split = max(probe.sample.size / len(calls), first.output_bytes, first.case.model.size) > _SPLIT_FROM_BYTES
+        repeats = min(_RACES, int(_RACES_FOR_MS / max(sum(ms), 1e-3))) if is_split else 0
+        return dataclasses.replace(probe, sample=dataclasses.replace(probe.sample, calls=calls, repeats=repeats))
+
+    def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
+        """The cheapest that fit. It is decided beforehand, so that one that hangs does not crowd out the rest."""
+        by_time = BUDGET_S[self._lab.settings.preset] * 1e3 / max(first.evidence.ms[0], 1e-3)
+        by_memory = _BUDGET_BYTES * len(first.sample.calls) / max(first.sample.size + first.output_bytes, 1)
+        left, chosen = min(by_time, by_memory), set()
+        for probe in sorted(probes, key=lambda probe: probe.cost):
+            if (left := left - probe.cost) >= 0:
+                chosen.add(probe)
+        return [probe for probe in probes if probe in chosen]
