@@ -13,7 +13,7 @@ from onnx_matrix._check.examine import examine
 from onnx_matrix._check.guessed_inputs import blame_guessed_inputs
 from onnx_matrix._check.lane import Lane
 from onnx_matrix._check.probe_findings import ProbeJudge
-from onnx_matrix._check.runners import FirstLook, Runners, look_afresh
+from onnx_matrix._check.runners import FirstLook, Runners
 from onnx_matrix._check.worst import shown_alone, stream_and_weigh
 from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._judge.judge import judge, where_it_ran
@@ -107,7 +107,7 @@ class Check:
         for name, seen in list(self.seen.items()) if self.subject.against else ():
             assert self.subject.against
             other = other_file(seen.case, self.subject.against)
-            self._take({other.target.id: look_afresh(self._lab, other, seen.sample, self._probes)})
+            self._take({other.target.id: self._runners.look_afresh(other, seen.sample, self._probes)})
             self._baselines[name] = self._baselines[other.target.id] = other.target.id
 
     def _reference(self, name: str) -> Observation:
@@ -140,7 +140,7 @@ class Check:
         if self.first:
             sample = samples[self.first]
             probes = self._probes_from(sample)
-            self._take({name: look_afresh(self._lab, seen.case, sample, probes) for name, seen in self.seen.items()})
+            self._take({name: self._runners.look_afresh(seen.case, sample, probes) for name, seen in self.seen.items()})
 
     def _confirm(self, shared: list[str]) -> None:
         """An earlier model in the same process may have poisoned either side of a mismatch."""

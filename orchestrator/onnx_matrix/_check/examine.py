@@ -79,7 +79,9 @@ def _jostled(sample: Sample) -> Sample:
 
     def moved(array: Array) -> Array:
         step = float(ml_dtypes.finfo(array.dtype).eps) * (4 if array.itemsize > 2 else 1)  # type: ignore[no-untyped-call]
-        return np.asarray(array * (1 + step * random.choice((-1, 1), array.shape))).astype(array.dtype)
+        return np.asarray(array + step * random.choice((-1, 1), array.shape) * (array if array.any() else 1)).astype(
+            array.dtype
+        )
 
     with np.errstate(all="ignore"):
         feeds = ({**feed, **{name: moved(np.asarray(feed[name])) for name in names}} for feed in sample.calls)

@@ -17,7 +17,8 @@ from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe
 
 BUDGET_S = {"quick": 2, "default": 10, "rigorous": 60}
-_BUDGET_BYTES = 128 * MEGABYTE
+# The parent holds every target's outputs until they are compared.
+_BUDGET_MB, _BATCH_BYTES = 512, 16 * MEGABYTE
 # An odd count leaves a remainder when work is split.
 _SEVERAL = 3
 # A race needs threads that run at one time, which on a busy machine takes a few of the scheduler's slices. Work on a
@@ -38,8 +39,8 @@ def with_other_threads(case: Case) -> Case | None:
 class Probing:
     """A sequel to an observation. It holds what each probe did, in their order."""
 
-    def __init__(self, lab: Lab, probes: Sequence[Probe]) -> None:
-        self._lab, self._probes = lab, probes
+    def __init__(self, lab: Lab, probes: Sequence[Probe], room_mb: float) -> None:
+        self._lab, self._probes, self._room_mb = lab, probes, min(room_mb, _BUDGET_MB)
         self.results: dict[Probe, Evidence] = {}
         self.over_budget = 0
 
@@ -53,7 +54,10 @@ class Probing:
         wait_s = max(_LEAST_WAIT_S, _HUNG * max(probe.cost for probe in chosen) * first.evidence.ms[0] / 1e3)
         patience = min(1, wait_s / self._lab.settings.timeout)
         with contextlib.closing(Lane(self._lab, first, session, patience, gives_up=False)) as lane:
-            self._run(lane, [probe for probe in chosen if probe.against != "threads"])
+            plain = [probe for probe in chosen if probe.against != "threads"]
+            is_light = sum(probe.cost for probe in plain) * _call_bytes(first) < _BATCH_BYTES
+            for batch in [plain] if is_light else [[probe] for probe in plain]:
+                self._run(lane, batch)
             if other and chosen[-1].against == "threads":
                 racing = self._racing(chosen[-1], first)
                 # Threads that spin meet each other sooner, and take the cores from everything else.
@@ -89,11 +93,15 @@ class Probing:
         return dataclasses.replace(probe, sample=dataclasses.replace(probe.sample, calls=calls, repeats=repeats))
 
     def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
-        """The cheapest that fit. It is decided beforehand, so that one that hangs does not crowd out the rest."""
+        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang crowds out none."""
         by_time = BUDGET_S[self._lab.settings.preset] * 1e3 / max(first.evidence.ms[0], 1e-3)
-        by_memory = _BUDGET_BYTES * len(first.sample.calls) / max(first.sample.size + first.output_bytes, 1)
-        left, chosen = min(by_time, by_memory), set()
-        for probe in sorted(probes, key=lambda probe: probe.cost):
-            if (left := left - probe.cost) >= 0:
+        left, chosen = min(by_time, self._room_mb * MEGABYTE / _call_bytes(first)), set()
+        for probe in sorted(probes, key=lambda probe: (probe.against == "baseline", probe.cost)):
+            if probe.cost <= left:
+                left -= probe.cost
                 chosen.add(probe)
         return [probe for probe in probes if probe in chosen]
+
+
+def _call_bytes(first: Observation) -> float:
+    return max(1, (first.sample.size + first.output_bytes) / len(first.sample.calls))

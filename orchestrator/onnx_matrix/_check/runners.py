@@ -31,11 +31,6 @@ class FirstLook(NamedTuple):
     probing: Probing
 
 
-def look_afresh(lab: Lab, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
-    probing = Probing(lab, probes)
-    return FirstLook(observe(lab, case, sample, probing), True, probing)
-
-
 class Runners:
     def __init__(self, lab: Lab, targets: Sequence[Target]) -> None:
         self._lab = lab
@@ -46,6 +41,7 @@ class Runners:
         # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
         self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
         self._cores = threading.Semaphore(_host.cores())
+        self._probe_room_mb = _host.free_memory_mb() / 4 / max(1, len(targets))
         self._scarce = threading.Lock()
 
     def close(self) -> None:
@@ -71,6 +67,10 @@ class Runners:
     def submit(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> Future[FirstLook]:
         return self.pools[case.target.id].submit(self._look, case, sample, probes)
 
+    def look_afresh(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
+        probing = Probing(self._lab, probes, self._probe_room_mb)
+        return FirstLook(observe(self._lab, case, sample, probing), True, probing)
+
     def _runner(self, target: Target) -> Runner:
         if target.id not in self._runners or not self._runners[target.id].alive:
             with self._cores:
@@ -78,7 +78,7 @@ class Runners:
         return self._runners[target.id]
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
-        size_mb, probing = case.model.size / _host.MEGABYTE, Probing(self._lab, probes)
+        size_mb, probing = case.model.size / _host.MEGABYTE, Probing(self._lab, probes, self._probe_room_mb)
         large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
         try:
             runner = self._runner(case.target)
@@ -94,7 +94,7 @@ class Runners:
             failed = seen.evidence.failure
             if failed is None or failed.status == "skipped" or fresh:
                 return FirstLook(seen, fresh, probing)
-            confirmed = look_afresh(self._lab, case, sample, probes)
+            confirmed = self.look_afresh(case, sample, probes)
         if confirmed.seen.evidence.failure is None:
             runner.close()
             note = f"it failed after other models in one process ({failed}), but not alone"

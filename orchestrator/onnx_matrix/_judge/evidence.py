@@ -95,6 +95,7 @@ class Policy:
     tolerance: Tolerance = field(default_factory=Tolerance)
     agreement: Agreed | None = None
     """What to measure over all samples, and the bounds if the user gave any."""
+    is_for_probe: bool = False
 
     @property
     def is_by_agreement(self) -> bool:

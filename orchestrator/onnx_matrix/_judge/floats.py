@@ -127,11 +127,11 @@ class _Test:
     @functools.cached_property
     def _defaults(self) -> tuple[Array, Array]:
         """Each value's atol without the tail, and with it."""
-        pair, (rtol, share) = self._pair, self._precision
-        if not share:
+        pair, precision = self._pair, self._precision
+        if not precision.share:
             return np.zeros(pair.error.shape), np.zeros(pair.error.shape)
         return tolerance.absolute_tolerances(
-            pair.sizes, pair.error, pair.error - rtol * pair.reference, share, self._floor
+            pair.sizes, pair.error, pair.error - precision.rtol * pair.reference, precision, self._floor
         )
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,7 +35,10 @@ def judge(evidence: Evidence, reference: Evidence | None, sample: Sample, policy
     """``reference`` ran the same sample. It is None, or the evidence itself, where there is no other."""
     if reference is evidence or (reference and where_it_ran(reference).status != "ok"):
         reference = None
-    ruling = where_it_ran(evidence, reference)
+    ruling, policy = (
+        where_it_ran(evidence, reference),
+        replace(policy, is_for_probe=True) if sample.is_probe else policy,
+    )
     return ruling if ruling.status != "ok" else Ruling("ok", accuracy=_accuracy(evidence, reference, sample, policy))
 
 

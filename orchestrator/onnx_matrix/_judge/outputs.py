@@ -9,7 +9,7 @@ import numpy as np
 from onnx_matrix._judge.evidence import Policy
 from onnx_matrix._judge.floats import Pair, Rules, compare_floats, worst_element
 from onnx_matrix._judge.order import in_one_order
-from onnx_matrix._judge.tolerance import precision_of
+from onnx_matrix._judge.tolerance import PROBE_TAIL, precision_of
 from onnx_matrix._tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
 from onnx_matrix_schemas.matrix import Limits
 from onnx_matrix_schemas.results import Difference, OutputAccuracy
@@ -88,6 +88,8 @@ class _Comparing:
         if not is_float(element_type):
             return _exact(name, got, wanted, own)
         precision = precision_of(element_type, policy.traits.half_type)
+        if policy.is_for_probe:
+            precision = precision._replace(tail=PROBE_TAIL)
         if self._from_data_set:
             precision = precision._replace(rtol=max(precision.rtol, _DATA_SET_RTOL))
         is_state = name in policy.traits.state and not (own and own.top_k)

@@ -16,6 +16,8 @@ class Precision(NamedTuple):
     rtol: float
     share: float
     """atol, as a share of the scale."""
+    tail: float = 30
+    """How many times the usual error a few values may be off by."""
 
 
 _PRECISIONS: dict[int, Precision] = {
@@ -33,8 +35,8 @@ _GAP, _GAP_ODDS = 10, 1000
 _GROUP_ODDS = 100
 # Residue: a part of the tolerance of the largest value. That counts as 64 at most, and a mask's fill not at all.
 _RESIDUE, _LARGEST_COUNTED, _FILL = 1 / 32, 64, 9900
-# Tail: this many times the usual error, and never a hundredth of the scale.
-_TAIL, _TAIL_AT_MOST = 30, 1e-2
+# Tail: never a hundredth of the scale. Probes are many, and far from what a model was trained on, so theirs is longer.
+_TAIL_AT_MOST, PROBE_TAIL = 1e-2, 1000
 
 
 def precision_of(element_type: int, half_type: int | None) -> Precision:
@@ -68,14 +70,14 @@ def bands(sizes: Array, floor: float) -> Iterator[Array]:
 
 
 def absolute_tolerances(
-    sizes: Array, error: Array, beyond_rtol: Array, share: float, floor: float
+    sizes: Array, error: Array, beyond_rtol: Array, precision: Precision, floor: float
 ) -> tuple[Array, Array]:
     """Each value's atol, and the same with the tail that the errors beside it allow."""
     atol, with_tail = np.full(sizes.shape, floor), np.full(sizes.shape, floor)
     for band in bands(sizes, floor):
         scales = _scales(np.where(band & (sizes > floor), sizes, 0), band & (beyond_rtol > floor))
-        atol[band] = own = np.maximum(share * scales[band], floor)
-        with_tail[band] = own * _tail(error[band] / own, np.maximum(beyond_rtol[band], 0) / own, share)
+        atol[band] = own = np.maximum(precision.share * scales[band], floor)
+        with_tail[band] = own * _tail(error[band] / own, np.maximum(beyond_rtol[band], 0) / own, precision)
     return atol, with_tail
 
 
@@ -104,8 +106,8 @@ def _narrow(sizes: Array, in_doubt: Array, scales: Array) -> None:
     scales[doubted] = np.minimum(scales[doubted], bounds.reshape(-1, *[1] * (sizes.ndim - 1)))
 
 
-def _tail(errors: Array, excesses: Array, share: float) -> float:
+def _tail(errors: Array, excesses: Array, precision: Precision) -> float:
     """In a deep model nearly every value is a little off, and a few are further. A fault stands alone, or is broad."""
     if not errors.size or math.sqrt(float(np.mean(excesses**2))) > 1 / 2:
         return 1
-    return max(1, min(_TAIL * usual(errors), _TAIL_AT_MOST / share))
+    return max(1, min(precision.tail * usual(errors), _TAIL_AT_MOST / precision.share))

@@ -65,7 +65,8 @@ def extreme(start: Start) -> Iterator[Probe]:
         name = "NaN" if len(group) == len(floats) else f"NaN in {group[0].name}"
         yield from probe(name, group, among(lambda _: [np.nan]), "order")
     yield from probe("infinities", floats, among(lambda _: [np.inf, -np.inf]), "order")
-    yield from probe("signed zeros", numbers, lambda item: _sprinkled(start, item, [-0.0], 0), "ties")
+    zeros = _changed(start, numbers, lambda item: _sprinkled(start, item, [-0.0], 0))
+    yield from start.probe("signed zeros", [zeros], (*_EXTREME, "ties"), extreme=True, exact=True)
     yield from probe("denormals", floats, among(lambda limits: [limits.tiny / 4, -limits.tiny / 4]), "ties")
     # Past where exp overflows, and then past where a square does.
     yield from probe("large values", floats, lambda item: _scaled(item, 200), "ties")
