@@ -401,6 +401,11 @@ class Explanation(Record):
     back_in: str | None = None
     tried: dict[str, str] = {}
     sample: str | None = None
+    probe: str | None = None
+    calls: int | None = None
+    """The fewest in a row that show it, if that is several."""
+    inside: list[str] = []
+    """The If, Loop or Scan nodes whose body holds the operator, the outermost first."""
     advice: str | None = None
     operator: str | None = None
     nodes: list[str] = []

@@ -42,6 +42,10 @@ def data_note(survives_random: bool, is_random: bool) -> str:
     return f"It holds your weights and inputs; {mend}"
 
 
+def passed_through(name: str) -> str:
+    return f"none: the output {name} is the input itself, so copy it before the buffer is used again"
+
+
 def needed_on_both(version: str) -> str:
     return f"It does not restore the old outputs: set it on {version} too, and the two agree."
 
@@ -105,7 +109,7 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
     named = [
         ("Release", releases if found.tried or found.last_good or found.first_bad else None),
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
-        ("Shown by", found.sample),
+        ("Shown by", _shown_by(found)),
         ("Operator", _operator(found)),
         ("Optimiser", "; ".join(filter(None, [", ".join(found.optimizers), level]))),
         ("Workaround", _workaround(found)),
@@ -120,11 +124,17 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
     return [(name, one_line(text)) for name, text in named if text]
 
 
+def _shown_by(found: Explanation) -> str | None:
+    said = f'the probe "{found.probe}"' if found.probe else found.sample
+    return said and said + f", in {found.calls} calls on one session" * bool(found.calls)
+
+
 def _operator(found: Explanation) -> str | None:
     nodes = ", ".join(found.nodes[:3]) + (f" and {len(found.nodes) - 3} more" if found.nodes[3:] else "")
+    inside = "".join(f", in the body of {name}" for name in reversed(found.inside))
     if not found.operator or not nodes or found.operator.startswith(f"{nodes} "):
-        return found.operator
-    return f"{found.operator} (nodes: {nodes})"
+        return found.operator and found.operator + inside
+    return f"{found.operator} (nodes: {nodes}){inside}"
 
 
 def _workaround(found: Explanation) -> str | None:

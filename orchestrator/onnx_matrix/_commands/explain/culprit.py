@@ -13,8 +13,9 @@ from onnx_matrix._errors import BadInput
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.operators import differences
 from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._models.graph import node_label, read_graph
+from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports import explanations
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.profile import profile
 
@@ -40,8 +41,18 @@ def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
     graph = (smallest.piece.model if smallest else fault.model).graph
     nodes = list(graph.model.graph)
     quoted = set(re.findall(r"(?:Node|[Nn]ame)\s*[:(]\s*['\"]?([^\s'\")]+)", str(failure or "")))
+    accuracy = smallest.accuracy if smallest else None
+    wrong = [item.name for item in accuracy.outputs if item.verdict == "mismatch"] if accuracy else []
+    if wrong and set(wrong) <= {port.name for port in graph.inputs}:
+        found.operator = explanations.passed_through(wrong[0])
+        return
     if blamed := [node for node in graph.nodes if node.name in quoted]:
-        found.operator = f"{blamed[0].name} ({blamed[0].op_type})"
+        # An error in a body names the nodes around it too.
+        node = next((node for node in blamed if not bodies_of(node)), blamed[-1])
+        found.operator = f"{node.name} ({node.op_type})"
+        found.inside += [
+            node_label(outer) for outer in graph.nodes if any(node in body.all_nodes() for body in bodies_of(outer))
+        ]
     elif len(nodes) <= _LONGEST_PATTERN:
         found.operator = " + ".join(node.op_type for node in nodes)
     if found.optimizers and not failure and len(nodes) > 3:

@@ -31,6 +31,7 @@ class Cutter:
         self._whole = onnx.load(piece.model.unlinked_path())
         self.nodes = list(piece.model.graph.model.graph)
         self._uses = [used_by(node) for node in self.nodes]
+        self.protos = list(self._whole.graph.node)
         self._inputs = set(piece.sample.calls[0])
         self._weights = {item.name: item for item in self._whole.graph.initializer if item.name not in self._inputs}
         self._recorded = {id(feed): dict(feed) for feed in piece.sample.calls}
@@ -54,6 +55,30 @@ class Cutter:
     def record(self, calls: Sequence[Values]) -> None:
         for feed, outputs in reversed(list(zip(self._sample.calls, calls, strict=True))):
             self._recorded[id(feed)].update(outputs)
+
+    def values_for(self, feed: Values) -> Values:
+        """Every tensor of the top graph that is known for this feed, less the large weights."""
+        small = {name: numpy_helper.to_array(item) for name, item in self._weights.items() if item.ByteSize() < 1 << 20}
+        return {**small, **self._recorded[id(feed)]}
+
+    @property
+    def weight_names(self) -> set[str]:
+        return set(self._weights)
+
+    def as_piece(self, graph: GraphProto, outer: Collection[str], feeds: Sequence[Values]) -> Piece:
+        """A subgraph as a model of its own. ``outer`` names what it takes from the scopes around it."""
+        part, fed = GraphProto(), list(feeds[0])
+        part.CopyFrom(graph)
+        part.initializer.extend(self._weights[name] for name in outer if name in self._weights)
+        del part.input[:]
+        part.input.extend(_declared(name, [feed[name] for feed in feeds], exact=True) for name in fed)
+        whole = self._whole
+        model = helper.make_model(
+            part, ir_version=max(4, whole.ir_version), opset_imports=whole.opset_import, functions=whole.functions
+        )
+        return self._saved(
+            model, dataclasses.replace(self._sample, calls=tuple(feeds), expected={}, only=(), feedback={})
+        )
 
     def cut(self, kept: Sequence[int]) -> Piece | None:
         """None if a value that the nodes need was not recorded."""
@@ -117,20 +142,23 @@ class Cutter:
     def _port(self, name: str, declared: Sequence[ValueInfoProto], exact: bool) -> ValueInfoProto:
         if own := next((port for port in declared if port.name == name), None):
             return own
-        values = [value for recorded in self._recorded.values() if isinstance(value := recorded.get(name), np.ndarray)]
-        if not values:
-            return ValueInfoProto(name=name)
-        shape = [
-            sizes[0] if exact and len(set(sizes)) == 1 else None
-            for sizes in zip(*(v.shape for v in values), strict=False)
-        ]
-        return helper.make_tensor_value_info(name, element_type_of(values[0].dtype), shape)
+        return _declared(name, [recorded.get(name) for recorded in self._recorded.values()], exact)
+
+
+def _declared(name: str, seen: Sequence[Value], exact: bool) -> ValueInfoProto:
+    values = [value for value in seen if isinstance(value, np.ndarray)]
+    if not values:
+        return ValueInfoProto(name=name)
+    shape = [
+        sizes[0] if exact and len(set(sizes)) == 1 else None for sizes in zip(*(v.shape for v in values), strict=False)
+    ]
+    return helper.make_tensor_value_info(name, element_type_of(values[0].dtype), shape)
 
 
 def _refed(sample: Sample, change: Callable[[Values], Values]) -> Sample:
     """A feed that the sample repeats is still repeated. Nothing is expected of other feeds."""
     changed = {id(feed): change(feed) for feed in sample.calls}
-    return dataclasses.replace(sample, calls=tuple(changed[id(feed)] for feed in sample.calls), expected={})
+    return dataclasses.replace(sample, calls=tuple(changed[id(feed)] for feed in sample.calls), expected={}, only=())
 
 
 def _like(array: Array, random: np.random.Generator) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import tempfile
 import time
@@ -13,28 +12,30 @@ from onnx_matrix._commands.explain.culprit import faulty_pattern, slow_operator
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
+from onnx_matrix._commands.explain.sequence import fewest_calls
 from onnx_matrix._commands.explain.settings import search_settings
 from onnx_matrix._commands.explain.shrink import Shown, Shrinker
 from onnx_matrix._commands.explain.witnesses import weigh
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
-from onnx_matrix._errors import Error, MatrixError, spelling_hint
+from onnx_matrix._errors import Error, MatrixError, StoreError, spelling_hint
 from onnx_matrix._files import safe_name
 from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.verdicts import kinds_of, open_kinds
+from onnx_matrix._judge.verdicts import is_only_by_probes, kinds_of, open_kinds, shown_by_probes
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports import explanations
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._samples import Sample
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import EXPECTED, Cell, Explanation, Kind, Reproduction
+from onnx_matrix_schemas.results import EXPECTED, ITSELF, Cell, Explanation, Kind, ProbeResult, Reproduction
 
 _KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE
@@ -96,9 +97,10 @@ class _Investigator:
         try:
             if time.monotonic() >= deadline:
                 found.not_found.append(explanations.not_found("no_time"))
-            elif cell.model_info and cell.model_info.against_sha256 and kind != "broken":
+            elif cell.model_info and cell.model_info.against_sha256 and kind != "broken" and not _is_own(cell, kind):
                 found.not_found.append(explanations.not_found("other_file", cell.baseline))
             elif fault := self._reproduced(cell, found, deadline):
+                fewest_calls(fault)
                 fault = self._of_the_wrong_side(fault)
                 explained = fault.bad.id
                 if found.wrong_side != "expected":
@@ -130,13 +132,19 @@ class _Investigator:
         with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
             self._shrink(fault, workaround, Path(scratch))
 
-    def _sample(self, cell: Cell, found: Explanation, subject: Subject) -> Sample:
+    def _sample(self, cell: Cell, found: Explanation, subject: Subject, probe: ProbeResult | None) -> Sample:
         """The one that the run kept for this finding, or else the workload's first."""
-        kept = cell.workload.worst if cell.workload and found.kind != "slower" else []
-        for note in kept[:1]:
-            found.sample = note.source
-            with contextlib.suppress(OSError, ValueError):
-                return Sample.unpacked((self._out / str(note.file)).read_bytes())
+        notes = cell.workload.worst if cell.workload and found.kind != "slower" else []
+        kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
+        for source, file in kept[:1]:
+            found.sample, found.probe = source, probe.name if probe else None
+            try:
+                return Sample.unpacked((self._out / str(file)).read_bytes())
+            except (OSError, ValueError):
+                if probe:
+                    raise StoreError(
+                        f"{self._out / str(file)}, the probe's feeds, cannot be read; run the matrix again"
+                    ) from None
         return next(
             (sample for sample in subject.workload.samples if found.sample in (None, sample.source)),
             subject.workload.samples[0],
@@ -146,24 +154,20 @@ class _Investigator:
         plan, lab = self._plan, self._lab
         subject, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), lab)
         lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
-        seen = observe(
-            lab,
-            Case(subject.model, plan.target(cell.target).for_model(subject.entry)),
-            self._sample(cell, found, subject),
-        )
+        probe = _probe_behind(cell, found.kind)
+        threads = probe.finding.threads if probe and probe.finding else None
+        case = Case(subject.model, plan.target(cell.target).for_model(subject.entry))
+        seen = observe(lab, case.on_threads(threads) if threads else case, self._sample(cell, found, subject, probe))
         fault = Fault(lab, subject.policy, seen, found, deadline)
-        fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" else None
+        fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
+        if threads:
+            fault.reference, fault.against = fault.run(case.on_threads(1).target), cell.target
+            return fault if fault.state(fault.seen) == BAD else None
         name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
-        if (
-            name
-            and name != cell.target
-            and not fault.failure(reference := fault.run(plan.target(name).for_model(subject.entry)))
-        ):
-            fault.reference = reference
-        if found.kind == "mismatch":
+        if name and name != cell.target:
+            _set_against(fault, plan.target(name).for_model(subject.entry))
+        elif fault.kind == "mismatch":
             _find_what_it_differs_from(fault)
-        if fault.reference and (fault.against == name or fault.state(fault.reference) == GOOD):
-            fault.baseline = fault.good = fault.reference.case.target
         return fault if (_is_slower(fault) if found.kind == "slower" else fault.state(fault.seen) == BAD) else None
 
     def _releases(self, fault: Fault) -> None:
@@ -201,7 +205,7 @@ class _Investigator:
         fault.say("trying random weights")
         random = shrinker.shows(shrinker.cutter.randomised(shown.piece)) if fault.has_time() else None
         shown = random if random and self._request.random_data else shown
-        folder = self._out / "reproductions" / safe_name(f"{fault.found.model}-{fault.bad.id}-{fault.kind}")
+        folder = self._out / "reproductions" / safe_name(f"{fault.found.model}-{fault.bad.id}-{fault.found.kind}")
         explanations.put_in_words(fault.found, fault.bad.id)
         write_reproduction(fault, shown, shrinker.control, folder)
         nodes, original = (len(model.graph.proto.graph.node) for model in (shown.piece.model, fault.model))
@@ -209,6 +213,27 @@ class _Investigator:
         fault.found.reproduction = Reproduction(
             folder=str(folder), nodes=nodes, original_nodes=original, random_data=shown is random, note=note
         )
+
+
+def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
+    """None where the ordinary check shows the fault, since the user's own sample tells more."""
+    is_unrepeatable = bool(cell.accuracy and cell.accuracy.cause == "unrepeatable")
+    return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
+
+
+def _is_own(cell: Cell, kind: Kind) -> bool:
+    """Whether the target shows the fault with nothing else to compare it with."""
+    found = probe.finding if (probe := _probe_behind(cell, kind)) else None
+    return bool(found and (found.accuracy is None or found.accuracy.reference == ITSELF))
+
+
+def _set_against(fault: Fault, baseline: Target) -> None:
+    if not fault.failure(reference := fault.run(baseline)):
+        fault.reference = reference
+    if fault.kind == "mismatch":
+        _find_what_it_differs_from(fault)
+    if fault.reference and (fault.against == baseline.id or fault.state(fault.reference) == GOOD):
+        fault.baseline = fault.good = baseline
 
 
 def _find_what_it_differs_from(fault: Fault) -> None:

@@ -53,6 +53,9 @@ class Fault:
 
     @property
     def kind(self) -> str:
+        """What goes wrong. A fragile model is broken, or differs."""
+        if self.found.kind == "fragile":
+            return "broken" if self.failure(self.seen) else "mismatch"
         return self.found.kind
 
     @property
@@ -67,6 +70,11 @@ class Fault:
     def sample(self) -> Sample:
         return self.seen.sample
 
+    @property
+    def is_of_threads(self) -> bool:
+        """Its reference is the same target on one thread."""
+        return bool(self.reference and self.reference.case.target.id == self.bad.id)
+
     def swapped(self) -> Fault:
         """The same mismatch, as a fault of the baseline."""
         assert self.reference
@@ -78,7 +86,7 @@ class Fault:
         return time.monotonic() < self.deadline
 
     def say(self, doing: str) -> None:
-        self.lab.progress.status(f"{doing} ({self.model.name}, {self.kind})")
+        self.lab.progress.status(f"{doing} ({self.model.name}, {self.found.kind})")
 
     def missed(self, what: str, *details: object) -> None:
         self.found.not_found.append(explanations.not_found(what, *details))

@@ -39,8 +39,19 @@ def arrays(path):
 
 
 feeds = [dict(zip({names!r}, arrays(path))) for path in {files!r}]
-results = [run(feed) for feed in feeds]
 '''
+_CALLING = "results = [run(feed) for feed in feeds]\n"
+_REUSING = """\
+# One set of buffers, written over for each call, as a server would keep.
+buffers, results, copies = {name: value.copy() for name, value in feeds[0].items()}, [], []
+for feed in feeds:
+    for name, value in feed.items():
+        buffers[name][...] = value
+    results.append(run(buffers))
+    copies.append([output.copy() for output in results[-1]])
+for buffer in buffers.values():
+    buffer[...] = buffer == 0
+"""
 _COMPARING = """
 
 def check(outputs, right):
@@ -59,6 +70,16 @@ _AGAINST_ITSELF = """\
 # A feed that is given again must give the same outputs.
 for outputs, first in zip(results, {firsts!r}):
     check(outputs, results[first])
+"""
+_AGAINST_COPIES = """\
+# What a call returned must not change afterwards.
+for outputs, copy in zip(results, copies):
+    check(outputs, copy)
+"""
+_RACING = """\
+# It comes by chance.
+for _ in range({repeats}):
+    check([run(feed) for feed in feeds][{call}], arrays("expected.npz"))
 """
 _TIMING = """\
 
@@ -82,10 +103,11 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
     folder.mkdir(parents=True)
     bad, (model, sample) = fault.bad, shown.piece
     shutil.copyfile(model.path, folder / "model.onnx")
-    files = _save_feeds(sample.calls, folder) * (2 if fault.against == ITSELF else 1)
+    files = _save_feeds(sample.calls, folder) * (2 if fault.against == ITSELF or fault.kind == "broken" else 1)
     script = _OPENING.format(
         quiet=TELEMETRY_OFF, loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
     )
+    script += _REUSING if sample.reuses_buffers else _CALLING
     if shown.accuracy:
         script += _comparing(fault, shown, shown.accuracy, files, folder)
     elif shown.ratio and control:
@@ -117,14 +139,19 @@ def _save_feeds(calls: Sequence[Values], folder: Path) -> list[str]:
 def _comparing(fault: Fault, shown: Shown, accuracy: Accuracy, files: list[str], folder: Path) -> str:
     limits = [(item.tolerance.get("rtol", 1e-3), item.tolerance.get("atol", 1e-5)) for item in accuracy.outputs]
     script = _COMPARING.format(tolerances=limits)
+    if accuracy.cause == "changed_later":
+        return script + _AGAINST_COPIES
     if fault.against == ITSELF:
         return script + _AGAINST_ITSELF.format(firsts=[files.index(file) for file in files])
     call = next(
         (item.call - 1 for item in accuracy.outputs if item.verdict == "mismatch" and item.call), len(files) - 1
     )
+    call %= len(files)
     right = {**shown.bad.evidence.calls[call], **(shown.good.evidence.calls[call] if shown.good else {})}
     _save(folder / "expected.npz", {**right, **(shown.bad.sample.expected if call == len(files) - 1 else {})})
-    return script + _AGAINST_EXPECTED.format(call=call)
+    return script + (_RACING if fault.is_of_threads else _AGAINST_EXPECTED).format(
+        call=call, repeats=shown.bad.sample.repeats
+    )
 
 
 def _save(path: Path, values: Values) -> None:

@@ -33,14 +33,20 @@ def _avoiding(fault: Fault) -> Settings | None:
     def avoids(change: Settings) -> bool:
         return fault.is_sound(fault.ruling(fault.run(fault.bad.with_settings(change))))
 
-    whole = next((change for change in fault.bad.kind.remedies if fault.has_time() and avoids(change)), None)
+    remedies = [*([Settings(threads=1)] if fault.bad.threads > 1 else []), *fault.bad.kind.remedies]
+    whole = next((change for change in remedies if fault.has_time() and avoids(change)), None)
     return whole or _optimisers(fault, avoids)
 
 
 def _offer_for_both(fault: Fault) -> bool:
     """Changing one side alone may only move it elsewhere, so ask what makes the two releases agree."""
     good = fault.good
-    if fault.kind != "mismatch" or fault.against in (EXPECTED, ITSELF) or not good or not good.kind.optimisers:
+    if (
+        fault.kind != "mismatch"
+        or fault.against in (EXPECTED, ITSELF, fault.bad.id)
+        or not good
+        or not good.kind.optimisers
+    ):
         return False
 
     def agree(change: Settings) -> bool:

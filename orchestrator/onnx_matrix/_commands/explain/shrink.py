@@ -8,16 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_matrix._commands.explain.bodies import lifted
 from onnx_matrix._commands.explain.cutting import Cutter
 from onnx_matrix._commands.explain.fault import Fault, Piece
 from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._errors import Error
 from onnx_matrix._judge.failures import same_failure
 from onnx_matrix._lab.observe import Observation
-from onnx_matrix._models.graph import node_label
+from onnx_matrix._models.graph import bodies_of, node_label
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._tensors import Values
 from onnx_matrix_schemas.results import ITSELF, Accuracy
 
 _LONGEST_S = 90
@@ -36,7 +38,7 @@ class Shown:
 
 class Shrinker:
     def __init__(self, fault: Fault, workaround: Settings | None, scratch: Path) -> None:
-        self._fault, self.cutter = fault, Cutter(Piece(fault.model, fault.sample), scratch)
+        self._fault, self._scratch, self.cutter = fault, scratch, Cutter(Piece(fault.model, fault.sample), scratch)
         self._avoiding = fault.bad.with_settings(workaround) if workaround else None
         self._accuracy = fault.ruling(fault.seen).accuracy if fault.kind == "mismatch" else None
         self.control: Target | None = fault.good or self._avoiding
@@ -49,30 +51,46 @@ class Shrinker:
     def smallest(self) -> Shown | None:
         fault, nodes = self._fault, self.cutter.nodes
         fault.say("shrinking the graph")
-        self._record_values()
+        self._record_values(self.cutter)
         everything = list(range(len(nodes)))
         if fault.kind == "slower":
             # Timing is too dear for a search, and the profile has named the nodes already.
             named = [index for index in everything if node_label(nodes[index]) in fault.found.nodes]
             return (self.shows(self.cutter.cut(named)) if named else None) or self.shows(self.cutter.cut(everything))
         if best := self.shows(self.cutter.cut(everything)):
-            return self._minimised(best, everything)
+            return self._innermost(self._minimised(self.cutter, best))
         return Shown(self.cutter.whole(), fault.seen, fault.reference, self._accuracy)
 
-    def _minimised(self, best: Shown, everything: list[int]) -> Shown:
+    def _innermost(self, best: Shown) -> Shown:
+        """Goes on into a body, if that shows the fault by itself."""
+        fault = self._fault
+        if not any(map(bodies_of, best.piece.model.graph.model.graph)):
+            return best
+        cutter = Cutter(best.piece, self._scratch)
+        self._record_values(cutter)
+        for index, node in enumerate(cutter.nodes):
+            body = lifted(cutter, index, best.piece.sample.calls, self._evaluated) if fault.has_time() else None
+            if body and (shown := self.shows(body)):
+                fault.found.inside.append(node_label(node))
+                inner = Cutter(body, self._scratch)
+                self._record_values(inner)
+                return self._innermost(self._minimised(inner, shown))
+        return best
+
+    def _minimised(self, cutter: Cutter, best: Shown) -> Shown:
         fault, until = self._fault, time.monotonic() + _LONGEST_S
 
         def holds(kept: list[int]) -> bool:
             nonlocal best
             fault.say(f"shrinking: trying {len(kept)} nodes")
-            candidate = self.cutter.cut(kept)
+            candidate = cutter.cut(kept)
             shown = self.shows(candidate)
             if spent := best.piece if shown else candidate:
                 spent.model.path.unlink()
             best = shown or best
             return shown is not None
 
-        minimise(everything, holds, lambda: fault.has_time() and time.monotonic() < until)
+        minimise(range(len(cutter.nodes)), holds, lambda: fault.has_time() and time.monotonic() < until)
         return best
 
     def shows(self, piece: Piece | None) -> Shown | None:
@@ -109,15 +127,23 @@ class Shrinker:
         # Another fault would not yield to the same workaround.
         return fault.ruling(fault.run(self._avoiding, shown.piece), shown.good).verdict in ("match", "unchecked")
 
-    def _record_values(self) -> None:
-        """From whatever can run the graph with every tensor exposed. These only feed the parts; they judge nothing."""
-        fault, exposed = self._fault, self.cutter.with_every_tensor_exposed()
+    def _record_values(self, cutter: Cutter) -> None:
+        if calls := self._run_anywhere(cutter.with_every_tensor_exposed()):
+            cutter.record(calls)
+
+    def _evaluated(self, piece: Piece) -> Values | None:
+        return next(iter(self._run_anywhere(piece)), None)
+
+    def _run_anywhere(self, piece: Piece) -> list[Values]:
+        """On whatever can run it. These values only feed the parts; they judge nothing."""
+        fault = self._fault
         plain = fault.bad.unoptimised() or fault.bad
         sources: list[Callable[[], Target | None]] = [lambda: self.control, lambda: plain, reference_evaluator]
         for find in sources:
             with contextlib.suppress(Error):
-                if (target := find()) and not (evidence := fault.run(target, exposed).evidence).failure:
-                    return self.cutter.record(evidence.calls)
+                if (target := find()) and not (evidence := fault.run(target, piece).evidence).failure:
+                    return evidence.calls
+        return []
 
 
 def _nature(accuracy: Accuracy | None) -> bool | None:

@@ -19,7 +19,8 @@ from onnx_matrix_schemas.results import EXPECTED, ITSELF, Testimony
 def weigh(fault: Fault, targets: Sequence[Target]) -> None:
     """Fills in the witnesses, and the wrong side if they show it."""
     found, bad = fault.found, fault.bad.id
-    if fault.against == ITSELF:
+    # What a probe expects is what the same target gave in a session of its own.
+    if fault.against == ITSELF or fault.is_of_threads or (fault.against == EXPECTED and fault.sample.is_probe):
         found.wrong_side, found.witnesses = "target", [Testimony(witness=ITSELF, outcome="neither")]
     elif fault.against == EXPECTED:
         # The user's word stands, unless no target keeps it and both independent witnesses contradict it.
