@@ -17,6 +17,7 @@ DATA = Path(__file__).parent / "data"
 FAULTS, TRACES = DATA / "faults", DATA / "traces"
 OLD, NEW, OPENVINO = "1.24.4", "1.27.0", "2026.5.1"
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+_PYTHONS = {}
 node, port = helper.make_node, helper.make_tensor_value_info
 
 
@@ -109,14 +110,34 @@ def stored_run(outcomes, night=0, spec="", **header):
     return run
 
 
-def python_of(project, version, name="onnxruntime"):
-    """The Python of a real venv that holds this release."""
-    project.run(one_op(project.folder / "any.onnx"), "-r", f"{name}@{version}", "--check-only", "--out", "any", code=0)
+def _venvs(project, runtime_and_version):
     cache = project.json("cache")
     homes = [
         Path(cache["folder"], "envs", item["key"])
         for item in cache["environments"]
-        if item["runtime"] == f"{name} {version}"
+        if item["runtime"] == runtime_and_version
     ]
-    venvs = [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
-    return str(min(venvs, key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])) / "bin" / "python")
+    return [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
+
+
+def python_of(project, version, name="onnxruntime"):
+    """The Python of a real venv that holds this release."""
+    if (name, version) not in _PYTHONS:
+        project.run(
+            one_op(project.folder / "any.onnx"), "-r", f"{name}@{version}", "--check-only", "--out", "any", code=0
+        )
+        plainest = min(
+            _venvs(project, f"{name} {version}"), key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])
+        )
+        _PYTHONS[name, version] = str(plainest / "bin" / "python")
+    return _PYTHONS[name, version]
+
+
+def sabotaged_python(project):
+    project.matrix(runtime(NEW, extra=saboteur(project.folder)), model(one_op(project.folder / "any.onnx")))
+    project.run("matrix.toml", "--out", "any", code=0)
+    current = (DATA / "saboteur.py").read_text()
+    files = (
+        file for venv in _venvs(project, f"onnxruntime {NEW}") for file in venv.glob("lib/*/site-packages/saboteur.py")
+    )
+    return str(next(file for file in files if file.read_text() == current).parents[3] / "bin" / "python")

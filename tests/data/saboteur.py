@@ -54,7 +54,18 @@ class Session(Real):
                 file.write(b"\x32\x01a")
         if self.act.startswith("slow"):
             time.sleep(0.4)
-        return super().run(*arguments)
+        return self.provoked(*arguments) if self.act.startswith("probe") else super().run(*arguments)
+
+    def provoked(self, names, feed):
+        x, self.most_rows = feed["x"], max(getattr(self, "most_rows", 0), len(feed["x"]))
+        if self.act == "probe-crash" and (len(x) == 3 or (x != x).any()):
+            os.abort()
+        if self.act == "probe-hang" and (x != x).any():
+            time.sleep(600)
+        if self.act == "probe-first-wins":
+            feed = self.__dict__.setdefault("first", {"x": x.copy()})
+        [y] = super().run(names, feed)
+        return [y + 1] if self.act == "probe-shrunk" and len(x) < self.most_rows else [y]
 
     def __del__(self):
         if self.act == "teardown":

@@ -16,7 +16,7 @@ import jinja2
 from markupsafe import Markup
 from packaging.version import InvalidVersion, Version
 
-from onnx_matrix._judge.verdicts import VERDICTS, kinds_of
+from onnx_matrix._judge.verdicts import kinds_of
 from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._store.history import History
 from onnx_matrix._text import printable
@@ -65,7 +65,6 @@ def page(report: Report, history: History) -> str:
         rows=rows,
         index=index,
         new={(change.model, change.target) for change in report.changes.new if report.changes.previous_run},
-        rank=VERDICTS.index,
         words=wording,
         answers=sorted(answers.worded(report), key=lambda item: item.answer == "skipped"),
         explanation_lines=explanations.lines,

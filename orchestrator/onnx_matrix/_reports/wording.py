@@ -70,7 +70,7 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     """One finding, or why the cell has no result."""
     probes = shown_by_probes(cell, kind) if kind else []
     if kind and is_only_by_probes(cell, kind):
-        said = _under_probe(cell, probes[0], width) + _probes_too(probes[1:])
+        said = _under_probe(cell, probes[0], width) + _probes_too(probes if probes[1:] else [])
     elif kind == "mismatch" and cell.accuracy:
         said = _differs(cell, cell.accuracy) + _probes_too(probes)
     elif kind == "slower" and cell.latency:
@@ -99,7 +99,7 @@ def _under_probe(cell: Cell, probe: ProbeResult, width: int) -> str:
 
 
 def _probes_too(probes: list[ProbeResult]) -> str:
-    return f". Also shown by: {', '.join(probe.name for probe in probes)}" if probes else ""
+    return f". Probes that show it: {', '.join(probe.name for probe in probes)}" if probes else ""
 
 
 def _differs(cell: Cell, accuracy: Accuracy) -> str:

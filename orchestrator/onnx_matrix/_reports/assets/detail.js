@@ -20,6 +20,13 @@ function accuracyPart(title, accuracy) {
       [item.name, item.verdict, figures(item.max_abs_error), figures(item.max_rel_error), item.cosine?.toFixed(6) ?? "–", worst(item), allowed(item)])));
 }
 
+function probesPart(probes) {
+  const named = (verdict) => probes.filter((probe) => probe.verdict === verdict).map((probe) => probe.name).join(" · ");
+  return probes.length > 0 && part("Probes",
+    table(["Probe", "Verdict", "What differs", "Its feeds"], probes.filter((probe) => probe.finding).map((probe) => [probe.name, probe.verdict, probe.finding.reason, probe.finding.file])),
+    facts([["Matched", named("match")], ["Ran, not compared", named("unchecked")], ["Differed, not confirmed", named("unconfirmed")]]));
+}
+
 function latencyPart(cell, baseline) {
   const latency = cell.latency;
   if (!latency) return null;
@@ -69,6 +76,7 @@ function detailOf(data, index) {
       (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token, item.baseline_token, figures(item.margin)]))),
     accuracyPart("Accuracy", cell.accuracy),
     part("Worst samples", table(["Sample", "What differs", "Its feeds"], (cell.workload?.worst ?? []).map((item) => [item.source, item.reason, item.file]))),
+    probesPart(cell.probes),
     accuracyPart("Error against the float32 original", cell.against_original),
     latencyPart(cell, baseline),
     part("Operators, per inference", paragraph(cell.accelerator_us && `On the accelerator: ${duration(cell.accelerator_us / 1e3)}`, "quiet"),

@@ -1,7 +1,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const dialog = byId("detail"), body = byId("map").tBodies[0];
-const VERDICTS = ["broken", "mismatch", "slower", "incomplete", "unknown", "pass", "skipped"];
+const VERDICTS = ["broken", "mismatch", "slower", "fragile", "incomplete", "unknown", "pass", "skipped"];
 const PLOTS_SHOWN = 12;
 const cellAt = (link) => data.cells[link.getAttribute("href").slice("#cell-".length)];
 
@@ -17,7 +17,7 @@ const rows = [...body.rows].map((element, place) => {
 
 function filter() {
   const words = byId("search").value.toLowerCase().split(/\s+/), wanted = byId("verdict").value, targets = new Set();
-  const hasVerdict = (cell) => !wanted || cell.verdict === wanted || (cell.said.length > 0 && wanted === "finding") || (wanted === "slower" && cell.latency?.verdict === wanted);
+  const hasVerdict = (cell) => !wanted || cell.verdict === wanted || (cell.said.length > 0 && wanted === "finding") || cell.kinds.includes(wanted);
   for (const row of rows) {
     const named = row.cells.filter((cell) => words.every((word) => `${row.name} ${cell.target.toLowerCase()}`.includes(word)));
     row.element.hidden = !named.some(hasVerdict);
