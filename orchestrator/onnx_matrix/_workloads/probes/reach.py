@@ -39,6 +39,7 @@ Place = tuple[ir.Node, int]
 class Reach:
     steers: bool = False
     """Its values can become a size, a divisor or another parameter, for which most values are invalid."""
+    is_index: bool = False
     hazards: dict[Hazard, set[ir.Node]] = field(default_factory=dict)
 
 
@@ -58,7 +59,9 @@ def reach_of(graph: Graph, name: str, element_type: int, unchanged: Collection[P
             is_fed = (node, position) in unchanged
             for hazard in _hazards(node, position, element_type, is_fed):
                 found.hazards.setdefault(hazard, set()).add(node)
-            if not (is_fed and _is_index(node, position)):
+            if is_fed and _is_index(node, position):
+                found.is_index = True
+            else:
                 found.steers |= _steers(node, position, element_type, is_fed)
                 pending += [(result, _type_after(node, element_type)) for result in _onward(node, position)]
     return found

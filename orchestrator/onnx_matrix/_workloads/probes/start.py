@@ -95,7 +95,8 @@ class Start:
         reach = reach_of(self.graph.inlined, name, element_type, {(use.node, use.position) for use in uses})
         # One number under values says that the input is a setting; a list is an example.
         is_set = name in entry.values and (array.size == 1 or not isinstance(entry.values[name], list))
-        role = "fixed" if is_set or reach.steers or "scatter" in reach.hazards else _role(array, demands)
+        is_unbounded = "scatter" in reach.hazards or (reach.is_index and not demands.below)
+        role = "fixed" if is_set or reach.steers or is_unbounded else _role(array, demands)
         edges = edges_of(uses, element_type) if role == "number" else Edges()
         return Input(port, array, role, demands, reach, edges, entry.ranges.get(name))
 

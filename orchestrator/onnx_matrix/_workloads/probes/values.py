@@ -114,7 +114,7 @@ def _one_row(array: Array) -> Array:
 
 def _unknown(item: Input) -> list[Any]:
     if item.array.dtype.kind == "O":
-        return ["unheard of", "Größe 大"]
+        return ["unheard of", "大小"]  # No letter whose case depends on a locale.
     known = {value for allowed in item.demands.categories.values() for value in allowed}
     return [next((value for value in range(128) if value not in known), 0)]
 
