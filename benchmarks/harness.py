@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # It would slow every import, on either side.
 SCRATCH = Path(tempfile.mkdtemp(prefix="onnx-matrix-benchmark-"))
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 ORCHESTRATE = str(Path(sys.executable).with_name("orchestrate"))
@@ -38,14 +39,21 @@ def write_matrix(*parts: str, measure: str = "") -> Path:
 
 def orchestrate(*arguments: object) -> dict:
     done = subprocess.run([ORCHESTRATE, *map(str, arguments), "--json"], capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(done.stderr or done.stdout[:2000])
     return json.loads(done.stdout)
 
 
+def timed(*arguments: object) -> tuple[float, dict]:
+    """A run's seconds, and its report for the caller to check: a wrong verdict is not fast."""
+    started = time.perf_counter()
+    report = orchestrate(*arguments)
+    return time.perf_counter() - started, report
+
+
 def seconds(command: list, **options: object) -> float:
     started = time.perf_counter()
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True, **options)
     return time.perf_counter() - started
 
 

@@ -19,8 +19,8 @@ for _ in range(1000):
 application, ratios = [python_of("onnxruntime 1.27.0"), "-c", code], []
 for turn in range(3):
     out = SCRATCH / str(turn)
-    plain = seconds(application, check=True)
-    recorded = seconds([ORCHESTRATE, "record", "--out", out, "--", *application], check=True)
+    plain = seconds(application)
+    recorded = seconds([ORCHESTRATE, "record", "--out", out, "--", *application])
     if len([*out.glob("*/calls/*.npz")]) != 301:
         sys.exit("the calls were not recorded")
     print(f"{recorded:.1f} s against {plain:.1f} s")
