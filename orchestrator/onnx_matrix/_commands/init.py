@@ -22,6 +22,7 @@ fail_on = ["broken", "mismatch", "slower"]  # the findings that make the exit co
 
 [measure]
 latency = true  # false: only load, run and compare
+probe = true    # also try other sizes, threads, sequences of calls and edge values
 threads = 1
 margin = 0.05   # the smallest change in latency that matters
 
