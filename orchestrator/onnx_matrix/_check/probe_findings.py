@@ -100,7 +100,7 @@ class ProbeJudge:
             return True
         if probe.against != "baseline":
             taken = {id(feed) for other, feed, _ in self._answers if other is not probe}
-            return bool(status) and not all(id(feed) in taken for feed in probe.sample.calls)
+            return bool(status) and id(probe.sample.calls[0]) not in taken
         if not (reference and self._theirs) or reference.failure:
             return True
         # A runtime that checks its inputs is a better judge of them than one that runs on regardless.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from onnx_matrix._samples import Sample
@@ -20,19 +22,23 @@ def probes_for(subject: Subject, sample: Sample, seed: int) -> list[Probe]:
         start = Start(subject, sample, seed)
         sizes, first, other = Sizes(start), start.feed, values.other_values(start)
         differing, resized = start.probe("other values", [other], ("overflow",)), list(sizes.ordinary())
-        edgy, extreme = list(values.ordinary(start)), list(values.extreme(start))
+        # Values provoke as much in a short text as in a long one, at a fraction of the cost.
+        short = sizes.shortened(resized)
+        light = Start(subject, replace(sample, calls=short.sample.calls), seed, start.elements) if short else start
+        edgy, extreme = list(values.ordinary(light)), list(values.extreme(light))
+        reused = (light.feed, light.feed, values.other_values(light) if short else other)
         empty = list(sizes.empty())
 
     def on_itself(name: str, against: Against, *feeds: Values, extreme: bool = False) -> Probe:
         calls = Sample(feeds, source=name, is_probe=True, reuses_buffers=against == "itself")
-        return Probe(calls, len(feeds), extreme, against)
+        return Probe(calls, start.cost_of(feeds), extreme, against)
 
     return [
         *differing,
         *([on_itself("after other values", "earlier call", first)] if differing else []),
-        on_itself("reused buffers", "itself", first, first, other),
         *resized,
         *([on_itself("after other sizes", "earlier call", first)] if resized else []),
+        on_itself("reused buffers", "itself", *reused),
         *edgy,
         *extreme,
         *([on_itself("after extreme values", "earlier call", first, extreme=True)] if extreme else []),

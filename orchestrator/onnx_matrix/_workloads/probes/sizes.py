@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from onnx_matrix._errors import BadInput
 from onnx_matrix._tensors import Array, Values
+from onnx_matrix._workloads.chains import token_input
 from onnx_matrix._workloads.generate import Generator
 from onnx_matrix._workloads.probes.start import Input, Probe, Start
 from onnx_matrix._workloads.probes.values import varied
@@ -43,6 +44,14 @@ class Sizes:
         for names in (names for names in self._groups if self._now[names[0]]):
             yield from self._probe(f"empty: {names[0]} = 0", dict.fromkeys(names, 0), extreme=True)
 
+    def shortened(self, probes: Sequence[Probe]) -> Probe | None:
+        """Among these, the one that gives a large text model a short text."""
+        start, tokens = self._start, token_input(self._start.graph)
+        if start.is_small or tokens not in start.shapes or start.shapes[tokens][-1] <= _PAST_FLOATS:
+            return None
+        wanted = (*start.shapes[tokens][:-1], _PAST_FLOATS)
+        return next((probe for probe in probes if np.shape(probe.sample.calls[0][tokens]) == wanted), None)  # type: ignore[arg-type]
+
     def _may_change(self, names: list[str]) -> bool:
         """Not the length of a list of sizes or axes."""
         shapes = self._shapes({name: 2 * self._now[name] + 2 for name in names})
@@ -63,7 +72,7 @@ class Sizes:
     def _affordable(self, sizes: dict[str, int]) -> dict[str, int]:
         """A large model's sequences give way to its batch."""
         growth = sum(map(math.prod, self._shapes(sizes).values())) / self._start.elements
-        if self._start.is_small or growth <= _LARGE_GROWS_BY or any(len(s) > 2 for s in self._start.shapes.values()):
+        if self._start.is_small or growth <= 2 or any(len(s) > 2 for s in self._start.shapes.values()):
             return sizes
         return {**{name: min(self._now[name], 7) for names in self._groups for name in names}, **sizes}
 

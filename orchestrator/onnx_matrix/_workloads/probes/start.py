@@ -63,7 +63,7 @@ class Input:
 
 
 class Start:
-    def __init__(self, subject: Subject, sample: Sample, seed: int) -> None:
+    def __init__(self, subject: Subject, sample: Sample, seed: int, usual_elements: int | None = None) -> None:
         self.subject, self.graph, self.feed, self.guessed = (
             subject,
             subject.model.graph,
@@ -74,6 +74,7 @@ class Start:
         arrays = {name: value for name, value in self.feed.items() if isinstance(value, np.ndarray)}
         self.shapes = {name: list(array.shape) for name, array in arrays.items()}
         self.elements = max(1, sum(array.size for array in arrays.values()))
+        self._usual_elements = usual_elements or self.elements
         self.is_small = subject.model.size < _SMALL_MODEL_BYTES and self.elements < _SMALL_FEED
         ports = [port for port in self.graph.inputs if port.name in arrays and port.type.tensor_type.elem_type]
         self.dimensions = Dimensions(self.graph, {})
@@ -122,8 +123,11 @@ class Start:
             if holds_floats(item.array) and not (exact and item.edges.decides)
         )
         sample = Sample(feeds, source=name, guessed=tuple(loose), only=only, is_probe=True)
+        return [Probe(sample, self.cost_of(feeds), extreme)]
+
+    def cost_of(self, feeds: Sequence[Values]) -> float:
         sizes = sum(value.size for feed in feeds for value in feed.values() if isinstance(value, np.ndarray))
-        return [Probe(sample, max(sizes / self.elements, 0.1), extreme)]
+        return max(sizes / self._usual_elements, 0.1 * len(feeds))
 
     def settled_outputs(self, inputs: Collection[str], hazards: Sequence[Hazard]) -> tuple[str, ...] | None:
         """As ``Sample.only`` takes them: empty for all. None if there is none."""
