@@ -52,7 +52,7 @@ class OpenVino(RuntimeKind):
             "",
             "",
             "def run(feed):",
-            "    request.infer(feed)",
+            f"    request.infer(feed, {'shared_memory' if where.version.startswith('2023.0') else 'share_inputs'}=True)",
             "    return [tensor.data.copy() for tensor in request.output_tensors]",
         ]
         return "\n".join(lines)
@@ -66,7 +66,8 @@ class OpenVino(RuntimeKind):
 
 def _setup(where: Where, settings: Settings) -> OpenVinoSetup:
     config = {key: as_text(value, "YES", "NO") for key, value in settings.properties.items()}
-    cpu = {"INFERENCE_NUM_THREADS": str(settings.threads or 1)}
+    # Pinned, every process would take the first cores, whatever else runs there.
+    cpu = {"INFERENCE_NUM_THREADS": str(settings.threads or 1), "ENABLE_CPU_PINNING": "NO"}
     if settings.compute_precision != "default" and not {_PRECISION, _MODE} & set(config):
         # The default is bfloat16 where the CPU has it, and the hint alone leaves dynamic quantisation on.
         cpu |= {_PRECISION: "f32", _MODE: "ACCURACY"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import json
 import os
 import uuid
@@ -70,6 +71,9 @@ class OpenVinoSession:
         self._is_spoilt = False
         self._compiled = self._compile_model()
         self._request = self._compiled.create_infer_request()
+        known = inspect.signature(self._request.infer).parameters
+        keys = ("share_inputs", "share_outputs") if "share_inputs" in known else ("shared_memory",)
+        self._sharing = {key: True for key in keys if key in known}
         self._port_names = [port.get_names() for port in self._compiled.inputs]
 
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
@@ -84,7 +88,9 @@ class OpenVinoSession:
             if name is None and len(self._port_names) != len(feed):
                 raise RuntimeError(f"OpenVINO asks for an input that the model lacks: {sorted(names)}")
             by_index[index] = self._input(feed[name or list(feed)[index]])
-        return functools.partial(self._infer_and_count if self._job.profile_dir else self._request.infer, by_index)
+        # By default it copies every input in and every output out, and ONNX Runtime's run() copies neither.
+        infer = functools.partial(self._request.infer, by_index, **self._sharing)
+        return functools.partial(self._infer_and_count, infer) if self._job.profile_dir else infer
 
     def _input(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -123,8 +129,8 @@ class OpenVinoSession:
             return {"device_used": device}
         return {"device_used": device, "compute_precision": hint.get_type_name()}
 
-    def _infer_and_count(self, feed: dict[int, Any]) -> None:
-        self._request.infer(feed)
+    def _infer_and_count(self, infer: Callable[[], Any]) -> None:
+        infer()
         self._counters.append(
             [
                 {
