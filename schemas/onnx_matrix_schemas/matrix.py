@@ -18,6 +18,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _switched(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
 def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -87,8 +91,8 @@ Count = Annotated[StrictInt, Field(ge=1, le=1024)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
 Size = Annotated[StrictInt, Field(ge=0)]
 Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
-Finding = Annotated[Literal["broken", "mismatch", "slower", "fragile"], Word]
-FailOn = Annotated[Literal["broken", "mismatch", "slower", "fragile", "unknown"], Word]
+Finding = Annotated[Literal["broken", "mismatch", "slower", "heavier", "fragile"], Word]
+FailOn = Annotated[Literal["broken", "mismatch", "slower", "heavier", "fragile", "unknown"], Word]
 Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
 VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
@@ -101,11 +105,23 @@ class Table(BaseModel):
     )
 
 
+class Serve(Table):
+    callers: Annotated[list[Annotated[StrictInt, Field(ge=1, le=256)]], Listed, Field(min_length=1, max_length=16)] = [
+        1,
+        4,
+    ]
+    """Each number of threads that call one session at once."""
+    requests: Annotated[StrictInt, Field(ge=100, le=10_000_000)] = 2000
+    """How many to watch memory over."""
+
+
 class Measure(Table):
     latency: bool = True
     """False: only load, run and compare."""
     profile: bool | None = None
-    """Per-operator times. Defaults to the value of latency."""
+    """Per-operator times. By default, where they are cheap to take or there is a slowdown to explain."""
+    serve: Annotated[Serve | None, BeforeValidator(_switched)] = None
+    """Many requests, from concurrent callers. Off unless given."""
     probe: bool = True
     """After the ordinary check, try other sizes, edge values, threads and sequences of calls."""
     threads: Count = 1

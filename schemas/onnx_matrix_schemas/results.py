@@ -23,7 +23,7 @@ Status = Literal[
     "skipped",
     "missing",
 ]
-Kind = Literal["broken", "mismatch", "slower", "fragile"]
+Kind = Literal["broken", "mismatch", "slower", "heavier", "fragile"]
 Verdict = Literal["pass", Kind, "skipped", "incomplete", "unknown"]
 AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
 SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
@@ -51,6 +51,7 @@ Gap = Literal["not_run", "not_compared", "speed_undecided"]
 Reservation = Literal[
     "partly_compared", "samples_rejected", "near_tie", "simulated", "unknown_optimizer", "probe_unconfirmed"
 ]
+Aspect = Literal["load", "first_call", "memory", "growth"]
 Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
@@ -234,7 +235,7 @@ class Comparison(Record):
     cause: SpeedCause | None = None
     reason: str | None = None
     spread: float | None = None
-    """The standard deviation of the log ratios."""
+    """The standard deviation of a block's log ratio."""
     budget_spent: bool = False
 
 
@@ -245,6 +246,8 @@ class Block(Record):
     peak_memory_mb: Duration | None
     warmup_ms: list[Duration]
     turns_ms: list[list[Duration]]
+    walls_ms: list[Duration] = []
+    """With several callers: how long each turn took as a whole."""
 
 
 class Latency(Comparison):
@@ -258,12 +261,41 @@ class Latency(Comparison):
     first_ms: Duration
     peak_memory_mb: Duration | None = None
     load: Comparison | None = None
+    first_call: Comparison | None = None
     memory: Comparison | None = None
     cpu_percent: float | None = None
     gpu_percent: float | None = None
     gpu_memory_mb: float | None = None
     samples: int
     blocks: list[Block] = []
+
+
+class Weight(Record):
+    """One way in which a target is heavier: in milliseconds, in megabytes, or for growth in kilobytes a call."""
+
+    aspect: Aspect
+    value: Duration
+    baseline_value: Duration | None = None
+    ratio: Ratio | None = None
+    interval: tuple[Ratio, Ratio] | None = None
+    file: FeedFile | None = None
+
+
+class Served(Comparison):
+    """With so many callers on one session. The ratio is of the time that the same requests take."""
+
+    callers: int
+    throughput_per_s: float | None = None
+    p50_ms: Duration | None = None
+    p99_ms: Duration | None = None
+    requests: int = 0
+
+
+class Serving(Record):
+    requests: int
+    """Those that memory was watched over."""
+    growth_kb_per_call: float | None = None
+    callers: list[Served] = []
 
 
 class OperatorTime(Record):
@@ -273,6 +305,8 @@ class OperatorTime(Record):
     baseline_ms: Duration | None = None
     delta_ms: Change | None = None
     share: Change | None = None
+    explains: Change | None = None
+    """Its part of the change in the time of an inference."""
     significant: bool | None = None
     calls: float = 0
     kernels: list[str] = []
@@ -293,6 +327,10 @@ class Event(Record):
 class Profile(Record):
     runs: int
     accelerator_us: float | None = None
+    change_ms: Change | None = None
+    """In an inference, as it was timed without a profiler."""
+    rest_ms: Change | None = None
+    """What is left of that beside the operators that changed by more than noise."""
     nodes: list[OperatorTime] = []
     events: list[Event] = []
 
@@ -321,6 +359,8 @@ class Cell(Record):
     accuracy: Accuracy | None = None
     probes: list[ProbeResult] = []
     latency: Latency | None = None
+    heavier: list[Weight] = []
+    serving: Serving | None = None
     operators: list[OperatorTime] | None = None
     profile: Profile | None = None
     against_original: Accuracy | None = None
@@ -401,6 +441,7 @@ class Explanation(Record):
     back_in: str | None = None
     tried: dict[str, str] = {}
     sample: str | None = None
+    aspect: Aspect | None = None
     probe: str | None = None
     calls: int | None = None
     """The fewest in a row that show it, if that is several."""

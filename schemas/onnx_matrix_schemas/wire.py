@@ -97,6 +97,8 @@ class Calls(TypedDict):
     """The outputs to send back. None for all."""
     repeats: int
     """How often to make all the calls again, at most, while they give much the same outputs."""
+    callers: int
+    """If any, the repeats are all made, as new requests from so many threads at once."""
     reuses_buffers: bool
     """Write each feed over the one before. Outputs that then change are sent as a repeat's."""
 
@@ -114,6 +116,7 @@ class Ran(TypedDict, total=False):
 class Turn(TypedDict):
     ms: list[float]
     cpu_ms: float
+    wall_ms: float
     quiet: bool
 
 

@@ -29,6 +29,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "tolerance": schema.Tolerance,
     "agreement": schema.Agreement,
     "generate": schema.Generate,
+    "serve": schema.Serve,
 }
 _PATH_KEYS = ("path", "inputs", "expected", "samples", "tokenizer", "against", "custom_ops", "interpreter", "packages")
 _BACKSLASH_HINT = (
