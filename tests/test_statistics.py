@@ -8,13 +8,18 @@ import pytest
 
 from onnx_matrix import _host
 from onnx_matrix._judge.latency import summarise
-from onnx_matrix._judge.statistics import Design, compare_speed, t_quantile
+from onnx_matrix._judge.operators import Kernel, account_for, cause_among, differences
+from onnx_matrix._judge.statistics import Design, Luck, compare_speed, t_quantile
 from onnx_matrix._judge.steps import find_steps
+from onnx_matrix._judge.weights import growth_kb_per_call, weigh
 from onnx_matrix._lab.room import Needs, living_together
 from onnx_matrix._progress import Progress
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import PRESETS
+from onnx_matrix._timing.measure import LOOKS
+from onnx_matrix_runner.timing import warm_until_steady
 from onnx_matrix_schemas.results import Block, Comparison
+
+UNKNOWN_LUCK = Luck(0.005, worth=0)
 
 
 @pytest.mark.parametrize(
@@ -24,27 +29,79 @@ def test_t_quantiles_match_the_tables(tails, freedom, t):
     assert t_quantile(tails, freedom) == pytest.approx(t, abs=1e-3)
 
 
-def sequential(ratio, deviation, comparisons=1, trials=2000):
-    noise, design, verdicts = random.Random(0), Design(0.05, PRESETS["default"].looks, comparisons), Counter()
+def sequential(ratio, within, between, luck=UNKNOWN_LUCK, comparisons=1, trials=400):
+    """The first verdict, with a look after each block of six rounds."""
+    noise, design, verdicts = random.Random(0), Design(0.05, luck, LOOKS, comparisons), Counter()
     for _ in range(trials):
-        logs = [noise.gauss(math.log(ratio), deviation) for _ in range(design.looks[-1])]
-        looks = (compare_speed(logs[:count], design).verdict for count in design.looks)
+        centres = [noise.gauss(math.log(ratio), between) for _ in range(LOOKS)]
+        blocks = [[noise.gauss(centre, within) for _ in range(6)] for centre in centres]
+        looks = (compare_speed(blocks[:count], design).verdict for count in range(1, LOOKS + 1))
         verdicts[next((verdict for verdict in looks if verdict != "inconclusive"), "inconclusive")] += 1 / trials
     return verdicts
 
 
-def test_false_alarms_stay_rare_over_all_looks_and_a_whole_matrix():
-    alone, among_many = sequential(1, 0.15), sequential(1, 0.15, comparisons=100, trials=6000)
+@pytest.mark.parametrize(("within", "between"), [(0.3, 0), (0.01, 0.15), (0.15, 0.15)])
+def test_false_alarms_stay_rare_whichever_level_the_noise_is_on(within, between):
+    alone, among_many = sequential(1, within, between), sequential(1, within, between, comparisons=100)
     assert alone["slower"] + alone["faster"] < 0.05
-    assert 100 * (among_many["slower"] + among_many["faster"]) < 0.1
-    assert alone["inconclusive"] > 0.85
+    assert among_many["slower"] + among_many["faster"] < 0.006
+    assert alone["inconclusive"] > 0.6
 
 
-def test_quiet_blocks_decide():
-    assert sequential(1, 0.02)["same"] > 0.95
-    assert sequential(1.1, 0.02)["slower"] > 0.98
-    assert sequential(0.9, 0.02)["faster"] > 0.98
-    assert sequential(1.03, 0.005)["slower"] == 0
+@pytest.mark.parametrize("luck", [UNKNOWN_LUCK, Luck(0.007, worth=8)])
+def test_quiet_blocks_decide(luck):
+    assert sequential(1, 0.04, 0.003, luck)["same"] > 0.95
+    assert sequential(1.1, 0.04, 0.003, luck)["slower"] > 0.98
+    assert sequential(0.9, 0.04, 0.003, luck)["faster"] > 0.98
+    assert sequential(1.03, 0.005, 0.003, luck)["slower"] == 0
+
+
+def test_one_process_never_decides():
+    assert compare_speed([[1.0] * 1000], Design(0.05, Luck(0.007, worth=8))).cause == "few_blocks"
+
+
+@pytest.mark.parametrize("early_ms", [[500], [40, 30, 20, 12, 6, 3], []])
+def test_warm_up_goes_on_until_the_times_are_steady(monkeypatch, early_ms):
+    now, durations = [0.0], iter(early_ms)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    samples = warm_until_steady([lambda: now.__setitem__(0, now[0] + next(durations, 1) / 1e3)], lambda: None)
+    assert samples[-10:] == pytest.approx([1] * 10) and len(samples) < 60
+
+
+@pytest.mark.parametrize(("added_ms", "named"), [(0.03, None), (1.1, "Transpose")])
+def test_an_operator_that_explains_little_is_no_cause(added_ms, named):
+    def side(transpose_ms):
+        times = {"Transpose": transpose_ms, "MatMul": 5}
+        return [Kernel(op, op, op, frozenset([op]), 1, [ms] * 5) for op, ms in times.items()]
+
+    by_type, by_node = differences(side(0.1 + added_ms), side(0.1))
+    assert account_for(by_type, by_node, 1.3) == pytest.approx(1.3 - added_ms)
+    assert getattr(cause_among(by_type), "op", None) == named
+
+
+@pytest.mark.parametrize(
+    ("load_ms", "first_ms", "megabytes", "slowdown", "aspects"),
+    [
+        (40, 20, 200, 1, []),
+        (400, 20, 200, 1, ["load"]),
+        (40, 200, 400, 1, ["first_call", "memory"]),
+        (40, 200, 200, 10, []),
+        (54, 20, 230, 1, []),
+    ],
+)
+def test_heavier_takes_both_floors(load_ms, first_ms, megabytes, slowdown, aspects):
+    def blocks(load, first, peak):
+        return [Block(load_ms=load, peak_memory_mb=peak, warmup_ms=[first], turns_ms=[[1]])] * 3
+
+    found = weigh(blocks(load_ms, first_ms, megabytes), blocks(40, 20, 200), slowdown, 1)
+    assert [weight.aspect for weight in found.heavier] == aspects
+    assert weigh(blocks(9, 1, 30), blocks(1, 0.1, 10), 1, 1).heavier == []
+
+
+def test_a_leak_is_told_from_a_cache():
+    assert growth_kb_per_call([1000 * step for step in range(12)], 400) == (10, True)
+    assert growth_kb_per_call([0, 9000, 15000, 18000, *[18500] * 4], 400) == (0, False)
+    assert growth_kb_per_call([0, 0, 0, 50_000], 400) == (0, False)
 
 
 def test_a_percentile_with_too_few_samples_is_marked():

@@ -47,6 +47,13 @@ def peak_memory_mb(pid: int) -> float | None:
         return None
 
 
+def memory_kb(pid: int) -> float:
+    try:
+        return float(psutil.Process(pid).memory_info().rss) / 1024
+    except psutil.Error:
+        return 0
+
+
 def _processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():

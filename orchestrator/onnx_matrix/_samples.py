@@ -42,6 +42,8 @@ class Sample:
     """Each feed is written over the one before, and the outputs that the caller holds must not change."""
     repeats: int = 0
     """How often to make the calls again, for a fault that comes by chance."""
+    callers: int = 0
+    """The threads that make those repeats at once."""
 
     def unchained(self, outputs: Sequence[Values], before: Values | None = None) -> Sample:
         """With the state that these outputs carried written into each feed, so that any call stands alone."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx_matrix_runner import values
 from onnx_matrix_runner.adapters import DeviceAbsent, Session, UnsupportedType
+from onnx_matrix_runner.crowd import Crowd
 from onnx_matrix_schemas import wire
 
 Outputs = list[list[wire.Value]]
@@ -31,6 +32,18 @@ class Caller:
     def __init__(self, session: Session, heartbeat: Callable[[], None]) -> None:
         self._session, self._heartbeat = session, heartbeat
         self._last: list[Any] | None = None
+        self._crowd: Crowd | None = None
+
+    def crowd(self, callers: int) -> Crowd:
+        if self._crowd is None or self._crowd.callers != callers:
+            self._dismiss()
+            self._crowd = Crowd(self._session, callers, self._heartbeat)
+        return self._crowd
+
+    def _dismiss(self) -> None:
+        if self._crowd:
+            self._crowd.close()
+        self._crowd = None
 
     def make(self, sample: wire.Calls) -> wire.Ran:
         """An error costs only its own sample."""
@@ -39,9 +52,12 @@ class Caller:
             if sample["reuses_buffers"]:
                 return self._in_one_buffer(sample)
             first, ms = self._once(sample, before)
-            again = self._furthest_repeat(sample, before, first)
+            again = (
+                self._from_a_crowd(sample, first) if sample["callers"] else self._furthest_repeat(sample, before, first)
+            )
         except Exception as error:
             self._last = before
+            self._dismiss()
             with contextlib.suppress(Exception):
                 self._session.recover()
             return refusal(error)
@@ -58,6 +74,20 @@ class Caller:
             if distance > _PLAINLY_DIFFERENT or time.monotonic() > until:
                 break
         return furthest
+
+    def _from_a_crowd(self, sample: wire.Calls, first: Outputs) -> Outputs | None:
+        furthest, distances = list(first), [0.0] * len(first)
+
+        def take(number: int, outputs: list[Any]) -> None:
+            place = number % len(first)
+            if (got := _wanted(outputs, sample)) != first[place]:
+                now = max(values.distance(*pair) for pair in zip(got, first[place], strict=False))
+                if now >= distances[place]:
+                    furthest[place], distances[place] = got, now
+
+        feeds = [sample["feeds"][index] for index in sample["order"]]
+        self.crowd(sample["callers"]).answer(feeds, sample["repeats"] * len(feeds), take)
+        return None if furthest == first else furthest
 
     def _in_one_buffer(self, sample: wire.Calls) -> wire.Ran:
         buffers, held, at_once, last = dict[str, Any](), [], [], None

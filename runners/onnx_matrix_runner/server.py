@@ -4,11 +4,13 @@ The parent sends ``{"op": NAME, ...}`` and gets any number of ``{"stage": NAME}`
 or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or memory.
 
     start    adapter             import the runtime
-    load     job                 load a model (see wire.Job)
+    load     job, beside         load a model (see wire.Job); with beside, the one before waits until this is unloaded
     run      samples             each sample's calls (see wire.Calls), and their outputs or error
-    bind     feeds               take the feeds to be timed
+    bind     feeds, callers      take the feeds to be timed, and how many threads call at once, if not this one
     warm     count, seconds      untimed inferences until both are reached, on each feed in turn
-    turn     count, discard, feed timed inferences; replies once the runtime's threads are idle
+    steady                       the same, until their times have stopped falling
+    turn     feed, settle_ms, turn_ms, count, waits
+                                 timed inferences; with waits, replies once the runtime's threads are idle
     profile                      finish the profile of a job that was loaded with profile_dir
     unload                       drop the model
     fork                         serve from a copy of this process, until "leave"
@@ -42,6 +44,8 @@ class Server:
         self._requests, self._replies = requests, replies
         self._bound: list[Callable[[], Any]] = []
         self._last_sign = 0.0
+        self._callers = 0
+        self._set_aside: list[tuple[Session, calls.Caller]] = []
 
     def serve(self) -> None:
         while (request := wire.receive(self._requests)) is not None:
@@ -71,9 +75,10 @@ class Server:
         installed = {item.metadata["Name"]: item.version for item in metadata.distributions()}
         return {"python": platform.python_version(), "packages": {k: v for k, v in installed.items() if k}}
 
-    def _op_load(self, job: dict[str, Any]) -> Message:
+    def _op_load(self, job: dict[str, Any], beside: bool) -> Message:
         self._enter("load")
-        self._op_unload()
+        self._set_aside = [(self._session, self._caller)] if beside else []
+        self._drop()
         started = time.perf_counter()
         self._session = self._adapter.load(Job(**job))
         load_ms = (time.perf_counter() - started) * 1e3
@@ -83,20 +88,35 @@ class Server:
     def _op_run(self, samples: list[wire.Calls]) -> Message:
         return {"samples": [self._caller.make(sample) for sample in samples]}
 
-    def _op_bind(self, feeds: list[dict[str, wire.Value]]) -> Message:
-        self._bound = [self._session.bind(values.feed_from_wire(feed)) for feed in feeds]
+    def _op_bind(self, feeds: list[dict[str, wire.Value]], callers: int) -> Message:
+        arrays, self._callers = [values.feed_from_wire(feed) for feed in feeds], callers
+        self._bound = [self._session.bind(feed) for feed in arrays]
+        if callers:
+            self._caller.crowd(callers).bind(arrays)
         return {}
 
     def _op_warm(self, count: int, seconds: float) -> Message:
-        self._enter("run")
-        samples = timing.warm(self._bound, count, seconds, lambda: self._enter("run"))
+        return self._warmed(timing.warm(self._bound, count, seconds, self._still_running))
+
+    def _op_steady(self) -> Message:
+        return self._warmed(timing.warm_until_steady(self._bound, self._still_running))
+
+    def _warmed(self, samples: list[float]) -> Message:
+        if self._callers:
+            self._caller.crowd(self._callers).timed(self._callers * len(self._bound), 0)
         timing.wait_until_quiet()
         return {"ms": samples}
 
-    def _op_turn(self, count: int, discard: int, feed: int) -> Message:
+    def _op_turn(self, feed: int, settle_ms: float, turn_ms: float, count: int, waits: bool) -> Message:
         # No stage message here: it would wake the parent while the clock runs.
-        samples, cpu_ms = timing.turn(self._bound[feed], count, discard)
-        return {"ms": samples, "cpu_ms": cpu_ms, "quiet": timing.wait_until_quiet()}
+        if self._callers:
+            (samples, wall_ms), cpu_ms = self._caller.crowd(self._callers).timed(count, feed), 0.0
+        else:
+            (samples, cpu_ms), wall_ms = (
+                timing.turn(self._bound[feed % len(self._bound)], settle_ms, turn_ms, count),
+                0.0,
+            )
+        return {"ms": samples, "cpu_ms": cpu_ms, "wall_ms": wall_ms, "quiet": not waits or timing.wait_until_quiet()}
 
     def _op_profile(self) -> Message:
         self._enter("profile")
@@ -107,10 +127,15 @@ class Server:
         return {"names": self._adapter.optimizer_names()}
 
     def _op_unload(self) -> Message:
+        self._drop()
+        if self._set_aside:
+            self._session, self._caller = self._set_aside.pop()
+        return {}
+
+    def _drop(self) -> None:
         self._bound = []
         if hasattr(self, "_session"):
             del self._session, self._caller
-        return {}
 
     def _op_fork(self) -> Message:
         lifetime.fork_and_wait()

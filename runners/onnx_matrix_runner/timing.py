@@ -3,45 +3,63 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
+import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 
 _LONGEST_SPIN_S = 1.0
+_WINDOW_MS, _STILL_FALLING, _MOST_WINDOWS = 10, 0.9, 30
+_LONGEST_TURN = 100
+Infer = Callable[[], object]
 
 
-def warm(
-    infers: Sequence[Callable[[], object]], count: int, seconds: float, heartbeat: Callable[[], None]
-) -> list[float]:
+def warm(infers: Sequence[Infer], count: int, seconds: float, heartbeat: Callable[[], None]) -> list[float]:
     samples: list[float] = []
-    started = beat = now = time.perf_counter()
+    started = now = time.perf_counter()
     while len(samples) < count or now - started < seconds:
         infer, before = infers[len(samples) % len(infers)], time.perf_counter()
         infer()
         now = time.perf_counter()
         samples.append((now - before) * 1e3)
-        if now - beat > 0.1:
-            heartbeat()
-            beat = now
+        heartbeat()
     return samples
 
 
-def turn(infer: Callable[[], object], count: int, discard: int) -> tuple[list[float], float]:
-    """Return each inference's time and the CPU time of them all, in milliseconds."""
-    clock = time.perf_counter_ns
-    samples = [0] * count
+def warm_until_steady(infers: Sequence[Infer], heartbeat: Callable[[], None]) -> list[float]:
+    """Until a window of calls is no faster than the one before. The first on each feed is no guide to the rest."""
+    samples, before = warm(infers, len(infers), 0, heartbeat), math.inf
+    for _ in range(_MOST_WINDOWS):
+        window = warm(infers, len(infers), _WINDOW_MS / 1e3, heartbeat)
+        usual = sum(statistics.median(window[feed :: len(infers)]) for feed in range(len(infers)))
+        is_like_the_first = len(samples) == len(infers) and usual > max(_STILL_FALLING * sum(samples), _WINDOW_MS)
+        samples += window
+        if usual > _STILL_FALLING * before or is_like_the_first:
+            break
+        before = usual
+    return samples
+
+
+def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int) -> tuple[list[float], float]:
+    """The milliseconds of ``count`` inferences, or else of those that ``turn_ms`` takes; and their CPU time."""
+    clock, samples = time.perf_counter_ns, []
     gc.disable()
     try:
-        # The previous runner emptied the caches, and our threads have gone to sleep.
-        for _ in range(discard):
+        # The previous runner emptied the caches.
+        until = clock() + settle_ms * 1e6
+        while settle_ms and clock() < until:
             infer()
-        cpu = time.process_time()
-        for index in range(count):
+        cpu, until = time.process_time(), math.inf if count else clock() + turn_ms * 1e6
+        for _ in range(count or _LONGEST_TURN):
             before = clock()
             infer()
-            samples[index] = clock() - before
+            after = clock()
+            samples.append(after - before)
+            if after > until:
+                break
         cpu = time.process_time() - cpu
     finally:
         gc.enable()

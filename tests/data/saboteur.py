@@ -54,6 +54,13 @@ class Session(Real):
                 file.write(b"\x32\x01a")
         if self.act.startswith("slow"):
             time.sleep(0.4)
+        if self.act == "crowded":
+            self.inside = inside = getattr(self, "inside", 0) + 1
+            time.sleep(0.0005)
+            self.inside -= 1
+            return [output + (inside > 1) for output in super().run(*arguments)]
+        if self.act == "cache" and len(kept := self.__dict__.setdefault("kept", [])) < 300:
+            kept.append(os.urandom(50_000))
         return self.provoked(*arguments) if self.act.startswith("probe") else super().run(*arguments)
 
     def provoked(self, names, feed):

@@ -22,7 +22,7 @@ from onnx_matrix._judge.verdicts import kinds_of
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, slowest_first
 from onnx_matrix._process import result_of
 from onnx_matrix._reports import causes
 from onnx_matrix._samples import Sample
@@ -41,14 +41,13 @@ class Check:
         self, lab: Lab, runners: Runners, subject: Subject, targets: Sequence[Target], baselines: Mapping[str, str]
     ) -> None:
         self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, dict(baselines)
-        first, cases = (
-            subject.workload.samples[0],
-            [Case(subject.model, target.for_model(subject.entry)) for target in targets],
-        )
+        first = subject.workload.samples[0]
         self._is_probed = lab.settings.probe and subject.workload.has_first
         self._probes = self._probes_from(first)
-        self._futures = {case.target.id: runners.submit(case, first, self._probes) for case in cases}
-        self._looks: dict[str, FirstLook] = {}
+        cases = (Case(subject.model, target.for_model(subject.entry)) for target in slowest_first(targets))
+        futures = {case.target.id: runners.submit(case, first, self._probes) for case in cases}
+        self._futures = {target.id: futures[target.id] for target in targets}
+        self.looks: dict[str, FirstLook] = {}
         self.seen: dict[str, Observation] = {}
         """Each target on one and the same sample."""
         self.first = 0
@@ -64,7 +63,7 @@ class Check:
         self._take({name: result_of(future) for name, future in self._futures.items()})
         self._add_other_files()
         self._pass_over_rejected_samples()
-        self._confirm([name for name, look in self._looks.items() if not look.fresh])
+        self._confirm([name for name, look in self.looks.items() if not look.fresh])
         for name in self.seen:
             self._write_down(name)
         for name, others in self.groups().items():
@@ -86,7 +85,7 @@ class Check:
         return groups
 
     def _take(self, looks: Mapping[str, FirstLook]) -> None:
-        self._looks |= looks
+        self.looks |= looks
         self.seen |= {name: look.seen for name, look in looks.items()}
 
     def _probes_from(self, sample: Sample) -> list[Probe]:
@@ -98,8 +97,8 @@ class Check:
             # One that is wrong on the ordinary sample is no measure of the others.
             is_sound = accuracy is not None and accuracy.verdict != "mismatch"
             for name in (name for name in (baseline, *others) if self.cells[name].status == "ok"):
-                theirs = self._looks[baseline] if is_sound and name != baseline else None
-                judging = ProbeJudge(self._lab, self.subject.policy, self.cells[name], self._looks[name], theirs)
+                theirs = self.looks[baseline] if is_sound and name != baseline else None
+                judging = ProbeJudge(self._lab, self.subject.policy, self.cells[name], self.looks[name], theirs)
                 judging.write_down()
                 self.feeds |= judging.feeds
 

@@ -21,7 +21,7 @@ class Lane:
         """It goes on in ``session``, if there is one, for as long as that lives."""
         self._lab, self._first, self._case, self._patience = lab, first, first.case, patience
         self._stack = contextlib.ExitStack()
-        self._session = session
+        self._session, self._beside = session, False
         self._lives, self._gives_up = _LIVES, gives_up
         self._batch: Sequence[Sample] = ()
 
@@ -29,16 +29,16 @@ class Lane:
         self._session = None
         self._stack.close()
 
-    def switch_to(self, case: Case) -> None:
-        """The same model and environment, with other settings."""
-        self._case = case
+    def switch_to(self, case: Case, beside: bool) -> None:
+        """The same model with other settings. With ``beside``, the session before waits for an unload."""
+        self._case, self._beside = case, beside
 
     def _open(self) -> Session:
         if self._session is None or not self._session.runner.alive:
             self.close()
             self._session = Session(self._stack.enter_context(self._lab.fresh(self._case.target)), self._case)
         elif self._session.case is not self._case:
-            self._session = Session(self._session.runner, self._case)
+            self._session = Session(self._session.runner, self._case, beside=self._beside)
         # Placement was proved once, by a profile.
         self._session.facts, self._session.patience = self._first.evidence.facts, self._patience
         return self._session

@@ -78,7 +78,7 @@ class ProbeJudge:
             )
         )
         result = ProbeResult(name=probe.name, extreme=extreme, verdict="unconfirmed")
-        if self._has_time_for(_kind(ruling, extreme)):
+        if self._has_time_for(kind_of(ruling, extreme)):
             self._confirm(result, probe, ruling)
         return result
 
@@ -124,8 +124,8 @@ class ProbeJudge:
         for number, (seen, ruling, threads) in enumerate(self._attempts(probe, suspected)):
             if ruling.is_finding:
                 result.name = "another order of calls" if number and probe.against == "threads" else result.name
-                result.verdict = _kind(ruling, result.extreme)
-                result.finding = self._finding(seen, ruling, threads, result.name)
+                result.verdict = kind_of(ruling, result.extreme)
+                result.finding = finding_of(seen, ruling, result.name, self.feeds, threads)
                 return
             if ruling.verdict == "unchecked" and ruling.accuracy and ruling.accuracy.cause != "no_reference":
                 result.verdict = "unchecked"
@@ -172,25 +172,29 @@ class ProbeJudge:
             seen = observe(self._lab, self._case, sequence)
             yield _Attempt(seen, examine(self._lab, seen, None, self._policy))
 
-    def _finding(self, seen: Observation, ruling: Ruling, threads: int | None, name: str) -> ProbeFinding:
-        file, self.feeds[file] = as_file(dataclasses.replace(seen.sample, source=name))
-        failure, accuracy = seen.evidence.failure, ruling.accuracy
-        if accuracy and (threads or accuracy.reference == EXPECTED):
-            accuracy.reference = ITSELF
-        return ProbeFinding(
-            status=ruling.status,
-            message=causes.of_status(ruling, seen.evidence),
-            signal=failure.signal if failure else None,
-            accuracy=accuracy,
-            calls=len(seen.sample.calls),
-            threads=threads,
-            file=file,
-        )
+
+def finding_of(
+    seen: Observation, ruling: Ruling, name: str, feeds: dict[str, bytes], threads: int | None = None
+) -> ProbeFinding:
+    """Its feeds are added to ``feeds``."""
+    file, feeds[file] = as_file(dataclasses.replace(seen.sample, source=name))
+    failure, accuracy = seen.evidence.failure, ruling.accuracy
+    if accuracy and (threads or accuracy.reference == EXPECTED):
+        accuracy.reference = ITSELF
+    return ProbeFinding(
+        status=ruling.status,
+        message=causes.of_status(ruling, seen.evidence),
+        signal=failure.signal if failure else None,
+        accuracy=accuracy,
+        calls=len(seen.sample.calls),
+        threads=threads,
+        file=file,
+    )
 
 
 def _harmless(ruling: Ruling) -> Literal["match", "unchecked"]:
     return "match" if ruling.verdict == "match" else "unchecked"
 
 
-def _kind(ruling: Ruling, extreme: bool) -> Literal["fragile", "mismatch", "broken"]:
+def kind_of(ruling: Ruling, extreme: bool) -> Literal["fragile", "mismatch", "broken"]:
     return "fragile" if extreme else "mismatch" if ruling.status == "ok" else "broken"

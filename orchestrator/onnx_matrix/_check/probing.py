@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx_matrix._check.lane import Lane
 from onnx_matrix._host import MEGABYTE
-from onnx_matrix._judge.evidence import Evidence
+from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Case, Session
@@ -24,7 +24,8 @@ _SEVERAL = 3
 # A race needs threads that run at one time, which on a busy machine takes a few of the scheduler's slices. Work on a
 # few values is not split at all.
 _RACES, _RACES_FOR_MS, _SPLIT_FROM_BYTES = 100, 100, 16 * 1024
-_RACING = threading.Lock()
+# Short races take turns, so as not to keep each other off the cores. A long call meets a free core anyway.
+_RACING, _LONG_RACES = threading.Lock(), 10
 # A probe that takes this many times too long is only a suspect. It gets the whole timeout when it is confirmed.
 _HUNG, _LEAST_WAIT_S = 100, 3
 
@@ -39,12 +40,24 @@ def with_other_threads(case: Case) -> Case | None:
 class Probing:
     """A sequel to an observation. It holds what each probe did, in their order."""
 
-    def __init__(self, lab: Lab, probes: Sequence[Probe], room_mb: float) -> None:
+    def __init__(self, lab: Lab, probes: Sequence[Probe], room_mb: float, keeps_session: bool = False) -> None:
         self._lab, self._probes, self._room_mb = lab, probes, min(room_mb, _BUDGET_MB)
         self.results: dict[Probe, Evidence] = {}
         self.over_budget = 0
+        self._keeps_session = keeps_session
+        self.session: Session | None = None
+        """Still loaded, so that it can be timed."""
 
-    def __call__(self, session: Session, first: Observation) -> None:
+    def __call__(self, session: Session, first: Observation) -> bool:
+        self._probe(session, first)
+        # A session whose last call failed may be none at all.
+        is_sound = session.runner.alive and not any(
+            done.failure for probe, done in self.results.items() if probe.against == "threads"
+        )
+        self.session = session if self._keeps_session and is_sound else None
+        return self.session is not None
+
+    def _probe(self, session: Session, first: Observation) -> None:
         self.results, other = {}, with_other_threads(first.case)
         wanted = [probe for probe in self._probes if other or probe.against != "threads"]
         chosen = self._affordable(wanted, first)
@@ -60,12 +73,15 @@ class Probing:
                 self._run(lane, batch)
             if other and chosen[-1].against == "threads":
                 racing = self._racing(chosen[-1], first)
+                is_short_race = racing.sample.repeats > _LONG_RACES
                 # Threads that spin meet each other sooner, and take the cores from everything else.
-                lane.switch_to(
-                    other if racing.sample.repeats else other.with_settings(other.target.kind.without_spinning)
-                )
-                with _RACING if racing.sample.repeats else contextlib.nullcontext():
+                sleeping = other.with_settings(other.target.kind.without_spinning)
+                lane.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
+                with _RACING if is_short_race else contextlib.nullcontext():
                     self._run(lane, [racing])
+                with contextlib.suppress(Failure):
+                    if self._keeps_session and session.runner.alive:
+                        session.runner.unload()
 
     def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
         """Each feed that the session took, in order, with its probe and its outputs."""
@@ -89,8 +105,10 @@ class Probing:
         }
         ms = [times.get(id(feed), first.evidence.ms[0]) for feed in calls]
         is_split = max(probe.sample.size / len(calls), first.output_bytes, first.case.model.size) > _SPLIT_FROM_BYTES
-        repeats = min(_RACES, int(_RACES_FOR_MS / max(sum(ms), 1e-3))) if is_split else 0
-        return dataclasses.replace(probe, sample=dataclasses.replace(probe.sample, calls=calls, repeats=repeats))
+        repeats = min(_RACES, int(_RACES_FOR_MS / max(sum(ms), 1e-3)) - 1) if is_split else 0
+        return dataclasses.replace(
+            probe, sample=dataclasses.replace(probe.sample, calls=calls, repeats=max(0, repeats))
+        )
 
     def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
         """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang crowds out none."""

@@ -62,7 +62,11 @@ def joined(parts: Sequence[Cell]) -> Cell:
         reverse=True,
     )
     cell = ordered[0].model_copy(
-        update={name: getattr(parts[0], name) for name in ("probes", "latency", "operators", "profile")}, deep=True
+        update={
+            name: getattr(parts[0], name)
+            for name in ("probes", "latency", "heavier", "serving", "operators", "profile")
+        },
+        deep=True,
     )
     cell.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     workloads = [part.workload for part in ordered if part.workload]

@@ -68,8 +68,9 @@ def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
         raise click.UsageError("the TLS options need --scheduler")
     preset = next((name for name in ("quick", "rigorous") if flags[name]), None)
     timing = False if flags["check_only"] else None
+    profile = True if flags["chrome_trace"] and timing is None else timing
     named = options.named_matrix(
-        sources, runtimes, devices, out, preset=preset, budget=flags["budget"], latency=timing, profile=timing
+        sources, runtimes, devices, out, preset=preset, budget=flags["budget"], latency=timing, profile=profile
     )
     cluster = Cluster(flags["scheduler"], tls, flags["worker_wait"]) if flags["scheduler"] else None
     how = Options(

@@ -18,6 +18,7 @@ _STYLES = {
     "broken": "bold red",
     "mismatch": "bold magenta",
     "slower": "bold yellow",
+    "heavier": "yellow",
     "fragile": "yellow",
     "pass": "green",
     "skipped": "dim",
@@ -44,6 +45,7 @@ def show_report(report: Report, folder: Path) -> None:
         "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
     )
     terminal.bullets("On your task", wording.measures(report), 24)
+    terminal.bullets("As served", wording.served(report), 24)
     terminal.bullets("Not run", wording.gaps(report), 8)
     terminal.bullets("Notes", [*report.warnings, *_notes(report.cells)], 8)
     click.echo()

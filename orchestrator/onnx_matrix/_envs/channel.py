@@ -87,7 +87,7 @@ class Channel:
         return self._answer(op, patience)
 
     def _send(self, op: str, **arguments: Any) -> None:
-        self._stage = {"start": "import", "bind": "run", "warm": "run", "turn": "run"}.get(op, op)
+        self._stage = {"start": "import", "bind": "run", "warm": "run", "steady": "run", "turn": "run"}.get(op, op)
         if op == "load":
             self._log = b""
         self._requests.put({"op": op, **arguments})

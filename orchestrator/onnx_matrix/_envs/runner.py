@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -13,6 +14,17 @@ from onnx_matrix_schemas import wire
 class Conversion(NamedTuple):
     invalid: str | None = None
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A turn: untimed inferences for ``settle_ms``, and then ``count`` timed ones, or as many as ``turn_ms`` takes."""
+
+    settle_ms: float = 0
+    turn_ms: float = 0
+    count: int = 0
+    waits: bool = True
+    """For the runtime's threads to go idle."""
 
 
 class Runner(Channel):
@@ -32,8 +44,8 @@ class Runner(Channel):
         found = self._call("packages")
         return found["python"], found["packages"]
 
-    def load(self, job: wire.Job) -> wire.Loaded:
-        return cast(wire.Loaded, self._call("load", job=vars(job)))
+    def load(self, job: wire.Job, beside: bool = False) -> wire.Loaded:
+        return cast(wire.Loaded, self._call("load", job=vars(job), beside=beside))
 
     def begin_run(self, samples: Sequence[wire.Calls]) -> None:
         self._send("run", samples=samples)
@@ -41,14 +53,17 @@ class Runner(Channel):
     def finish_run(self, patience: float = 1) -> list[wire.Ran]:
         return list(self._answer("run", patience)["samples"])
 
-    def bind(self, feeds: Sequence[Mapping[str, wire.Value]]) -> None:
-        self._call("bind", feeds=feeds)
+    def bind(self, feeds: Sequence[Mapping[str, wire.Value]], callers: int = 0) -> None:
+        self._call("bind", feeds=feeds, callers=callers)
 
     def warm(self, count: int, seconds: float = 0) -> list[float]:
         return list(self._call("warm", count=count, seconds=seconds)["ms"])
 
-    def turn(self, count: int, discard: int, patience: float, feed: int = 0) -> wire.Turn:
-        return cast(wire.Turn, self._call("turn", patience, count=count, discard=discard, feed=feed))
+    def warm_until_steady(self) -> list[float]:
+        return list(self._call("steady")["ms"])
+
+    def turn(self, pace: Pace, feed: int = 0) -> wire.Turn:
+        return cast(wire.Turn, self._call("turn", pace.count + 2, feed=feed, **vars(pace)))
 
     def end_profile(self) -> wire.ProfileFiles:
         return cast(wire.ProfileFiles, self._call("profile"))

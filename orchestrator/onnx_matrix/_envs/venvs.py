@@ -156,6 +156,7 @@ def _prove(environment: Environment, adapter: str) -> None:
                         "order": [0],
                         "feedback": {},
                         "continues": False,
+                        "callers": 0,
                         "reuses_buffers": False,
                         "wanted": None,
                         "repeats": 0,

@@ -6,45 +6,58 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from onnx_matrix._judge.statistics import Design, compare_speed
+from onnx_matrix._judge.statistics import Luck
 from onnx_matrix_schemas.results import Block, Comparison, Latency
 
-# Load time and memory vary more than latency, and matter less.
-_SIDE_MARGIN = 0.2
 _SAMPLES_IN_TAIL = 5
+# Where its buffers and code happen to lie can decide a short call. In a long one that evens out.
+_LONG_CALL_MS = 5
+_LONG_CALLS, _SHORT_CALLS = Luck(0.007, worth=8), Luck(0.005, worth=0)
 
 
-def log_ratios(blocks: Sequence[Block], baseline: Sequence[Block]) -> list[float]:
-    """One for each block: the median over its rounds, each of which sets a turn against the baseline's beside it."""
+def samples_of(blocks: Sequence[Block]) -> list[float]:
+    return [sample for block in blocks for turn in block.turns_ms for sample in turn]
+
+
+def luck_of(baseline: Sequence[Block]) -> Luck:
+    return _LONG_CALLS if baseline and statistics.median(baseline[0].turns_ms[0]) >= _LONG_CALL_MS else _SHORT_CALLS
+
+
+def log_ratios(blocks: Sequence[Block], baseline: Sequence[Block]) -> list[list[float]]:
+    """For each block, each round's turn against the baseline's beside it."""
+
+    def figures(block: Block) -> list[float]:
+        return block.walls_ms or [statistics.median(turn) for turn in block.turns_ms]
+
     return [
-        statistics.median(
-            math.log(statistics.median(turn) / statistics.median(other))
-            for turn, other in zip(mine.turns_ms, theirs.turns_ms, strict=False)
-        )
+        [math.log(one / other) for one, other in zip(figures(mine), figures(theirs), strict=False)]
         for mine, theirs in zip(blocks, baseline, strict=False)
     ]
 
 
-def summarise(blocks: list[Block], comparison: Comparison, baseline: Sequence[Block] = ()) -> Latency:
-    samples = sorted(sample for block in blocks for turn in block.turns_ms for sample in turn)
-    shares = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
-    at = {name: samples[math.ceil(share * len(samples)) - 1] for name, share in shares.items()}
+def first_ms(block: Block) -> float:
+    return (block.warmup_ms or block.turns_ms[0])[0]
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    return ordered[math.ceil(share * len(ordered)) - 1]
+
+
+def summarise(blocks: list[Block], comparison: Comparison) -> Latency:
+    samples, shares = sorted(samples_of(blocks)), {"p50": 0.5, "p90": 0.9, "p99": 0.99}
     peaks = [block.peak_memory_mb for block in blocks if block.peak_memory_mb]
-    pairs = list(zip(blocks, baseline, strict=False))
     return Latency(
         **comparison.model_dump(),
         p50_ms=statistics.median(samples),
-        p90_ms=at["p90"],
-        p99_ms=at["p99"],
+        p90_ms=percentile(samples, 0.9),
+        p99_ms=percentile(samples, 0.99),
         unsupported_percentiles=[
             n for n, share in shares.items() if len(samples) * (1 - share) < _SAMPLES_IN_TAIL - 1e-6
         ],
         throughput_per_s=1e3 / statistics.fmean(samples),
         load_ms=statistics.median(block.load_ms for block in blocks),
-        first_ms=statistics.median((block.warmup_ms or block.turns_ms[0])[0] for block in blocks),
-        peak_memory_mb=statistics.median(peaks) if peaks else None,
-        load=_side([(mine.load_ms, theirs.load_ms) for mine, theirs in pairs]),
-        memory=_side([(mine.peak_memory_mb, theirs.peak_memory_mb) for mine, theirs in pairs]),
+        first_ms=statistics.median(map(first_ms, blocks)),
+        peak_memory_mb=statistics.median_low(peaks) if peaks else None,
         samples=len(samples),
         blocks=blocks,
     )
@@ -52,11 +65,6 @@ def summarise(blocks: list[Block], comparison: Comparison, baseline: Sequence[Bl
 
 def drift(blocks: Sequence[Block]) -> float:
     """How far the last half of the blocks is from the first, as a fraction."""
-    medians = [statistics.median(sample for turn in block.turns_ms for sample in turn) for block in blocks]
+    medians = [statistics.median(samples_of([block])) for block in blocks]
     half = len(medians) // 2
     return statistics.median(medians[-half:]) / statistics.median(medians[:half]) - 1 if half > 1 else 0.0
-
-
-def _side(pairs: list[tuple[float | None, float | None]]) -> Comparison | None:
-    logs = [math.log(mine / theirs) for mine, theirs in pairs if mine and theirs]
-    return compare_speed(logs, Design(_SIDE_MARGIN)) if logs else None

@@ -14,6 +14,7 @@ from onnx_matrix_schemas.results import OperatorTime
 
 # An operator's speed differs by about this much between two processes of one release.
 _BETWEEN_PROCESSES = 0.05
+_LEAST_EXPLAINED = 0.25
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,21 @@ def differences(mine: list[Kernel], baseline: list[Kernel] | None) -> tuple[list
         mine, baseline = _absorbed(mine, baseline, ties=True), _absorbed(baseline, mine, ties=False)
     by_type = _rows(mine, baseline, lambda kernel: (kernel.op, None))
     return by_type, _rows(mine, baseline, lambda kernel: (kernel.op, kernel.node))
+
+
+def account_for(by_type: list[OperatorTime], by_node: list[OperatorTime], change_ms: float | None) -> float | None:
+    """Gives each row its part of a change in the whole inference, and returns what the significant ones leave."""
+    if not change_ms or any(row.delta_ms is None for row in by_type):
+        return None
+    for row in (*by_type, *by_node):
+        row.explains = (row.delta_ms or 0) / change_ms
+    return change_ms - sum(row.delta_ms or 0 for row in by_type if row.significant)
+
+
+def cause_among(by_type: list[OperatorTime]) -> OperatorTime | None:
+    """The operator behind a slowdown. One that explains little of it is no cause, however surely it changed."""
+    slower = (row for row in by_type if row.significant and (row.delta_ms or 0) > 0)
+    return next((row for row in slower if row.explains is None or row.explains >= _LEAST_EXPLAINED), None)
 
 
 def _absorbed(kernels: list[Kernel], others: list[Kernel], ties: bool) -> list[Kernel]:

@@ -1,4 +1,4 @@
-"""Verdicts from log ratios, one for each block. docs/latency.md gives the reasons."""
+"""Verdicts from log ratios: those of each round, block by block. docs/latency.md gives the reasons."""
 
 from __future__ import annotations
 
@@ -7,21 +7,47 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx_matrix_schemas.results import Comparison
 
 FALSE_ALARM_RATE = 0.05
-# Blocks that happen to agree closely are no proof of a quiet machine.
-_LEAST_DEVIATION = 0.004
+_TRIMMED = 0.25
+Logs = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Luck:
+    """What is assumed of the difference between two processes of one release, before any is seen."""
+
+    deviation: float
+    """It is never taken to be smaller: blocks that happen to agree are no proof of a quiet machine."""
+    worth: int
+    """How many blocks the assumption counts for."""
+
+    @property
+    def fewest_blocks(self) -> int:
+        return 2 if self.worth else 3
 
 
 @dataclass(frozen=True)
 class Design:
     margin: float
-    looks: tuple[int, ...] = (4,)
-    """The block counts at which a verdict may be given."""
+    luck: Luck
+    looks: int = 1
+    """How often a verdict is tried for."""
     comparisons: int = 1
     """How many share the false alarm rate: the whole matrix."""
+
+
+class Estimate(NamedTuple):
+    mean: float
+    error: float
+    freedom: int
+    within: float
+    """The standard deviation of one round."""
+    between: float
+    """That of a block, beyond what its rounds account for."""
 
 
 @functools.cache
@@ -45,39 +71,57 @@ def _central_share(angle: float, freedom: int) -> float:
     return (angle + total) * 2 / math.pi if odd else total
 
 
-def _half_width(logs: Sequence[float], tails: float, blocks: int) -> float:
-    return t_quantile(tails, blocks - 1) * max(statistics.stdev(logs), _LEAST_DEVIATION) / math.sqrt(blocks)
+def _trimmed(logs: Sequence[float]) -> tuple[float, float, int]:
+    """The mean of the middle half; and the sum of squares and degrees of freedom for its error, after Yuen."""
+    ordered, cut = sorted(logs), int(_TRIMMED * len(logs))
+    kept = ordered[cut : len(ordered) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    centre = statistics.fmean(winsorised)
+    return statistics.fmean(kept), sum((log - centre) ** 2 for log in winsorised) * len(logs) / len(kept), len(kept) - 1
 
 
-def _tails(design: Design) -> tuple[float, float]:
-    """For calling a change, and for ruling one out. Only the first can raise an alarm, so only it is shared out."""
-    return FALSE_ALARM_RATE / len(design.looks) / max(1, design.comparisons), 0.05
+def estimate(blocks: Logs, luck: Luck) -> Estimate:
+    """A block weighs by what its rounds and its process's luck leave unsure. Blocks that differ by more widen all."""
+    means, squares, freedoms = zip(*map(_trimmed, blocks), strict=True)
+    within, others = sum(squares) / max(1, sum(freedoms)), len(blocks) - 1
+    weights = [1 / (within / len(block) + luck.deviation**2) for block in blocks]
+    mean = sum(weight * value for weight, value in zip(weights, means, strict=True)) / sum(weights)
+    scatter = max(others, sum(weight * (value - mean) ** 2 for weight, value in zip(weights, means, strict=True)))
+    freedom = max(1, luck.worth + others)
+    widening = max(1, (luck.worth + scatter) / freedom)
+    between = math.sqrt(luck.deviation**2 + (widening - 1) * len(blocks) / sum(weights))
+    # What the rounds leave unsure is itself only estimated.
+    freedom = min(freedom, sum(freedoms) + others) if any(freedoms) else freedom
+    return Estimate(mean, math.sqrt(widening / sum(weights)), freedom, math.sqrt(within), between)
 
 
-def compare_speed(logs: Sequence[float], design: Design) -> Comparison:
-    if not logs:
+def compare_speed(blocks: Logs, design: Design) -> Comparison:
+    if not blocks:
         return Comparison(verdict="inconclusive", cause="few_blocks")
-    mean, edge = statistics.fmean(logs), math.log1p(design.margin)
-    if len(logs) < 3:
+    found, edge = estimate(blocks, design.luck), math.log1p(design.margin)
+    mean = found.mean
+    if len(blocks) < design.luck.fewest_blocks:
         return Comparison(verdict="inconclusive", ratio=_ratio(mean), cause="few_blocks")
-    tails = _tails(design)[abs(mean) <= edge]
-    half = _half_width(logs, tails, len(logs))
+    # Only calling a change can raise an alarm, so only its rate is shared out.
+    tails = FALSE_ALARM_RATE / design.looks / max(1, design.comparisons) if abs(mean) > edge else 0.05
+    half = t_quantile(tails, found.freedom) * found.error
     result = Comparison(ratio=_ratio(mean), interval=(_ratio(mean - half), _ratio(mean + half)), confidence=1 - tails)
     if abs(mean) > max(edge, half):
         result.verdict = "slower" if mean > 0 else "faster"
-    elif abs(mean) + half < edge:
+    # A gain that may be a little past the margin is no reason to go on measuring.
+    elif max(mean + half, half, -mean) < edge:
         result.verdict = "same"
     else:
-        result.verdict = "inconclusive"
-        result.cause, result.spread = "near_margin" if abs(mean) > half else "noise", statistics.stdev(logs)
+        result.verdict, result.cause = "inconclusive", "near_margin" if abs(mean) > half else "noise"
+        result.spread = found.error * math.sqrt(len(blocks))
     return result
 
 
-def is_hopeless(logs: Sequence[float], design: Design) -> bool:
-    """True when the ratio is inside the margin, but so near it, or so noisy, that no block left would settle it."""
-    mean, edge = abs(statistics.fmean(logs)), math.log1p(design.margin)
-    far_enough = len(logs) >= max(3, 0.4 * design.looks[-1])
-    return far_enough and edge - _half_width(logs, _tails(design)[1], design.looks[-1]) < mean <= edge
+def is_settled(result: Comparison, margin: float) -> bool:
+    """Also where the ratio is known closely, and is just too near the margin."""
+    if result.cause != "near_margin" or not (result.ratio and result.interval):
+        return result.verdict != "inconclusive"
+    return math.log(result.interval[1] / result.ratio) < 0.3 * math.log1p(margin)
 
 
 def _ratio(log: float) -> float:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_matrix_schemas.results import Accuracy, Cell, Gap, Kind, ProbeResult, Verdict
+from onnx_matrix_schemas.results import Accuracy, Cell, Comparison, Gap, Kind, ProbeResult, Verdict
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
 # The worst first.
-KINDS: tuple[Kind, ...] = ("broken", "mismatch", "slower", "fragile")
+KINDS: tuple[Kind, ...] = ("broken", "mismatch", "slower", "heavier", "fragile")
 VERDICTS: tuple[Verdict, ...] = (*KINDS, "incomplete", "unknown", "pass", "skipped")
 
 
@@ -16,13 +16,16 @@ def kinds_of(cell: Cell) -> list[Kind]:
     """Every finding, not only the worst: a mismatch must not hide a slowdown from fail_on."""
     if cell.status != "ok":
         return ["broken"] if cell.status in BROKEN else []
-    found = {
-        *(probe.verdict for probe in cell.probes),
-        *(part.verdict for part in (cell.accuracy, cell.latency) if part),
-    }
+    found: set[str | None] = {*(probe.verdict for probe in cell.probes), *(speed.verdict for speed in speeds_of(cell))}
+    found |= {cell.accuracy.verdict if cell.accuracy else None, "heavier" if cell.heavier else None}
     if found & {"broken", "mismatch"}:
         found.discard("fragile")
     return [kind for kind in KINDS if kind in found]
+
+
+def speeds_of(cell: Cell) -> list[Comparison]:
+    """Of single inferences, and with each number of callers."""
+    return [*([cell.latency] if cell.latency else []), *(cell.serving.callers if cell.serving else [])]
 
 
 def shown_by_probes(cell: Cell, kind: Kind) -> list[ProbeResult]:
@@ -56,7 +59,14 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
         kinds.append("fragile")
     if cell.latency and cell.latency.verdict in ("same", "faster", "baseline"):
         kinds.append("slower")
+    if cell.latency and cell.latency.verdict and not _may_be_heavier(cell):
+        kinds.append("heavier")
     return [kind for kind in kinds if kind not in kinds_of(cell)]
+
+
+def _may_be_heavier(cell: Cell) -> bool:
+    sides = (cell.latency.load, cell.latency.first_call, cell.latency.memory) if cell.latency else ()
+    return any(side and side.verdict == "inconclusive" and (side.ratio or 1) > 1.5 for side in sides)
 
 
 def is_baseline(cell: Cell) -> bool:
@@ -80,7 +90,7 @@ def is_unchecked(cell: Cell) -> bool:
 
 
 def is_undecided(cell: Cell) -> bool:
-    return bool(cell.latency and cell.latency.verdict == "inconclusive")
+    return any(speed.verdict == "inconclusive" for speed in speeds_of(cell))
 
 
 def gap_in(cell: Cell, margin: float) -> Gap | None:
@@ -89,11 +99,12 @@ def gap_in(cell: Cell, margin: float) -> Gap | None:
         return "not_run"
     if is_unchecked(cell) and not was_compared(cell.accuracy):
         return "not_compared"
-    if not (cell.latency and is_undecided(cell)):
-        return None
-    ratio, interval = cell.latency.ratio, cell.latency.interval
-    is_near = ratio is not None and 1 / (1 + margin) <= ratio <= 1 + margin
-    return None if is_near or (interval and interval[1] <= 1 + margin) else "speed_undecided"
+    return "speed_undecided" if any(_may_be_slower(speed, margin) for speed in speeds_of(cell)) else None
+
+
+def _may_be_slower(speed: Comparison, margin: float) -> bool:
+    is_near = speed.ratio is not None and 1 / (1 + margin) <= speed.ratio <= 1 + margin
+    return speed.verdict == "inconclusive" and not (is_near or (speed.interval and speed.interval[1] <= 1 + margin))
 
 
 def verdict_of(cell: Cell) -> Verdict:

@@ -14,7 +14,7 @@ from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import Environments, is_built, proof_job
 from onnx_matrix._errors import EnvError
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, slowest_first
 from onnx_matrix._progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 
@@ -39,7 +39,7 @@ class Lab:
 
     def start_ahead(self, targets: Sequence[Target]) -> None:
         """Let a few runners of cached environments import their runtimes, without waiting for them."""
-        for target in targets[: _host.cores()]:
+        for target in slowest_first(targets)[: _host.cores()]:
             if target.recipe and is_built(target.recipe):
                 with contextlib.suppress(EnvError, Failure):  # start() meets it again, and reports it.
                     self._ahead[target.id] = self._launched(target, self.environments.get(target.recipe))

@@ -34,8 +34,8 @@ class Observation(NamedTuple):
         return sum(bytes_in(value) for call in self.evidence.calls for value in call.values())
 
 
-Sequel = Callable[[Session, Observation], None]
-"""More work for the session, if the sample ran."""
+Sequel = Callable[[Session, Observation], bool]
+"""More work for the session, if the sample ran. It returns whether it keeps the session."""
 
 
 def observe(lab: Lab, case: Case, sample: Sample, sequel: Sequel | None = None) -> Observation:
@@ -54,10 +54,9 @@ def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Seq
         return Observation(case, sample, Evidence(case.target.asked, failure))
     evidence = session.run(sample, _RANDOM_REPEATS if case.model.traits.random else 1)
     evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.log()
-    if sequel and not evidence.failure:
-        sequel(session, Observation(case, sample, evidence))
+    is_kept = sequel and not evidence.failure and sequel(session, Observation(case, sample, evidence))
     try:
-        if runner.alive:
+        if runner.alive and not is_kept:
             runner.unload()
     except Failure as failure:
         if not evidence.failure:

@@ -45,6 +45,7 @@ class Session:
         profile_dir: Path | None = None,
         save_graph: Path | None = None,
         verbose: bool = False,
+        beside: bool = False,
     ) -> None:
         self.runner, self.case = runner, case
         model, target = case.model, case.target
@@ -61,7 +62,7 @@ class Session:
             save_graph=str(save_graph) if save_graph else None,
             verbose=verbose,
         )
-        loaded = runner.load(job)
+        loaded = runner.load(job, beside)
         self.load_ms, self.assigned_nodes = loaded["load_ms"], loaded.get("nodes", {})
         self.facts = Facts(
             loaded["device_used"],
@@ -94,9 +95,9 @@ class Session:
         except Failure as failure:
             return Evidence(self.case.target.asked, failure)
 
-    def bind(self, feeds: Sequence[Values]) -> None:
+    def bind(self, feeds: Sequence[Values], callers: int = 0) -> None:
         """Hand over the feeds to be timed. Converting them is outside the timed call."""
-        self.runner.bind(Sample(tuple({**feed} for feed in feeds)).feeds_on_wire(self.case.unused)[0])
+        self.runner.bind(Sample(tuple({**feed} for feed in feeds)).feeds_on_wire(self.case.unused)[0], callers)
 
     def _on_wire(self, sample: Sample, repeats: int) -> wire.Calls:
         feeds, order = sample.feeds_on_wire(self.case.unused)
@@ -111,6 +112,7 @@ class Session:
             continues=sample.continues,
             wanted=wanted,
             repeats=max(repeats, sample.repeats),
+            callers=sample.callers,
             reuses_buffers=sample.reuses_buffers,
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,11 @@ class Target:
         runtime, dash, rest = name.replace("@", "-").partition("-")
         name = ALIASES.get(runtime, runtime) + dash + rest
         return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
+
+
+def slowest_first(targets: Iterable[Target]) -> list[Target]:
+    """The order to start them in, so that the others fit in beside those that take long to load."""
+    return sorted(targets, key=lambda target: not target.kind.compiles_slowly)
 
 
 def can_run(target: Target) -> bool:

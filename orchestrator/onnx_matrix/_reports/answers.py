@@ -15,6 +15,7 @@ _PHRASES = {
     "broken": "broken",
     "mismatch": "other outputs",
     "slower": "slower",
+    "heavier": "heavier",
     "fragile": "differs on extreme inputs",
     "not_run": "not run",
     "not_compared": "outputs not compared",
@@ -71,6 +72,8 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
         phrase += ", as on the baseline"
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
         phrase += ", by rounding"
+    if reason.kind == "heavier":
+        phrase += f" ({', '.join(weight.aspect.replace('_', ' ') for weight in cell.heavier)})"
     if reason.kind in ("broken", "mismatch") and is_only_by_probes(cell, reason.kind):
         phrase += " under a probe"
     return phrase + " (known)" * (reason.kind in cell.kinds and reason.kind not in open_kinds(cell))

@@ -9,6 +9,7 @@ _SYMPTOMS = {
     "broken": "fails",
     "mismatch": "gives other results",
     "slower": "is slower",
+    "heavier": "is heavier",
     "fragile": "goes wrong on extreme inputs",
 }
 

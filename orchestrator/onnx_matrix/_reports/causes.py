@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx_matrix._errors import spelling_hint
-from onnx_matrix._reports.figures import milliseconds
+from onnx_matrix._judge.verdicts import speeds_of
+from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import counted
 from onnx_matrix_schemas.results import (
@@ -19,6 +20,7 @@ from onnx_matrix_schemas.results import (
     Generation,
     InputInfo,
     OutputAccuracy,
+    Weight,
 )
 
 if TYPE_CHECKING:
@@ -58,7 +60,8 @@ def put_in_words(cell: Cell) -> None:
         found.reason = of_accuracy(found.accuracy) if found.accuracy else gist(found.message or "")
     if cell.accuracy and cell.accuracy.suggested and _MAY_BE_ROUNDING not in cell.notes:
         cell.notes.append(_MAY_BE_ROUNDING)
-    for comparison in filter(None, (cell.latency, cell.latency.load, cell.latency.memory) if cell.latency else ()):
+    sides = (cell.latency.load, cell.latency.first_call, cell.latency.memory) if cell.latency else ()
+    for comparison in filter(None, (*speeds_of(cell), *sides)):
         comparison.reason = comparison.reason or of_speed(comparison)
 
 
@@ -167,12 +170,25 @@ def _size_beside_noise(output: OutputAccuracy, accuracy: Accuracy) -> str:
 
 def of_speed(comparison: Comparison) -> str | None:
     said = {
-        "few_blocks": "fewer than 3 blocks were finished",
+        "few_blocks": "too few blocks were finished",
         "noise": f"blocks vary by {comparison.spread or 0:.1%}, too much to decide",
         "near_margin": f"it differs by {(comparison.ratio or 1) - 1:+.1%}, too near the margin to call",
         "simulated": "a simulator's speed says nothing about hardware",
     }.get(comparison.cause or "")
     return f"the time budget ran out: {said}" if comparison.budget_spent else said
+
+
+def of_weight(weight: Weight) -> str:
+    if weight.aspect == "growth":
+        return f"its memory keeps growing, by {weight.value:.3g} KB a call"
+    shown = (lambda mb: f"{mb:,.0f} MB") if weight.aspect == "memory" else milliseconds
+    what = {"load": "loading takes", "first_call": "the first call takes", "memory": "peak memory is"}[weight.aspect]
+    ratio = with_interval(Comparison(ratio=weight.ratio, interval=weight.interval))
+    return f"{what} {shown(weight.value)} against {shown(weight.baseline_value or 0)}, {ratio}"
+
+
+def under_callers(count: int) -> str:
+    return f"{count} callers at once" if count > 1 else "many requests"
 
 
 def of_status(ruling: Ruling, evidence: Evidence) -> str | None:

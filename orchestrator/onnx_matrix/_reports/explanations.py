@@ -107,6 +107,7 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
     releases = ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)
     small = found.reproduction
     named = [
+        ("Heavier in", found.aspect and found.aspect.replace("_", " ")),
         ("Release", releases if found.tried or found.last_good or found.first_bad else None),
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
         ("Shown by", _shown_by(found)),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
-from onnx_matrix._reports.wording import doubts, sentence, task_figures
+from onnx_matrix._reports.wording import doubts, sentence, serving_figures, task_figures
 from onnx_matrix._text import printable
 from onnx_matrix_schemas.results import Cell, Report
 
@@ -43,7 +43,7 @@ def _case(cell: Cell, fails: bool) -> ElementTree.Element:
     tag = {"incomplete": "error", "skipped": "skipped", "unknown": "skipped"}.get(cell.verdict)
     if fails or said:
         tag = "failure" if fails else "skipped" if not open_kinds(cell) else "system-out"
-    if out := [said] * (tag == "system-out") + task_figures(cell):
+    if out := [said] * (tag == "system-out") + task_figures(cell) + serving_figures(cell):
         ElementTree.SubElement(case, "system-out").text = printable("\n".join(out))
     if tag and tag != "system-out":
         result = ElementTree.SubElement(

@@ -25,6 +25,7 @@ def markdown(report: Report) -> str:
     blocks += _list("Arrived since the last run", changes.arrivals)
     blocks += _list("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
     blocks += _list("On your task", wording.measures(report))
+    blocks += _list("As served", wording.served(report))
     for found in report.findings[:10]:
         title = f"Why {_text(found.model)} is {found.kind} on {_text(found.target)}".replace("is mismatch", "differs")
         blocks += _list(title, [f"{name}: {text}" for name, text in explanations.lines(found)])

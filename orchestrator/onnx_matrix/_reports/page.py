@@ -104,7 +104,7 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
         data["samples"] = samples if len(samples) <= _QUANTILES else statistics.quantiles(samples, n=_QUANTILES)
     if cell.profile:
         data["nodes"] = [row.model_dump(exclude_none=True) for row in cell.profile.nodes[:_SHOWN_NODES]]
-        data["accelerator_us"] = cell.profile.accelerator_us
+        data |= cell.profile.model_dump(include={"accelerator_us", "change_ms", "rest_ms"}, exclude_none=True)
     return data
 
 

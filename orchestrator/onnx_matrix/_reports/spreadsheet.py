@@ -31,6 +31,14 @@ _COLUMNS: dict[str, tuple[str | int, ...]] = {
     "failed_samples": ("workload", "failed"),
     "worst_sample": ("workload", "worst", 0, "source"),
     **{name: ("generation", name) for name in ("first_token_ms", "tokens_per_s")},
+    "kinds": ("kinds",),
+    "top_operator_explains": ("operators", 0, "explains"),
+    **{f"{name}_ratio": ("latency", name, "ratio") for name in ("load", "first_call", "memory")},
+    "growth_kb_per_call": ("serving", "growth_kb_per_call"),
+    **{
+        f"served_{name}": ("serving", "callers", -1, name)
+        for name in ("callers", "throughput_per_s", "p99_ms", "ratio")
+    },
 }
 
 
@@ -45,6 +53,7 @@ def spreadsheet(report: Report) -> bytes:
 def _field(value: Any, path: tuple[str | int, ...]) -> Any:
     for step in path:
         value = (value[step] if isinstance(step, int) else getattr(value, step)) if value else None
+    value = " ".join(value) if isinstance(value, list) else value
     if not isinstance(value, str):
         return value
     # A spreadsheet would run text that starts like a formula.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter, defaultdict
 
+from onnx_matrix._judge.operators import cause_among
 from onnx_matrix._judge.verdicts import (
     KINDS,
     is_only_by_probes,
@@ -13,9 +14,10 @@ from onnx_matrix._judge.verdicts import (
     kinds_of,
     open_kinds,
     shown_by_probes,
+    speeds_of,
     unconfirmed_probes,
 )
-from onnx_matrix._reports.causes import gist, of_agreement, of_generation
+from onnx_matrix._reports.causes import gist, of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.results import (
@@ -27,9 +29,9 @@ from onnx_matrix_schemas.results import (
     CellChange,
     Changes,
     Kind,
-    Latency,
     ProbeResult,
     Report,
+    Served,
 )
 
 _WHAT_BROKE = {
@@ -73,8 +75,11 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
         said = _under_probe(cell, probes[0], width) + _probes_too(probes if probes[1:] else [])
     elif kind == "mismatch" and cell.accuracy:
         said = _differs(cell, cell.accuracy) + _probes_too(probes)
-    elif kind == "slower" and cell.latency:
-        said = _is_slower(cell, cell.latency)
+    elif kind == "slower":
+        said = _is_slower(cell)
+    elif kind == "heavier":
+        than = f" than on {cell.latency.baseline}" if cell.latency and cell.heavier[0].ratio else ""
+        said = f"is heavier on {cell.target}{than}: {'; '.join(map(of_weight, cell.heavier))}"
     else:
         said = f"{_WHAT_BROKE.get(cell.status, 'ran')} on {cell.target}: {one_line(gist(cell.message or ''), width)}"
     known = f" (known: {cell.known})" if cell.known and kind in cell.known_kinds else ""
@@ -111,18 +116,55 @@ def _differs(cell: Cell, accuracy: Accuracy) -> str:
     return f"differs on {cell.target} from {_other_side(accuracy)}{extent}: {accuracy.reason}"
 
 
-def _is_slower(cell: Cell, latency: Latency) -> str:
-    said = f"takes {with_interval(latency)} as long on {cell.target} as on {latency.baseline}"
-    if (top := next(iter(cell.operators or []), None)) and top.significant and (top.delta_ms or 0) > 0:
-        said += f"; {top.op} adds {milliseconds(top.delta_ms or 0)}"
+def _is_slower(cell: Cell) -> str:
+    latency, *_ = slower = [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
+    said = f"takes {with_interval(latency)} as long on {cell.target} as on {cell.latency and cell.latency.baseline}"
+    if crowds := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
+        said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(crowds)}"
+    return said + (f"; {accounted}" if latency is cell.latency and (accounted := accounting(cell)) else "")
+
+
+def accounting(cell: Cell) -> str | None:
+    """What the operators explain of a slowdown, and what they leave."""
+    top, profile = cause_among(cell.operators or []), cell.profile
+    if not (profile and profile.change_ms and profile.change_ms > 0):
+        return f"{top.op} adds {milliseconds(top.delta_ms or 0)}" if top else None
+    whole = milliseconds(profile.change_ms)
+    if top is None:
+        explained = min(1, max(0, 1 - (profile.rest_ms or 0) / profile.change_ms))
+        return f"no one operator accounts for the added {whole}; together they explain {explained:.0%} of it"
+    share = "enough to explain" if (top.explains or 0) >= 0.995 else f"which is {top.explains:.0%} of"
+    return f"{top.op} adds {milliseconds(top.delta_ms or 0)}, {share} the added {whole}"
+
+
+def serving_figures(cell: Cell) -> list[str]:
+    if not (serving := cell.serving):
+        return []
+    said = [_with_callers(item) for item in serving.callers if item.requests]
+    if serving.growth_kb_per_call is not None:
+        leaks = any(weight.aspect == "growth" for weight in cell.heavier)
+        said.append(f"memory {'keeps growing' if leaks else 'levels off'} over {counted(serving.requests, 'request')}")
     return said
+
+
+def _with_callers(item: Served) -> str:
+    rate, p50, p99 = item.throughput_per_s or 0, milliseconds(item.p50_ms or 0), milliseconds(item.p99_ms or 0)
+    ratio = f", {times(item.ratio)} as long" if item.ratio and item.verdict != "baseline" else ""
+    return f"{counted(item.callers, 'caller')}: {rate:,.{int(rate < 100)}f} a second, p50 {p50}, p99 {p99}{ratio}"
+
+
+def served(report: Report) -> list[str]:
+    return [
+        f"{cell.model} on {cell.target}: {'; '.join(said)}." for cell in report.cells if (said := serving_figures(cell))
+    ]
 
 
 def doubts(cell: Cell) -> list[str]:
     """What was not seen of a cell that ran."""
     said = [str(cell.accuracy.reason)] if cell.accuracy and is_unchecked(cell) else []
-    if cell.latency and is_undecided(cell):
-        said.append(f"speed on {cell.target} is undecided: {cell.latency.reason}")
+    for speed in (speed for speed in speeds_of(cell) if speed.verdict == "inconclusive"):
+        crowd = f" with {counted(speed.callers, 'caller')}" if isinstance(speed, Served) else ""
+        said.append(f"speed on {cell.target}{crowd} is undecided: {speed.reason}")
     if cell.workload and cell.workload.first_rejected:
         first, count = cell.workload.first_rejected[0], counted(cell.workload.rejected, "sample")
         why = f"{first.source}: {one_line(first.reason or '', 200)}"

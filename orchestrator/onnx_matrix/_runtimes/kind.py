@@ -121,11 +121,14 @@ class RuntimeKind:
     checks_indices = False
     """Whether it refuses an index that is out of range, so that its success clears the inputs."""
     slow_first_load = False
+    compiles_slowly = False
     follows_links = True
     optimisers: Optimisers | None = None
     most_exact = Settings()
     without_spinning = Settings()
     """Makes idle threads sleep."""
+    lighteners: Sequence[Settings] = ()
+    """Those that may shorten a load or save memory."""
     remedies: Sequence[Settings] = ()
     """Whole settings that may avoid a fault, the narrowest first."""
 

@@ -27,7 +27,9 @@ class OpenVino(RuntimeKind):
     )
     keys = ("properties", "compute_precision")
     telemetry_off = MappingProxyType({"OPENVINO_TELEMETRY_OPTOUT": "1"})
+    compiles_slowly = True
     most_exact = Settings(compute_precision="model")
+    lighteners = (Settings(properties={"CPU_RUNTIME_CACHE_CAPACITY": 0}),)
     remedies = (
         Settings(properties={_MODE: "ACCURACY"}),
         Settings(properties={_PRECISION: "f32", _MODE: "PERFORMANCE"}),
@@ -40,6 +42,7 @@ class OpenVino(RuntimeKind):
 
     def snippet(self, where: Where, settings: Settings, path: str) -> str:
         setup = _setup(where, settings)
+        sharing = "shared_memory" if where.version.startswith("2023.0") else "share_inputs"
         lines = [
             f"import {'openvino.runtime' if where.version.startswith('2023.0') else 'openvino'} as ov",
             "",
@@ -52,7 +55,7 @@ class OpenVino(RuntimeKind):
             "",
             "",
             "def run(feed):",
-            f"    request.infer(feed, {'shared_memory' if where.version.startswith('2023.0') else 'share_inputs'}=True)",
+            f"    request.infer(feed, {sharing}=True)",
             "    return [tensor.data.copy() for tensor in request.output_tensors]",
         ]
         return "\n".join(lines)

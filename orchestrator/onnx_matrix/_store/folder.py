@@ -99,6 +99,7 @@ class ResultsFolder:
     def take_feeds(self, run: Run, sources: Sequence[ResultsFolder]) -> None:
         """Copy the feeds that a joined run names from the folders of its parts."""
         names = {note.file for cell in run.cells if cell.workload for note in cell.workload.worst if note.file}
+        names |= {weight.file for cell in run.cells for weight in cell.heavier if weight.file}
         for name in names | {probe.finding.file for cell in run.cells for probe in cell.probes if probe.finding}:
             if found := next((source.path / name for source in sources if (source.path / name).is_file()), None):
                 self.write_feeds(name, found.read_bytes())

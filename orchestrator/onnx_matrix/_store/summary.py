@@ -70,7 +70,7 @@ def row_of(cell: Cell, margin: float) -> Row:
         "mismatch": _brief([fed, model and [model.tolerance_sha256, model.against_sha256], against]),
         "slower": _brief([fed, margin, cell.baseline]),
     }
-    criteria["fragile"] = criteria["mismatch"]
+    criteria |= {"fragile": criteria["mismatch"], "heavier": _brief([fed, cell.baseline, cell.serving is None])}
     if cell.probes:
         criteria[PROBED] = " ".join(kind for kind in kinds_of(cell) if is_only_by_probes(cell, kind))
     file = model.sha256[:8] if model else ""

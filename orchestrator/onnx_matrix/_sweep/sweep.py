@@ -18,8 +18,9 @@ from onnx_matrix._lab.observe import observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.targets import Target, can_run
+from onnx_matrix._plan.targets import Target, can_run, slowest_first
 from onnx_matrix._process import result_of, supervised
+from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._timing.measure import Contest
 from onnx_matrix._workloads.subject import Subject
@@ -76,21 +77,29 @@ class Sweep:
 
     def run(self, work: Work, store: Store) -> None:
         settings = self.lab.settings
-        contest = Contest(self.lab, self.comparisons) if settings.latency or settings.profile else None
+        contest = (
+            Contest(
+                self.lab, self.comparisons * (1 + len(settings.serve.callers) if settings.serve else 1), weighs=True
+            )
+            if settings.latency or settings.profile
+            else None
+        )
         targets = list({target.id: target for _, chosen in work for target in chosen if can_run(target)}.values())
         runners, pending = Runners(self.lab, targets), deque[_Row]()
         with contextlib.closing(runners), supervised(*runners.pools.values()):
-            starting = [runners.warm_up(target) for target in targets]
+            starting = [runners.warm_up(target) for target in slowest_first(targets)]
             for number, (spec, chosen) in enumerate(work, 1):
                 pending.append(row := self._begin(_Row(spec, chosen), runners))
                 # Nothing of ours may run beside a timed turn: no install, and no other model's check.
                 while contest and starting:
                     result_of(starting.pop())
                 while len(pending) > (
-                    _MODELS_IN_FLIGHT if row.is_light and not contest and 1 < number < len(work) else 0
+                    _MODELS_IN_FLIGHT
+                    if row.is_light and not (contest or settings.serve) and 1 < number < len(work)
+                    else 0
                 ):
                     self.lab.progress.status(f"checking {spec.name} ({number:,} of {len(work):,})")
-                    self._finish(pending.popleft(), contest, store)
+                    self._finish(pending.popleft(), runners, contest, store)
         self.warnings += contest.warnings() if contest else []
 
     def _begin(self, row: _Row, runners: Runners) -> _Row:
@@ -102,7 +111,7 @@ class Sweep:
                 row.stopped = "bad_input" if isinstance(error, BadInput) else "env_error", str(error)
         return row
 
-    def _finish(self, row: _Row, contest: Contest | None, store: Store) -> None:
+    def _finish(self, row: _Row, runners: Runners, contest: Contest | None, store: Store) -> None:
         if check := row.check:
             check.finish()
             self.measurements = check.measurements if check.subject.workload.is_part else {}
@@ -110,6 +119,9 @@ class Sweep:
                 self._against_original(check, row.original)
             if contest:
                 time_cells(self.lab, check, contest)
+            runners.close_checked()
+            if self.lab.settings.serve and check.subject.workload.has_first:
+                serve_cells(self.lab, check, contest if self.lab.settings.latency else None)
             if (model := check.subject.model).changed_on_disk():
                 row.stopped = (
                     "bad_input",

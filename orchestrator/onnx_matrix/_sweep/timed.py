@@ -5,49 +5,88 @@ from __future__ import annotations
 from onnx_matrix._check.cells import record_failure
 from onnx_matrix._check.checker import Check
 from onnx_matrix._lab.lab import Lab
+from onnx_matrix._timing.block import Checked
+from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contender, Contest
-from onnx_matrix._timing.profile import attach, profile
-from onnx_matrix_schemas.results import Cell
+from onnx_matrix._timing.measure import Contest
+from onnx_matrix._timing.profile import attach, is_cheap, profile
+from onnx_matrix_schemas.results import Cell, Comparison
 
 
 def time_cells(lab: Lab, check: Check, contest: Contest) -> None:
-    wants_profile = lab.settings.latency if lab.settings.profile is None else lab.settings.profile
     for name, others in check.groups().items():
         group = [check.seen[target] for target in (name, *others)]
         everyone = [Contender(seen.case, check.timed_feeds[name], seen.evidence.peak_memory_mb) for seen in group]
         with quiet_host(lab.progress):
             everyone = _raced(everyone, check, contest) if lab.settings.latency else everyone
-            sound = [contender for contender in everyone if not contender.failure]
-            profiles = profile(lab, sound) if wants_profile and sound else {}
+            wanted = _worth_profiling([contender for contender in everyone if not contender.failure], lab)
+            profiles = profile(lab, wanted) if wanted else {}
         for contender in everyone:
             cell, baseline = check.cells[contender.target.id], everyone[0]
             _record(cell, contender, baseline)
             if contender in profiles:
-                attach(cell, profiles[contender], None if contender is baseline else profiles.get(baseline))
+                theirs = None if contender is baseline else profiles.get(baseline)
+                attach(cell, profiles[contender], theirs, _change_ms(cell))
+
+
+def _worth_profiling(sound: list[Contender], lab: Lab) -> list[Contender]:
+    """The baseline comes first."""
+    asked = lab.settings.profile
+    if asked is not None or len(sound) == 1 or all(map(is_cheap, sound)):
+        return sound if asked is not False else []
+    slower = [item for item in sound if item.comparison and item.comparison.verdict == "slower"]
+    return [sound[0], *slower] if slower else []
+
+
+def _change_ms(cell: Cell) -> float | None:
+    latency = cell.latency
+    is_change = latency and latency.verdict in ("slower", "faster")
+    return latency.p50_ms * (1 - 1 / latency.ratio) if is_change and latency and latency.ratio else None
 
 
 def _raced(everyone: list[Contender], check: Check, contest: Contest) -> list[Contender]:
     """Returns those that were timed together, their baseline first."""
+    checked = _still_loaded(everyone, check)
     while everyone:
         baseline, *others = everyone
-        contest.run(baseline, others)
+        contest.run(baseline, others, checked=checked)
         if not baseline.failure:
             break
         # The baseline broke while it was timed, so the next one stands in.
         _record(check.cells[baseline.target.id], baseline, baseline)
-        everyone = [Contender(other.case, other.feeds, other.memory_mb) for other in others]
+        everyone, checked = [Contender(other.case, other.feeds, other.memory_mb) for other in others], {}
     return everyone
 
 
-def _record(cell: Cell, contender: Contender, baseline: Contender) -> None:
+def _still_loaded(everyone: list[Contender], check: Check) -> dict[Contender, Checked]:
+    """All or none, so that like is set against like. A probe that went wrong may have left its session so."""
+    found = {}
+    for contender in everyone:
+        (seen, _, probing), cell = check.looks[contender.target.id], check.cells[contender.target.id]
+        if not probing.session or any(probe.verdict not in ("match", "unchecked") for probe in cell.probes):
+            return {}
+        found[contender] = Checked(probing.session, seen.evidence.ms[0], seen.evidence.peak_memory_mb)
+    return found
+
+
+def record_breakdown(cell: Cell, contender: Contender) -> None:
     if failure := contender.failure:
         cell.status, cell.message = failure.status, f"after passing its check, while being timed: {failure}"
         record_failure(cell, failure)
+
+
+def discount_if_simulated(cell: Cell, comparison: Comparison | None) -> None:
+    if comparison and comparison.verdict != "baseline" and cell.simulated:
+        comparison.verdict, comparison.cause = "inconclusive", "simulated"
+
+
+def _record(cell: Cell, contender: Contender, baseline: Contender) -> None:
+    record_breakdown(cell, contender)
     cell.latency = contender.latency(baseline)
+    discount_if_simulated(cell, cell.latency)
+    if cell.latency and contender.weighed and not cell.simulated:
+        cell.heavier = contender.weighed.heavier
     if contender.never_quiet:
         cell.notes.append("its threads never went idle between turns, which may have slowed the other targets")
-    if cell.latency and cell.latency.verdict != "baseline" and cell.simulated:
-        cell.latency.verdict, cell.latency.cause = "inconclusive", "simulated"
     if cell.latency and cell.accuracy and not cell.accuracy.deterministic:
         cell.notes.append("a model that is random may do a different amount of work each time")

@@ -58,8 +58,16 @@ def share_one_core(pids: list[int]) -> None:
         with contextlib.suppress(OSError, psutil.Error):
             # Where the scheduler last put one of them, which is not a core that something else is holding.
             core = psutil.Process(pids[-1]).cpu_num()
-            for pid in pids:
-                os.sched_setaffinity(pid, {core})
+            # A runtime may compute on a thread of its own, even when it is given only one.
+            for thread in (thread for pid in pids for thread in psutil.Process(pid).threads()):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, {core})
+
+
+def hold(pid: int, is_held: bool) -> None:
+    """Only on Linux does a process that is held still die with its parent."""
+    with contextlib.suppress(psutil.Error):
+        psutil.Process(pid).suspend() if is_held else psutil.Process(pid).resume()
 
 
 def gpu_use(pid: int) -> tuple[float, float] | None:

@@ -1,229 +1,163 @@
-"""Blocks of short, interleaved turns, until each target is decided. docs/latency.md gives the method."""
+"""Spends rounds and processes until each target is decided. docs/latency.md gives the method."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from onnx_matrix import _host
-from onnx_matrix._envs.runner import Runner
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.latency import drift, log_ratios, summarise
-from onnx_matrix._judge.statistics import Design, compare_speed, is_hopeless
+from onnx_matrix._judge.latency import drift, log_ratios, luck_of
+from onnx_matrix._judge.statistics import Design, compare_speed, estimate, is_settled
+from onnx_matrix._judge.weights import weigh
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.room import Needs, living_together
-from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._plan.targets import Target
-from onnx_matrix._process import in_parallel
-from onnx_matrix._tensors import Values
-from onnx_matrix._timing.conditions import LoadWatch, cpu_seconds, gpu_use, share_one_core
-from onnx_matrix_schemas.results import Block, Comparison, Latency
+from onnx_matrix._lab.room import living_together
+from onnx_matrix._timing.block import Checked, Table
+from onnx_matrix._timing.conditions import LoadWatch
+from onnx_matrix._timing.contender import Contender
 
 _DRIFT = 0.2
-_STORED_WARMUPS = 20
-_LONGEST_TURN = 200
-_STEADY_TURN_MS = 30
+# The evidence grows by a third or more between two looks, so that there are about this many.
+LOOKS = 10
+_MOST_ROUNDS, _LEAST_LUCK = 60, 0.015
+_MOST_BLOCKS_TO_WEIGH = 8
+_SLOW_ROUND_S = 1
 
 
 @dataclass(frozen=True)
 class Effort:
-    looks: tuple[int, ...]
+    fewest_blocks: int
+    most_blocks: int
     rounds: int
-    """In a block. Slow models get fewer."""
+    """The fewest in a block. Slow models get fewer."""
     budget_s: float
     """For each target that is compared."""
 
 
-PRESETS = {
-    "quick": Effort((3, 4, 6), 6, 8),
-    "default": Effort((3, 4, 6, 9, 14), 10, 45),
-    "rigorous": Effort((8, 12, 18, 27, 40), 20, 300),
-}
-SCREENING = Effort((1,), 6, 10)
-
-
-@dataclass(eq=False)
-class Contender:
-    case: Case
-    feeds: Sequence[Values]
-    memory_mb: float | None = None
-    blocks: list[Block] = field(default_factory=list)
-    comparison: Comparison | None = None
-    failure: Failure | None = None
-    cpu_ms: float = 0
-    gpu: list[tuple[float, float]] = field(default_factory=list)
-    never_quiet: bool = False
-
-    @property
-    def target(self) -> Target:
-        return self.case.target
-
-    def needs(self) -> Needs:
-        return Needs(self.memory_mb, self.target.info.device)
-
-    def latency(self, baseline: Contender) -> Latency | None:
-        if self.failure or not self.blocks:
-            return None
-        comparison = Comparison(verdict="baseline", ratio=1) if self is baseline else self.comparison
-        latency = summarise(self.blocks, comparison or Comparison(), () if self is baseline else baseline.blocks)
-        latency.baseline = baseline.target.id
-        latency.cpu_percent = 100 * self.cpu_ms / sum(sum(turn) for block in self.blocks for turn in block.turns_ms)
-        if self.gpu:
-            latency.gpu_percent = statistics.median(percent for percent, _ in self.gpu)
-            latency.gpu_memory_mb = max(megabytes for _, megabytes in self.gpu)
-        return latency
-
-
-@contextlib.contextmanager
-def loaded(
-    lab: Lab,
-    group: Sequence[Contender],
-    load: Callable[[Contender, Runner], None],
-    failed: Callable[[Contender, Failure], None],
-) -> Iterator[dict[Contender, Runner]]:
-    """Fresh runners, started side by side. Not forks: those would share one memory layout, and its luck."""
-    runners: dict[Contender, Runner] = {}
-
-    def start(contender: Contender) -> None:
-        try:
-            runners[contender] = lab.start(contender.target)
-            load(contender, runners[contender])
-        except Failure as failure:
-            failed(contender, failure)
-            if contender in runners:
-                runners.pop(contender).close()
-
-    try:
-        in_parallel(start, group, _host.cores())
-        if all(contender.target.threads == 1 for contender in runners):
-            share_one_core([runner.pid for runner in runners.values()])
-        yield {contender: runners[contender] for contender in group if contender in runners}
-    finally:
-        in_parallel(Runner.close, runners.values(), len(runners))
+PRESETS = {"quick": Effort(1, 30, 4, 8), "default": Effort(1, 60, 5, 45), "rigorous": Effort(8, 120, 20, 300)}
+SCREENING = Effort(1, 1, 8, 10)
 
 
 class Contest:
     """The caller holds the host's lock."""
 
-    def __init__(self, lab: Lab, comparisons: int = 1, effort: Effort | None = None) -> None:
-        self._lab, self._settings = lab, lab.settings
-        self._effort = effort or PRESETS[lab.settings.preset]
-        self._design = Design(lab.settings.margin, self._effort.looks, comparisons)
-        self._random = random.Random(lab.settings.seed)
-        self._load = LoadWatch()
+    def __init__(self, lab: Lab, comparisons: int = 1, effort: Effort | None = None, weighs: bool = False) -> None:
+        """With ``weighs``, a target that may be heavier gets more processes too."""
+        self.lab, self.comparisons, self.weighs = lab, comparisons, weighs
+        self.effort = effort or PRESETS[lab.settings.preset]
+        self.order, self.watch = random.Random(lab.settings.seed), LoadWatch()
         self._drifted = False
 
     def warnings(self) -> list[str]:
         drifted = "The machine's speed drifted while measuring. Ratios allow for that; single times do not."
-        return [*self._load.warnings(), *([drifted] if self._drifted else [])]
+        return [*self.watch.warnings(), *([drifted] if self._drifted else [])]
 
-    def run(self, baseline: Contender, others: Sequence[Contender], deadline: float = math.inf) -> None:
-        looks, active = self._effort.looks, list(others)
-        budget = self._settings.budget or self._effort.budget_s * max(2, len(others))
-        started, deadline = time.monotonic(), min(deadline, time.monotonic() + budget)
-        for count in range(1, looks[-1] + 1):
-            self._lab.progress.status(f"measuring {baseline.case.model.name}: block {count}, {len(active)} undecided")
-            self._block([baseline, *active], (deadline - time.monotonic()) / max(1, looks[0] + 1 - count))
-            active = [contender for contender in active if not contender.failure]
+    def run(
+        self,
+        baseline: Contender,
+        others: Sequence[Contender],
+        deadline: float = math.inf,
+        checked: Mapping[Contender, Checked] | None = None,
+    ) -> None:
+        """``checked`` holds a live session for each contender, to be the first block."""
+        budget = self.lab.settings.budget or self.effort.budget_s * max(2, len(others))
+        _Race(self, baseline, others, min(deadline, time.monotonic() + budget)).run(checked or {})
+        self._drifted |= not baseline.failure and abs(drift(baseline.blocks)) > _DRIFT
+
+
+class _Race:
+    def __init__(self, contest: Contest, baseline: Contender, others: Sequence[Contender], deadline: float) -> None:
+        self._contest, self._lab, self._effort = contest, contest.lab, contest.effort
+        self._baseline, self._active, self._deadline = baseline, list(others), deadline
+        self._rounds = 0
+        self._start_s = 0.0
+
+    @property
+    def _design(self) -> Design:
+        return Design(self._lab.settings.margin, luck_of(self._baseline.blocks), LOOKS, self._contest.comparisons)
+
+    @property
+    def _fewest_blocks(self) -> int:
+        return max(self._effort.fewest_blocks, self._design.luck.fewest_blocks)
+
+    def run(self, checked: Mapping[Contender, Checked]) -> None:
+        baseline, started = self._baseline, time.monotonic()
+        for count in range(1, self._effort.most_blocks + 1):
+            self._lab.progress.status(
+                f"measuring {baseline.case.model.name}: block {count}, {len(self._active)} undecided"
+            )
+            self._block(checked if count == 1 else {})
             if baseline.failure:
-                break
-            now = time.monotonic()
-            # The default budget gives way to the first look; one that the user set does not.
-            spent = now + (now - started) / count > deadline and (count >= looks[0] or bool(self._settings.budget))
-            if count in looks or spent:
-                active = [contender for contender in active if not self._decided(contender, baseline, spent)]
-                if not active:
-                    break
-        self._drifted |= abs(drift(baseline.blocks)) > _DRIFT
+                return
+            now, is_enough = time.monotonic(), count >= self._fewest_blocks
+            # The default budget gives way to the first verdict; one that the user set does not.
+            is_spent = now + (now - started) / count > self._deadline and (is_enough or bool(self._lab.settings.budget))
+            self._active = [
+                item for item in self._active if not (item.failure or self._is_done(item, is_enough, is_spent))
+            ]
+            if is_spent or (is_enough and not self._active):
+                return
 
-    def _decided(self, contender: Contender, baseline: Contender, spent: bool) -> bool:
-        logs = log_ratios(contender.blocks, baseline.blocks)
-        result = contender.comparison = compare_speed(logs, self._design)
-        if result.verdict != "inconclusive":
-            return True
-        result.budget_spent = spent
-        return spent or is_hopeless(logs, self._design)
+    def _is_done(self, contender: Contender, is_enough: bool, is_spent: bool) -> bool:
+        blocks, baseline = contender.blocks, self._baseline.blocks
+        result = contender.comparison = compare_speed(log_ratios(blocks, baseline), self._design)
+        result.budget_spent = is_spent and result.verdict == "inconclusive"
+        if self._contest.weighs and not contender.callers:
+            contender.weighed = weigh(blocks, baseline, result.ratio or 1, self._contest.comparisons)
+            if not contender.weighed.is_settled and len(blocks) < _MOST_BLOCKS_TO_WEIGH:
+                return False
+        return is_enough and is_settled(result, self._lab.settings.margin)
 
-    def _block(self, contenders: list[Contender], seconds: float) -> None:
-        blocks: dict[Contender, Block] = {}
+    def _block(self, checked: Mapping[Contender, Checked]) -> None:
+        everyone = [self._baseline, *self._active]
+        groups = [everyone] if checked else list(living_together(everyone, Contender.needs))
+        first, rounds = self._rounds, 0
+        for group in groups:
+            table, started = Table(self._lab, self._contest.order, self._contest.watch, checked), time.monotonic()
+            with table.seated(group):
+                loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3
+                self._start_s = max(time.monotonic() - started, loading)
+                if self._baseline.failure:
+                    return
+                if rounds:  # Those that did not fit beside the baseline take as many as it took.
+                    table.play(group, first, self._counts(rounds), self._usual_ms)
+                else:
+                    rounds = self._play(table, [item for item in group if item is not self._baseline])
 
-        def load(contender: Contender, runner: Runner) -> None:
-            session = Session(runner, contender.case)
-            session.bind(contender.feeds)
-            fixed = self._settings.warmup
-            warmup = runner.warm(1 if fixed is None else fixed)
-            # The first inference on a device, or of a small model, is no guide to the rest.
-            if fixed is None and len(contender.feeds) > 1:
-                warmup += runner.warm(len(contender.feeds))
-            elif fixed is None and (warmup[0] < _STEADY_TURN_MS / 2 or contender.target.info.device != "cpu"):
-                warmup += runner.warm(2, seconds=0.03)
-            kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
-            blocks[contender] = Block(load_ms=session.load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[])
+    @property
+    def _usual_ms(self) -> float:
+        block = self._baseline.blocks[0]
+        return statistics.fmean(block.warmup_ms[-len(self._baseline.feeds) :] or [1])
 
-        def failed(contender: Contender, failure: Failure) -> None:
-            contender.failure = failure
+    def _counts(self, rounds: int) -> list[int]:
+        fixed = self._lab.settings.iterations
+        return [len(range(index, fixed, rounds)) if fixed else 0 for index in range(rounds)]
 
-        self._random.shuffle(contenders)
-        for group in living_together(contenders, Contender.needs):
-            with loaded(self._lab, group, load, failed) as runners:
-                self._turns(runners, blocks, seconds * len(group) / len(contenders))
-                for contender, runner in runners.items():
-                    contender.memory_mb = blocks[contender].peak_memory_mb = runner.peak_memory_mb()
-        for contender, block in blocks.items():
-            if not contender.failure:
-                contender.blocks.append(block)
+    def _play(self, table: Table, rivals: list[Contender]) -> int:
+        """Returns how many rounds it took. A rival that has had enough of this block sits out the rest."""
+        baseline, fixed = self._baseline, self._lab.settings.iterations
+        is_slow = self._usual_ms * (1 + len(rivals)) > _SLOW_ROUND_S * 1e3
+        step, played = min(fixed, 2 * self._effort.rounds) if fixed else 2 if is_slow else self._effort.rounds, 0
+        while True:
+            started = time.monotonic()
+            table.play([baseline, *rivals], self._rounds, self._counts(step), self._usual_ms)
+            round_s, played, self._rounds = (time.monotonic() - started) / step, played + step, self._rounds + step
+            if fixed or baseline.failure or self._effort.most_blocks <= 2 or time.monotonic() > self._deadline:
+                return played
+            wanted = {item: self._rounds_wanted(item, round_s) for item in rivals if not item.failure}
+            if not (rivals := [item for item, rounds in wanted.items() if rounds > played]):
+                return played
+            step = min(max(2 if is_slow else 3, self._rounds // 3), max(wanted.values()) - played)
 
-    def _turns(self, runners: dict[Contender, Runner], blocks: dict[Contender, Block], seconds: float) -> None:
-        usual = {contender: _usual_ms(blocks[contender].warmup_ms, len(contender.feeds)) for contender in runners}
-        sizes = {contender: _turn_size(contender, usual[contender]) for contender in runners}
-        round_ms = sum(usual[contender] * sum(sizes[contender]) for contender in runners)
-        # Long turns are steady, and need few rounds. Half of a block's time is left for starting it.
-        worthwhile = self._effort.rounds * min(1, math.sqrt(_STEADY_TURN_MS * len(runners) / max(round_ms, 1e-6)))
-        rounds = max(2, round(min(worthwhile, seconds * 500 / max(round_ms, 1e-6))))
-        if fixed := self._settings.iterations:
-            rounds = min(fixed, self._effort.rounds)
-        order, before = list(runners), sum(cpu_seconds(runner.pid) for runner in runners.values())
-        with self._load.watching():
-            for index in range(rounds):
-                self._random.shuffle(order)
-                for contender in (contender for contender in order if not contender.failure):
-                    count, discard = sizes[contender]
-                    if fixed:
-                        count = len(range(index, fixed, rounds))
-                    self._turn(contender, runners[contender], blocks[contender], count, discard)
-        self._load.own_seconds += sum(cpu_seconds(runner.pid) for runner in runners.values()) - before
-
-    def _turn(self, contender: Contender, runner: Runner, block: Block, count: int, discard: int) -> None:
-        patience = count + discard if self._settings.iterations else 1.5
-        # Each round takes the next feed, on every target alike.
-        done = sum(len(item.turns_ms) for item in (*contender.blocks, block))
-        try:
-            turn = runner.turn(count, discard, patience, done % len(contender.feeds))
-        except Failure as failure:
-            contender.failure = failure
-            return
-        block.turns_ms.append(turn["ms"])
-        contender.cpu_ms += turn["cpu_ms"]
-        contender.never_quiet |= not turn["quiet"]
-        if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
-            contender.gpu.append(use)
-
-
-def _usual_ms(warmup_ms: list[float], feeds: int) -> float:
-    if feeds > 1 and warmup_ms:
-        return statistics.fmean(warmup_ms[-feeds:])
-    return min(warmup_ms[-_STORED_WARMUPS:], default=math.inf)
-
-
-def _turn_size(contender: Contender, usual_ms: float) -> tuple[int, int]:
-    """How many inferences to time, and how many to run first so that caches and threads are as in a steady loop."""
-    threaded = contender.target.threads > 1
-    turn_ms, settle_ms = (40, 20) if threaded else (8, 3)
-    count = max(1, min(_LONGEST_TURN, round(turn_ms / max(usual_ms, 1e-6))))
-    discard = 0 if usual_ms > 8 * settle_ms else min(_LONGEST_TURN, math.ceil(settle_ms / max(usual_ms, 1e-6)))
-    return count, discard
+    def _rounds_wanted(self, contender: Contender, round_s: float) -> int:
+        """As many as narrow the interval faster than another process would. None once that is all that is lacking."""
+        logs, design = log_ratios(contender.blocks, self._baseline.blocks), self._design
+        if_the_rest_agree = [*logs, *[logs[-1]] * (self._fewest_blocks - len(logs))]
+        if is_settled(compare_speed(if_the_rest_agree, design), design.margin):
+            return 0
+        found = estimate(logs, design.luck)
+        # Where nothing is assumed of a process's luck, each new one also shows how large it is.
+        between = found.between if design.luck.worth else max(found.between, _LEAST_LUCK)
+        return min(_MOST_ROUNDS, round(found.within / between * math.sqrt(self._start_s / max(round_s, 1e-6))))

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._envs.runner import Runner
+from onnx_matrix._envs.runner import Pace, Runner
 from onnx_matrix._errors import BadInput
 from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.operators import Kernel, differences
+from onnx_matrix._judge.operators import Kernel, account_for, differences
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.room import living_together
 from onnx_matrix._lab.session import Session
@@ -22,11 +22,13 @@ from onnx_matrix._profiles.events import Trace, TraceError
 from onnx_matrix._profiles.files import read_trace, text_of
 from onnx_matrix._profiles.naming import Names
 from onnx_matrix._profiles.qnn import add_qnn
-from onnx_matrix._timing.measure import Contender, loaded
+from onnx_matrix._timing.block import loaded
+from onnx_matrix._timing.contender import Contender
 from onnx_matrix_schemas.results import Cell, Profile
 
 _WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
-_ROUNDS_WITHIN_MS = 400
+_ROUNDS_WITHIN_MS = 240
+_CHEAP_MS, _CHEAP_BYTES = 100, 16 * MEGABYTE
 _STORED_NODES, _STORED_EVENTS = 300, 2000
 _LARGEST_SAVED_GRAPH = 512 * MEGABYTE
 
@@ -35,6 +37,12 @@ _LARGEST_SAVED_GRAPH = 512 * MEGABYTE
 class Profiled:
     trace: Trace
     kernels: list[Kernel]
+
+
+def is_cheap(contender: Contender) -> bool:
+    """Whether its profile would cost about what starting its process does."""
+    block = contender.blocks[-1]
+    return _ROUNDS * min(block.turns_ms[-1]) < _CHEAP_MS and contender.case.model.size < _CHEAP_BYTES
 
 
 def profile(lab: Lab, contenders: Sequence[Contender]) -> dict[Contender, Profiled | str]:
@@ -75,12 +83,12 @@ class _Pass:
         typical = sum(self._usual_ms[contender] for contender in order) / max(1, len(order))
         rounds = max(_FEWEST_ROUNDS, min(_ROUNDS, int(_ROUNDS_WITHIN_MS / max(typical, 1e-3))))
         # A short inference is disturbed by the turn before it, so one more runs first and is dropped.
-        each = 2 if typical < 20 else 1
+        each = 2 if typical < 8 else 1
         for _ in range(rounds):
             shuffle(order)
             for contender in (contender for contender in order if contender not in self.results):
                 try:
-                    runners[contender].turn(each, 0, patience=each)
+                    runners[contender].turn(Pace(count=each))
                 except Failure as failure:
                     self.failed(contender, failure)
         for contender in (contender for contender in order if contender not in self.results):
@@ -107,18 +115,21 @@ def _read(contender: Contender, runner: Runner, folder: Path, rounds: int, each:
     return Profiled(trace, Names(contender.case.model.graph.model, optimised).kernels(trace))
 
 
-def attach(cell: Cell, mine: Profiled | str, baseline: Profiled | str | None) -> None:
+def attach(cell: Cell, mine: Profiled | str, baseline: Profiled | str | None, change_ms: float | None) -> None:
     if isinstance(mine, str):
         cell.notes.append(mine)
         return
     cell.notes += mine.trace.notes
     cell.operators, nodes = differences(mine.kernels, baseline.kernels if isinstance(baseline, Profiled) else None)
+    rest_ms = account_for(cell.operators, nodes, change_ms)
     kept = {id(row) for row in sorted(nodes, key=lambda row: -abs(row.share or 0))[:_STORED_NODES]}
     by_length = sorted(mine.trace.runs, key=lambda run: sum(span.own_us or 0 for span in run.spans))
     spans = sorted(by_length[len(by_length) // 2].spans, key=lambda span: span.start_us)[:_STORED_EVENTS]
     cell.profile = Profile(
         runs=len(mine.trace.runs),
         accelerator_us=mine.trace.accelerator_us(),
+        change_ms=None if rest_ms is None else change_ms,
+        rest_ms=rest_ms,
         nodes=[row for row in nodes if id(row) in kept],
         events=[span.event(spans[0].start_us) for span in spans],
     )

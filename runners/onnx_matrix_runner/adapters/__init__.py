@@ -27,6 +27,9 @@ class Session(Protocol):
     def outputs(self, returned: Any) -> list[Any]:
         """What the last inference gave, in the graph's order, and as its caller would hold it."""
 
+    def for_another_caller(self) -> Session:
+        """The same loaded model, for a thread that calls it while others do."""
+
     def recover(self) -> None:
         """Be fit for more calls after one failed."""
 

@@ -143,6 +143,9 @@ class OrtSession:
         size = math.ceil(math.prod(shape) * _BITS.get(element_type, 8) / 8)
         return values.Bits(element_type, shape, ctypes.string_at(result.data_ptr(), size) if size else b"")
 
+    def for_another_caller(self) -> OrtSession:
+        return self
+
     def recover(self) -> None:
         pass
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import inspect
@@ -62,6 +63,13 @@ class OpenVinoSession:
         self._compile()
         if (count := len(self._compiled.outputs)) != len(job.output_types):
             raise RuntimeError(f"OpenVINO gives {count} outputs; the model has {len(job.output_types)}")
+
+    def for_another_caller(self) -> OpenVinoSession:
+        if self._is_spoilt:
+            self._compile()
+        other = copy.copy(self)
+        other._request = self._compiled.create_infer_request()
+        return other
 
     def recover(self) -> None:
         # After one input that it refuses, a compiled model can return empty tensors for valid ones.

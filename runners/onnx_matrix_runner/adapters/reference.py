@@ -46,6 +46,9 @@ class ReferenceSession:
     def outputs(self, returned: list[Any]) -> list[Any]:
         return returned
 
+    def for_another_caller(self) -> ReferenceSession:
+        return self
+
     def recover(self) -> None:
         pass
 

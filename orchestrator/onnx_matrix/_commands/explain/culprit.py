@@ -11,7 +11,7 @@ from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.shrink import Shown
 from onnx_matrix._errors import BadInput
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.operators import differences
+from onnx_matrix._judge.operators import account_for, cause_among, differences
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
@@ -31,7 +31,8 @@ def slow_operator(fault: Fault) -> None:
     if isinstance(bad, str) or isinstance(good, str):
         return
     by_type, by_node = differences(bad.kernels, good.kernels)
-    if top := next((row for row in by_type if row.significant and (row.delta_ms or 0) > 0), None):
+    account_for(by_type, by_node, (fault.ratio - 1) * fault.baseline_ms)
+    if top := cause_among(by_type):
         worst = next(row for row in by_node if row.op == top.op)
         fault.found.operator, fault.found.nodes = top.op, worst.model_nodes
 
@@ -56,11 +57,11 @@ def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
     elif len(nodes) <= _LONGEST_PATTERN:
         found.operator = " + ".join(node.op_type for node in nodes)
     if found.optimizers and not failure and len(nodes) > 3:
-        found.operator = _fusion(fault, scratch) or found.operator
+        found.operator = fusion(fault, scratch) or found.operator
     found.nodes = [node_label(node) for node in (nodes if len(nodes) <= 2 * _LONGEST_PATTERN else blamed)]
 
 
-def _fusion(fault: Fault, scratch: Path) -> str | None:
+def fusion(fault: Fault, scratch: Path) -> str | None:
     """The operator that the optimisers at fault put into the graph."""
     assert fault.bad.kind.optimisers
     without = fault.bad.with_settings(fault.bad.kind.optimisers.without(fault.bad.settings, fault.found.optimizers))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._commands.explain.culprit import faulty_pattern, slow_operator
+from onnx_matrix._commands.explain.culprit import faulty_pattern, fusion, slow_operator
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
 from onnx_matrix._commands.explain.sequence import fewest_calls
 from onnx_matrix._commands.explain.settings import search_settings
 from onnx_matrix._commands.explain.shrink import Shown, Shrinker
+from onnx_matrix._commands.explain.weight import scale_for
 from onnx_matrix._commands.explain.witnesses import weigh
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
@@ -35,7 +37,7 @@ from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._samples import Sample
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Cell, Explanation, Kind, ProbeResult, Reproduction
+from onnx_matrix_schemas.results import EXPECTED, ITSELF, Cell, Explanation, Kind, ProbeResult, Reproduction, Weight
 
 _KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE
@@ -130,12 +132,17 @@ class _Investigator:
             slow_operator(fault)
         workaround = search_settings(fault)
         with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
-            self._shrink(fault, workaround, Path(scratch))
+            if fault.kind != "heavier":
+                self._shrink(fault, workaround, Path(scratch))
+            elif fault.found.optimizers:  # What a part of a graph weighs says little about the whole.
+                fault.found.operator = fusion(fault, Path(scratch))
 
     def _sample(self, cell: Cell, found: Explanation, subject: Subject, probe: ProbeResult | None) -> Sample:
         """The one that the run kept for this finding, or else the workload's first."""
-        notes = cell.workload.worst if cell.workload and found.kind != "slower" else []
+        notes = cell.workload.worst if cell.workload and found.kind in ("broken", "mismatch") else []
         kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
+        if found.kind == "heavier" and (weight := _heaviest(cell)).file:
+            kept = [("the requests that were served", weight.file)]
         for source, file in kept[:1]:
             found.sample, found.probe = source, probe.name if probe else None
             try:
@@ -168,6 +175,14 @@ class _Investigator:
             _set_against(fault, plan.target(name).for_model(subject.entry))
         elif fault.kind == "mismatch":
             _find_what_it_differs_from(fault)
+        if found.kind == "heavier":
+            found.aspect = _heaviest(cell).aspect
+            fault.is_heavy = scale_for(fault, found.aspect)
+            if fault.is_heavy and fault.baseline and fault.is_heavy(fault.baseline):
+                fault.baseline = fault.good = None
+            return fault if fault.is_heavy else None
+        if found.kind == "slower" and cell.serving and not (cell.latency and cell.latency.verdict == "slower"):
+            fault.callers = next(item.callers for item in cell.serving.callers if item.verdict == "slower")
         return fault if (_is_slower(fault) if found.kind == "slower" else fault.state(fault.seen) == BAD) else None
 
     def _releases(self, fault: Fault) -> None:
@@ -219,6 +234,10 @@ def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
     """None where the ordinary check shows the fault, since the user's own sample tells more."""
     is_unrepeatable = bool(cell.accuracy and cell.accuracy.cause == "unrepeatable")
     return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
+
+
+def _heaviest(cell: Cell) -> Weight:
+    return max(cell.heavier, key=lambda weight: weight.ratio or math.inf)
 
 
 def _is_own(cell: Cell, kind: Kind) -> bool:

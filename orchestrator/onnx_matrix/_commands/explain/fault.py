@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from onnx_matrix._check.worst import ruling_on_all
 from onnx_matrix._judge.evidence import Failure, Policy
 from onnx_matrix._judge.failures import same_failure
 from onnx_matrix._judge.judge import Ruling, where_it_ran
+from onnx_matrix._judge.latency import samples_of
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
@@ -18,8 +21,9 @@ from onnx_matrix._models.file import ModelFile
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, explanations
 from onnx_matrix._samples import Sample
+from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contender, Contest, Effort
+from onnx_matrix._timing.measure import Contest, Effort
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import ITSELF, Comparison, Explanation
 
@@ -48,6 +52,11 @@ class Fault:
     against: str | None = None
     """What a mismatch is with: the expected outputs, itself or a target."""
     ratio: float = 1
+    baseline_ms: float = 0
+    """One inference, in the last race."""
+    callers: int = 0
+    """Set where it is slower only with so many."""
+    is_heavy: Callable[[Target], bool] | None = None
     whole: Subject | None = None
     """Set where only all of its samples together can show the fault, as with an agreement."""
 
@@ -123,13 +132,15 @@ class Fault:
         if failure := self.failure(seen):
             same = self.kind == "broken" and same_failure(failure, self.failure(self.seen))
             return BAD if same else f"untestable ({failure.status})"
+        if self.is_heavy:
+            return BAD if self.is_heavy(seen.case.target) else GOOD
         if self.kind != "mismatch" or self.is_sound(ruling := self.ruling(seen)):
             return GOOD
         return BAD if ruling.verdict == "mismatch" else "untestable (not comparable)"
 
     def contender(self, target: Target, piece: Piece | None = None) -> Contender:
         model, sample = piece or (self.model, self.sample)
-        return Contender(Case(model, target), sample.calls[-1:])
+        return Contender(Case(model, target), sample.calls[-1:], callers=self.callers)
 
     def race(
         self, baseline: Target, others: list[Target], effort: Effort | None = None, piece: Piece | None = None
@@ -137,4 +148,5 @@ class Fault:
         first, *rest = (self.contender(target, piece) for target in (baseline, *others))
         with quiet_host(self.lab.progress):
             Contest(self.lab, len(rest), effort).run(first, rest, self.deadline)
+        self.baseline_ms = statistics.median(samples_of(first.blocks) or [0])
         return [contender.comparison or Comparison() for contender in rest]

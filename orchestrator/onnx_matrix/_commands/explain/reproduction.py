@@ -68,8 +68,14 @@ def check(outputs, right):
 _AGAINST_EXPECTED = 'check(results[{call}], arrays("expected.npz"))\n'
 _AGAINST_ITSELF = """\
 # A feed that is given again must give the same outputs.
-for outputs, first in zip(results, {firsts!r}):
-    check(outputs, results[first])
+for call, outputs in enumerate(results):
+    check(outputs, results[{firsts!r}[call % len(feeds)]])
+"""
+_CROWDING = """\
+from concurrent.futures import ThreadPoolExecutor
+
+with ThreadPoolExecutor({callers}) as callers:
+    results += callers.map(run, feeds * {repeats})
 """
 _AGAINST_COPIES = """\
 # What a call returned must not change afterwards.
@@ -108,6 +114,7 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
         quiet=TELEMETRY_OFF, loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
     )
     script += _REUSING if sample.reuses_buffers else _CALLING
+    script += _CROWDING.format(callers=sample.callers, repeats=sample.repeats) if sample.callers else ""
     if shown.accuracy:
         script += _comparing(fault, shown, shown.accuracy, files, folder)
     elif shown.ratio and control:

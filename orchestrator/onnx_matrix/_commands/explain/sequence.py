@@ -11,7 +11,7 @@ from onnx_matrix._commands.explain.minimise import minimise
 def fewest_calls(fault: Fault) -> None:
     """The fault is left with the shorter sample."""
     sample = fault.sample
-    if len(sample.calls) == 1 or sample.feedback or fault.whole or fault.kind == "slower":
+    if len(sample.calls) == 1 or sample.feedback or fault.whole or fault.kind in ("slower", "heavier"):
         return
     # What is expected holds for the last call.
     last = sample.calls[-1:] if sample.expected else ()

@@ -31,9 +31,14 @@ def search_settings(fault: Fault) -> Settings | None:
 
 def _avoiding(fault: Fault) -> Settings | None:
     def avoids(change: Settings) -> bool:
-        return fault.is_sound(fault.ruling(fault.run(fault.bad.with_settings(change))))
+        ruling = fault.ruling(fault.run(target := fault.bad.with_settings(change)))
+        if fault.is_heavy:
+            is_no_worse = fault.is_sound(ruling) or ruling.verdict == fault.ruling(fault.seen).verdict
+            return is_no_worse and not fault.is_heavy(target)
+        return fault.is_sound(ruling)
 
     remedies = [*([Settings(threads=1)] if fault.bad.threads > 1 else []), *fault.bad.kind.remedies]
+    remedies += fault.bad.kind.lighteners if fault.is_heavy else ()
     whole = next((change for change in remedies if fault.has_time() and avoids(change)), None)
     return whole or _optimisers(fault, avoids)
 

@@ -17,13 +17,14 @@ from onnx_matrix._reports import causes, tuning
 from onnx_matrix._reports.toml_text import described
 from onnx_matrix._runtimes.kind import Axis
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import SCREENING, Contender, Contest, Effort
+from onnx_matrix._timing.measure import SCREENING, Contest, Effort
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Tune
 from onnx_matrix_schemas.results import Trial, Tuned
 
-_PLAYOFF = Effort((2,), 10, 20)
+_PLAYOFF = Effort(2, 2, 12, 20)
 _FINALISTS = 3
 _UNTESTED = ("skipped", "env_error")
 

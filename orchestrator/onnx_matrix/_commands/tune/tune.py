@@ -29,8 +29,9 @@ from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports import tuning as words
+from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contender, Contest
+from onnx_matrix._timing.measure import Contest
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
 

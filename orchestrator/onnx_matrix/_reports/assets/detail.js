@@ -38,18 +38,37 @@ function latencyPart(cell, baseline) {
     ["One inference", ["p50", "p90", "p99"].map(percentile).join(" · ")],
     ["Throughput", `${figures(latency.throughput_per_s)} a second, from ${latency.samples} samples`],
     ["Load", beside(duration(latency.load_ms), latency.load)],
-    ["First inference", duration(latency.first_ms)],
+    ["First inference", beside(duration(latency.first_ms), latency.first_call)],
     ["Peak memory", latency.peak_memory_mb && beside(`${figures(latency.peak_memory_mb)} MB`, latency.memory)],
     ["CPU use", latency.cpu_percent && `${Math.round(latency.cpu_percent)}% of one core`],
     ["GPU use", latency.gpu_memory_mb && `${latency.gpu_percent}%, ${figures(latency.gpu_memory_mb)} MB`],
   ]), cell.samples.length > 0 && distributionPlot(baseline?.samples && baseline !== cell ? [baseline, cell] : [cell]));
 }
 
+function servingPart(serving) {
+  return serving && part("As served",
+    paragraph(serving.growth_kb_per_call !== undefined && `Memory grows by ${figures(serving.growth_kb_per_call)} KB a call, after ${serving.requests} requests.`, "quiet"),
+    table(["Callers", "Requests a second", "p50", "p99", "Time for the same requests"], serving.callers.filter((item) => item.requests).map((item) =>
+      [item.callers, figures(item.throughput_per_s), duration(item.p50_ms), duration(item.p99_ms), compared(item)])));
+}
+
+const signed = (ms) => `${ms > 0 ? "+" : ""}${duration(ms)}`;
+const percent = (share) => `${Math.round(share * 100)}%`;
+
+// The rows add up to the change that was timed without a profiler.
+function accountTable(cell) {
+  const changed = cell.operators.filter((row) => row.significant);
+  return table(["Operator", "Baseline", "Here", "Adds", "Part of the change"], [
+    ...changed.map((row) => [row.op, duration(row.baseline_ms), duration(row.ms), signed(row.delta_ms), percent(row.explains)]),
+    ["Not explained", "", "", signed(cell.rest_ms), percent(cell.rest_ms / cell.change_ms)],
+    ["The whole inference", "", "", signed(cell.change_ms), "100%"]]);
+}
+
 function operatorTable(heading, rows) {
   const share = (row) => [
     html("span", { class: `meter ${row.significant ? (row.share > 0 ? "slower" : "faster") : "skipped"}`, style: `width:${Math.abs(row.share) * 70}px` }),
     `${Math.round(Math.abs(row.share) * 100)}%`];
-  const change = (row) => `${row.delta_ms > 0 ? "+" : ""}${duration(row.delta_ms)}${row.significant ? "" : " (noise)"}`;
+  const change = (row) => `${signed(row.delta_ms)}${row.significant ? "" : " (noise)"}`;
   const name = (row) => html("span", { title: [...row.kernels, ...row.model_nodes].join("\n") }, row.node ? `${row.node} (${row.op})` : row.op);
   if (rows[0]?.delta_ms === undefined) return table([heading, "Time", "Share"], rows.map((row) => [name(row), duration(row.ms), share(row)]));
   return table([heading, "Baseline", "Here", "Change", "Share"], rows.map((row) => [name(row), duration(row.baseline_ms), duration(row.ms), change(row), share(row)]));
@@ -79,8 +98,9 @@ function detailOf(data, index) {
     probesPart(cell.probes),
     accuracyPart("Error against the float32 original", cell.against_original),
     latencyPart(cell, baseline),
+    servingPart(cell.serving),
     part("Operators, per inference", paragraph(cell.accelerator_us && `On the accelerator: ${duration(cell.accelerator_us / 1e3)}`, "quiet"),
-      operatorTable("Operator", operators), cell.nodes && html("details", {}, html("summary", {}, "By node"), operatorTable("Node", cell.nodes))),
+      cell.change_ms ? accountTable(cell) : operatorTable("Operator", operators), cell.nodes && html("details", {}, html("summary", {}, "By node"), operatorTable("Node", cell.nodes))),
     part("Trends", data.trends[index] && nightsPlot(data, index, "Ratio over runs; a break is a change of host, model, inputs or baseline"), line && releasesPlot(data, line, "Ratio over releases")),
     part("Where it ran", facts([
       ["Device requested", cell.device],

@@ -1,7 +1,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const dialog = byId("detail"), body = byId("map").tBodies[0];
-const VERDICTS = ["broken", "mismatch", "slower", "fragile", "incomplete", "unknown", "pass", "skipped"];
+const VERDICTS = ["broken", "mismatch", "slower", "heavier", "fragile", "incomplete", "unknown", "pass", "skipped"];
 const PLOTS_SHOWN = 12;
 const cellAt = (link) => data.cells[link.getAttribute("href").slice("#cell-".length)];
 

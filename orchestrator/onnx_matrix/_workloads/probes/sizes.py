@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -91,7 +92,8 @@ class Sizes:
 
     def _probe(self, name: str, sizes: Mapping[str, int], extreme: bool = False) -> list[Probe]:
         with contextlib.suppress(BadInput):
-            return self._start.probe(name, [self._feed(sizes)], ("scatter", "overflow"), extreme)
+            made = self._start.probe(name, [self._feed(sizes)], ("scatter", "overflow"), extreme)
+            return [dataclasses.replace(probe, resizes=True) for probe in made]
         return []
 
     def _feed(self, sizes: Mapping[str, int]) -> Values:

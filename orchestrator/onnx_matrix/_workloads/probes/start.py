@@ -35,6 +35,7 @@ class Probe:
     """In calls of the ordinary size."""
     extreme: bool = False
     against: Against = "baseline"
+    resizes: bool = False
 
     @property
     def name(self) -> str:

@@ -1,0 +1,148 @@
+"""One block: a process for each contender, and the rounds of turns that they take."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import random
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from onnx_matrix import _host
+from onnx_matrix._envs.runner import Pace, Runner
+from onnx_matrix._judge.evidence import Failure
+from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.session import Session
+from onnx_matrix._process import in_parallel
+from onnx_matrix._timing.conditions import LoadWatch, cpu_seconds, gpu_use, hold, share_one_core
+from onnx_matrix._timing.contender import Contender
+from onnx_matrix_schemas.results import Block
+
+_STORED_WARMUPS = 20
+# The machine's speed changes from moment to moment, so the shorter a turn, the more it shares with the one beside it.
+_ONE_THREAD = Pace(settle_ms=2, turn_ms=4)
+# Threads that spin would starve the next turn. Held, they cost no wait, and go on as in a steady loop.
+_THREADS_HELD, _THREADS_AWAITED = Pace(settle_ms=3, turn_ms=6, waits=False), Pace(settle_ms=20, turn_ms=40)
+_CROWD_TURN_MS, _LONGEST_CROWD_TURN = 30, 500
+
+
+class Checked(NamedTuple):
+    """A session that has passed its check, with what was measured before any probe."""
+
+    session: Session
+    first_ms: float
+    peak_memory_mb: float | None
+
+
+@contextlib.contextmanager
+def loaded(
+    lab: Lab,
+    group: Sequence[Contender],
+    load: Callable[[Contender, Runner], None],
+    failed: Callable[[Contender, Failure], None],
+    running: Mapping[Contender, Runner] | None = None,
+) -> Iterator[dict[Contender, Runner]]:
+    """Fresh runners, started side by side. Not forks: those would share one memory layout, and its luck."""
+    runners: dict[Contender, Runner] = {}
+
+    def start(contender: Contender) -> None:
+        try:
+            runners[contender] = running[contender] if running else lab.start(contender.target)
+            load(contender, runners[contender])
+        except Failure as failure:
+            failed(contender, failure)
+            if contender in runners:
+                runners.pop(contender).close()
+
+    try:
+        # The slowest first, so that the others fit in beside it.
+        in_parallel(start, sorted(group, key=lambda c: -c.blocks[0].load_ms if c.blocks else 0), _host.cores())
+        if all(contender.target.threads == 1 and contender.callers < 2 for contender in runners):
+            share_one_core([runner.pid for runner in runners.values()])
+        yield {contender: runners[contender] for contender in group if contender in runners}
+    finally:
+        in_parallel(Runner.close, runners.values(), len(runners))
+
+
+class Table:
+    """The contenders of a block that are alive together. Each has a new Block as its last."""
+
+    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, checked: Mapping[Contender, Checked]) -> None:
+        self._lab, self._order, self._watch, self._checked = lab, order, watch, checked
+        self._runners: dict[Contender, Runner] = {}
+        self._usual_ms: dict[Contender, float] = {}
+
+    @contextlib.contextmanager
+    def seated(self, group: Sequence[Contender]) -> Iterator[None]:
+        def failed(contender: Contender, failure: Failure) -> None:
+            contender.failure = failure
+
+        running = {contender: checked.session.runner for contender, checked in self._checked.items()}
+        with loaded(self._lab, group, self._load, failed, running) as self._runners:
+            yield
+            for contender, runner in self._runners.items():
+                if contender not in self._checked:
+                    contender.memory_mb = contender.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
+
+    def _load(self, contender: Contender, runner: Runner) -> None:
+        checked, fixed = self._checked.get(contender), self._lab.settings.warmup
+        session = checked.session if checked else Session(runner, contender.case)
+        session.bind(contender.feeds, contender.callers)
+        warmup = runner.warm_until_steady() if fixed is None else runner.warm(fixed)
+        self._usual_ms[contender] = statistics.fmean(warmup[-len(contender.feeds) :] or [0])
+        warmup = [checked.first_ms, *warmup] if checked else warmup
+        kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
+        peak = checked.peak_memory_mb if checked else None
+        contender.blocks.append(Block(load_ms=session.load_ms, peak_memory_mb=peak, warmup_ms=kept, turns_ms=[]))
+
+    def play(
+        self, players: Sequence[Contender], first: int, counts: Sequence[int], usual_ms: float | None = None
+    ) -> None:
+        """One round for each count, which is 0 unless the user fixed it. Each takes the next feed, on all alike."""
+        before = sum(cpu_seconds(runner.pid) for runner in self._runners.values())
+        with self._watch.watching():
+            for number, count in enumerate(counts, first):
+                order = [player for player in players if player in self._runners and not player.failure]
+                self._order.shuffle(order)
+                pace = self._pace(count, usual_ms)
+                for player in order:
+                    self._turn(player, pace, number * pace.count if player.callers else number)
+        self._watch.own_seconds += sum(cpu_seconds(runner.pid) for runner in self._runners.values()) - before
+
+    def _pace(self, count: int, usual_ms: float | None) -> Pace:
+        """The same for all, so that none is timed warmer than another."""
+        targets = [contender.target for contender in self._runners]
+        can_hold = sys.platform == "linux" and all(target.info.device == "cpu" for target in targets)
+        pace = _ONE_THREAD
+        if any(target.threads > 1 for target in targets):
+            pace = _THREADS_HELD if can_hold else _THREADS_AWAITED
+        if callers := max((contender.callers for contender in self._runners), default=0):
+            wanted = min(_LONGEST_CROWD_TURN, math.ceil(_CROWD_TURN_MS / max(usual_ms or 0, 1e-3)))
+            return dataclasses.replace(pace, count=max(wanted, 3 * callers))
+        # A long call fills the caches in its first moments.
+        is_long = min(self._usual_ms.values(), default=0) > 4 * pace.settle_ms
+        return dataclasses.replace(pace, count=count, settle_ms=0 if is_long else pace.settle_ms)
+
+    def _turn(self, contender: Contender, pace: Pace, feed: int) -> None:
+        runner, block = self._runners[contender], contender.blocks[-1]
+        try:
+            if not pace.waits:
+                hold(runner.pid, False)
+            # With no warm-up, the first inference is the first that is timed.
+            is_first = not (block.warmup_ms or block.turns_ms)
+            turn = runner.turn(dataclasses.replace(pace, settle_ms=0) if is_first else pace, feed)
+            if not pace.waits:
+                hold(runner.pid, True)
+        except Failure as failure:
+            contender.failure = failure
+            return
+        block.turns_ms.append(turn["ms"])
+        block.walls_ms += [turn["wall_ms"]] if contender.callers else []
+        self._usual_ms[contender] = statistics.median(turn["ms"])
+        contender.cpu_ms += turn["cpu_ms"]
+        contender.never_quiet |= not turn["quiet"]
+        if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
+            contender.gpu.append(use)
