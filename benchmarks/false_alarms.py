@@ -1,10 +1,12 @@
-"""One release against itself: 104 comparisons, half of them beside a bursty CPU hog."""
+"""One release against itself, 300 times: a third on tiny models, a third on larger ones, a third beside a CPU hog."""
 
+import itertools
 import subprocess
 import sys
 from collections import Counter
 
-from harness import MINILM_INT8, model, orchestrate, runtime, verdict, write_matrix
+import onnx_matrix
+from harness import MINILM_INT8, layers, model, runtime, verdict, write_matrix
 
 HOG = """
 import random, time
@@ -14,29 +16,38 @@ while True:
         pass
     time.sleep(random.uniform(0.05, 1.0))
 """
-# Separate matrices of one comparison each: a larger one would be held to a stricter level, and pass more easily.
-MODELS = ["builtin:encoder", "builtin:cnn", "builtin:control_flow"] * 8 + [MINILM_INT8] * 2
+TWICE = runtime("1.27.0") + runtime("1.27.0", extra='label = "again"')
+TINY = [layers(1, 4, 1), layers(2, 16, 1), layers(6, 64, 16), "builtin:control_flow"]
+LARGER = ["builtin:encoder", "builtin:cnn", layers(20, 256, 64), layers(20, 512, 128)] * 3 + [MINILM_INT8]
+GROUPS = [
+    ("tiny", TINY, 1, 100),
+    ("quiet", LARGER, 1, 50),
+    ("quiet", LARGER, 2, 50),
+    ("busy", LARGER, 1, 75),
+    ("busy", LARGER, 2, 25),
+]
 
-tally = {}
-for busy in (False, True):
-    hog = subprocess.Popen([sys.executable, "-c", HOG]) if busy else None
+every, two_threads, seeds = Counter(), Counter(), itertools.count()
+for name, paths, threads, count in GROUPS:
+    hog, verdicts = subprocess.Popen([sys.executable, "-c", HOG]) if name == "busy" else None, Counter()
     try:
-        for threads in (1, 2):
-            verdicts = tally[busy, threads] = Counter()
-            for seed, path in enumerate(MODELS):
-                twice = runtime("1.27.0") + runtime("1.27.0", extra='label = "again"')
-                matrix = write_matrix(
-                    twice, model(path), measure=f"threads = {threads}\nseed = {seed}\nprofile = false"
-                )
-                verdicts[orchestrate(matrix)["cells"][1]["latency"]["verdict"]] += 1
-            print(f"{'busy' if busy else 'quiet'}, {threads} threads: {dict(verdicts)}", flush=True)
+        # Matrices of one comparison each: a larger one would be held to a stricter level, and pass more easily.
+        for path in itertools.islice(itertools.cycle(paths), count):
+            measure = f"threads = {threads}\nseed = {next(seeds)}\nprofile = false\nprobe = false"
+            cell = onnx_matrix.run(write_matrix(TWICE, model(path), measure=measure))["cells"][1]
+            assert cell["accuracy"]["verdict"] == "match"
+            verdicts.update([cell["latency"]["verdict"], *(["heavier"] if cell["heavier"] else [])])
     finally:
         if hog:
             hog.kill()
-every, quiet = sum(tally.values(), Counter()), tally[False, 1]
-alarms = every["slower"] + every["faster"]
-rare = verdict(f"{alarms} false alarms in {every.total()} (at most 1)", alarms <= 1)
-decisive = verdict(
-    f"{quiet['same']} of {quiet.total()} quiet one-thread are same (80%)", quiet["same"] >= 0.8 * quiet.total()
-)
-sys.exit(not (rare and decisive))
+    print(f"{name}, {threads} threads: {dict(verdicts)}", flush=True)
+    every += verdicts
+    two_threads += verdicts if threads == 2 else Counter()
+alarms, undecided = every["slower"] + every["faster"], two_threads["inconclusive"]
+of = two_threads.total() - two_threads["heavier"]
+met = [
+    verdict(f"{alarms} false alarms in 300 (at most 1)", alarms <= 1),
+    verdict(f"{every['heavier']} of 300 are heavier (at most 1)", every["heavier"] <= 1),
+    verdict(f"{undecided} of {of} with two threads are undecided (at most 10%)", undecided <= of / 10),
+]
+sys.exit(not all(met))

@@ -78,7 +78,12 @@ while time.perf_counter() < until:
     samples.append(time.perf_counter() - started)
 print(sorted(samples)[len(samples) // 2] * 1e3)
 """
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    environment = {
+        **os.environ,
+        "ORT_DISABLE_TELEMETRY": "1",
+        "OPENVINO_TELEMETRY_OPTOUT": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
     return float(subprocess.check_output([python, "-I", "-c", code + loop], env=environment))
 
 
@@ -96,10 +101,19 @@ def layers(count: int, width: int, rows: int) -> Path:
     for index in range(count):
         nodes.append(helper.make_node("MatMul", [f"x{index}", "w"], [f"h{index}"]))
         nodes.append(helper.make_node("Tanh", [f"h{index}"], [f"x{index + 1}"]))
-    ports = [helper.make_tensor_value_info(f"x{index}", onnx.TensorProto.FLOAT, [rows, width]) for index in (0, count)]
-    graph = helper.make_graph(nodes, "layers", ports[:1], ports[1:], [numpy_helper.from_array(weight, "w")])
-    path = SCRATCH / f"layers-{count}-{width}-{rows}.onnx"
-    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 14)]), path)
+    shape = [rows, width]
+    return saved(f"layers-{count}-{width}-{rows}", nodes, {"x0": shape}, {f"x{count}": shape}, {"w": weight})
+
+
+def saved(name: str, nodes: list, inputs: dict, outputs: dict, weights: dict | None = None) -> Path:
+    """A model whose ports are float32, of these shapes."""
+    ports = [
+        [helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, shape) for port, shape in side.items()]
+        for side in (inputs, outputs)
+    ]
+    tensors = [numpy_helper.from_array(np.asarray(value), key) for key, value in (weights or {}).items()]
+    graph, path = helper.make_graph(nodes, name, *ports, tensors), SCRATCH / f"{name}.onnx"
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
     return path
 
 
