@@ -11,7 +11,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx_matrix._store.recorder import new_run_id
-from onnx_matrix_schemas.results import Accuracy, Block, Latency, Run, TargetInfo
+from onnx_matrix_schemas.cells import Accuracy, Block, Latency
+from onnx_matrix_schemas.results import Run, TargetInfo
 
 DATA = Path(__file__).parent / "data"
 FAULTS, TRACES = DATA / "faults", DATA / "traces"

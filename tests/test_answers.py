@@ -10,7 +10,7 @@ from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix._store.recorder import store_whole
-from onnx_matrix_schemas.results import Accuracy, ModelInfo
+from onnx_matrix_schemas.cells import Accuracy, ModelInfo
 from samples import DATA, stored_run
 
 

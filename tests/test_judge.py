@@ -14,7 +14,7 @@ from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.traits import OpenOrder, Traits, traits_of
 from onnx_matrix._reports.causes import of_accuracy
 from onnx_matrix._samples import Sample
-from onnx_matrix_schemas.results import Placement
+from onnx_matrix_schemas.cells import Placement
 from samples import FLOAT, INT64, node, port, save
 
 RIGHT = np.random.default_rng(0).standard_normal(64).astype("f")

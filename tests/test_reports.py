@@ -12,8 +12,9 @@ from onnx_matrix._reports import causes
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import store_whole
+from onnx_matrix_schemas.cells import OperatorTime, Profile
 from onnx_matrix_schemas.json_schemas import json_schema
-from onnx_matrix_schemas.results import Explanation, OperatorTime, Profile
+from onnx_matrix_schemas.results import Explanation
 from samples import DATA, stored_run
 
 NASTY = "=1+1|</script><script>window.ran=1</script>[red]x[/red]\x1b[2J\x00 @team"

@@ -17,7 +17,7 @@ from onnx_matrix._progress import Progress
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import LOOKS
 from onnx_matrix_runner.timing import warm_until_steady
-from onnx_matrix_schemas.results import Block, Comparison
+from onnx_matrix_schemas.cells import Block, Comparison
 
 UNKNOWN_LUCK = Luck(0.005, worth=0)
 

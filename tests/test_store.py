@@ -14,7 +14,8 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix._store.join import join
 from onnx_matrix._store.recorder import store_whole
-from onnx_matrix_schemas.results import FORMAT, Host
+from onnx_matrix_schemas.cells import Host
+from onnx_matrix_schemas.results import FORMAT
 from samples import DATA, stored_run
 
 OUTCOMES = st.dictionaries(

@@ -12,8 +12,8 @@ from onnx_matrix._plan.plan import names_model
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.cells import Cell, Status
 from onnx_matrix_schemas.matrix import Known
-from onnx_matrix_schemas.results import Cell, Status
 
 
 def unrun_cell(model: str, target: Target, status: Status, message: str | None) -> Cell:

@@ -29,7 +29,7 @@ from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe, probes_for
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import Cell, SampleNote
+from onnx_matrix_schemas.cells import Cell, SampleNote
 
 _FIRST_SAMPLES_TRIED, _TIMED_FEEDS = 64, 8
 

@@ -15,7 +15,7 @@ from onnx_matrix._judge.tally import Tally
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Array, Values
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import Continuation, Divergence, Generation
+from onnx_matrix_schemas.cells import Continuation, Divergence, Generation
 
 SHOWN = 20
 

@@ -10,7 +10,7 @@ from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._reports import causes
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import Cell, InputInfo
+from onnx_matrix_schemas.cells import Cell, InputInfo
 
 _ABOUT_VALUES = re.compile(
     r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid (input|dim|shape)|dimension mismatch", re.I

@@ -21,7 +21,7 @@ from onnx_matrix._reports import causes
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Cell, ProbeFinding, ProbeResult
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, ProbeFinding, ProbeResult
 
 _SECOND_CALL = "second call"
 _RACES = 500

@@ -12,7 +12,8 @@ from onnx_matrix._cli import terminal
 from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
 from onnx_matrix._reports import answers, wording
 from onnx_matrix._text import counted, one_line
-from onnx_matrix_schemas.results import Cell, Report
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Report
 
 _STYLES = {
     "broken": "bold red",

@@ -26,7 +26,7 @@ from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._text import counted, one_line, redact, scrub
-from onnx_matrix_schemas.results import Status
+from onnx_matrix_schemas.cells import Status
 
 _ATTEMPTS = 3
 _POLL_S = 0.2

@@ -10,7 +10,7 @@ from onnx_matrix._check import totals
 from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._workloads.spool import Spool
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import Cell
+from onnx_matrix_schemas.cells import Cell
 
 # A part must be worth loading the model for, and small enough to travel as one message.
 _FEWEST_SAMPLES, _LARGEST_BYTES = 100, 64 * 1024**2

@@ -21,8 +21,8 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Known, Measure
-from onnx_matrix_schemas.results import Cell
 
 
 @dataclass(frozen=True)

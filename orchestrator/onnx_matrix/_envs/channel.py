@@ -21,7 +21,7 @@ from onnx_matrix._process import Child, check_not_stopping, signal_name
 from onnx_matrix._runtimes import TELEMETRY_OFF
 from onnx_matrix._text import is_secret_name, scrub
 from onnx_matrix_schemas import wire
-from onnx_matrix_schemas.results import Status
+from onnx_matrix_schemas.cells import Status
 
 _SHORTEST_START_S = 60
 _ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)

@@ -15,7 +15,8 @@ from onnx_matrix._judge.verdicts import (
     unconfirmed_probes,
     was_compared,
 )
-from onnx_matrix_schemas.results import Answer, Cell, Gap, Kind, Reason, Reservation, Seen
+from onnx_matrix_schemas.cells import Cell, Kind
+from onnx_matrix_schemas.results import Answer, Gap, Reason, Reservation, Seen
 
 
 def answers(cells: Sequence[Cell], targets: Sequence[str], fail_on: Collection[str], margin: float) -> list[Answer]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from onnx_matrix_schemas.cells import Agreed, Placement, Status
 from onnx_matrix_schemas.matrix import Limits, Tolerance
-from onnx_matrix_schemas.results import Agreed, Placement, Status
 
 if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
     from onnx_matrix._models.traits import Traits

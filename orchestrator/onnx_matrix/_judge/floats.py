@@ -11,8 +11,8 @@ import numpy as np
 from onnx_matrix._judge import tolerance
 from onnx_matrix._judge.tolerance import Precision
 from onnx_matrix._tensors import Array
+from onnx_matrix_schemas.cells import OutputAccuracy, OutputCause, WorstElement
 from onnx_matrix_schemas.matrix import Limits
-from onnx_matrix_schemas.results import OutputAccuracy, OutputCause, WorstElement
 
 _LARGEST = float(np.finfo(np.float64).max)
 # State that is off by more than this part of its own size is no longer the same state.

@@ -12,7 +12,7 @@ from onnx_matrix._judge.rounding import allow_for_rounding
 from onnx_matrix._judge.verdicts import BROKEN
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Value, Values, holds_floats
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 
 from onnx_matrix._judge.statistics import Luck
-from onnx_matrix_schemas.results import Block, Comparison, Latency
+from onnx_matrix_schemas.cells import Block, Comparison, Latency
 
 _SAMPLES_IN_TAIL = 5
 # Where its buffers and code happen to lie can decide a short call. In a long one that evens out.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnx_matrix._judge.statistics import t_quantile
-from onnx_matrix_schemas.results import OperatorTime
+from onnx_matrix_schemas.cells import OperatorTime
 
 # An operator's speed differs by about this much between two processes of one release.
 _BETWEEN_PROCESSES = 0.05

@@ -11,8 +11,8 @@ from onnx_matrix._judge.floats import Pair, Rules, compare_floats, worst_element
 from onnx_matrix._judge.order import in_one_order
 from onnx_matrix._judge.tolerance import PROBE_TAIL, precision_of
 from onnx_matrix._tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
+from onnx_matrix_schemas.cells import Difference, OutputAccuracy
 from onnx_matrix_schemas.matrix import Limits
-from onnx_matrix_schemas.results import Difference, OutputAccuracy
 
 # What the standard's own test runner allows.
 _DATA_SET_RTOL, _DATA_SET_ATOL = 1e-3, 1e-7

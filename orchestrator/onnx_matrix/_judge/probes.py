@@ -12,7 +12,7 @@ from onnx_matrix._judge.outputs import as_table
 from onnx_matrix._judge.rounding import could_be_rounding
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Value, Values, holds_floats
-from onnx_matrix_schemas.results import Accuracy
+from onnx_matrix_schemas.cells import Accuracy
 
 _SAME = Ruling("ok", accuracy=Accuracy(verdict="match"))
 _NOT_COMPARED = Ruling("ok", accuracy=Accuracy(verdict="unchecked"))

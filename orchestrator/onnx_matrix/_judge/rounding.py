@@ -12,7 +12,7 @@ from onnx_matrix._judge.floats import Pair, rms
 from onnx_matrix._judge.outputs import as_table, compare
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import holds_floats
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Accuracy, OutputAccuracy
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, OutputAccuracy
 
 _ABOUT = 3
 # An unoptimised graph that is off by more than this part of the output's size shows a faulty optimiser, not noise.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnx_matrix_schemas.results import Comparison
+from onnx_matrix_schemas.cells import Comparison
 
 FALSE_ALARM_RATE = 0.05
 _TRIMMED = 0.25

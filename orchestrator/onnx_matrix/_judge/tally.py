@@ -13,7 +13,7 @@ from onnx_matrix._judge.rounding import could_be_rounding
 from onnx_matrix._judge.verdicts import was_compared
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import holds_floats
-from onnx_matrix_schemas.results import LABELS, Accuracy, Agreed, Generation
+from onnx_matrix_schemas.cells import LABELS, Accuracy, Agreed, Generation
 
 KEPT = 3
 _WORSE = {"max_abs_error": max, "max_rel_error": max, "cosine": min}

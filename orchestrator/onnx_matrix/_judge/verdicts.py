@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_matrix_schemas.results import Accuracy, Cell, Comparison, Gap, Kind, ProbeResult, Verdict
+from onnx_matrix_schemas.cells import Accuracy, Cell, Comparison, Kind, ProbeResult, Verdict
+from onnx_matrix_schemas.results import Gap
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
 # The worst first.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from onnx_matrix._judge.latency import first_ms
 from onnx_matrix._judge.statistics import Design, Luck, compare_speed
-from onnx_matrix_schemas.results import Aspect, Block, Comparison, Weight
+from onnx_matrix_schemas.cells import Aspect, Block, Comparison, Weight
 
 _MARGIN, _LOOKS = 0.2, 3
 # A quarter of a lap must add this much for each call, and in all, to be more than the allocator's own stirring.

@@ -18,7 +18,7 @@ from onnx_matrix._profiles.events import TraceError
 from onnx_matrix._profiles.files import read_trace
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import bytes_in
-from onnx_matrix_schemas.results import Placement
+from onnx_matrix_schemas.cells import Placement
 
 # A random choice among a few values can repeat itself many times.
 _RANDOM_REPEATS = 500

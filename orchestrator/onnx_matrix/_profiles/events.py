@@ -7,7 +7,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from onnx_matrix._errors import Error
-from onnx_matrix_schemas.results import Event
+from onnx_matrix_schemas.cells import Event
 
 _LATEST_US = 1e15
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from onnx_matrix_schemas.results import Cell
+from onnx_matrix_schemas.cells import Cell
 
 
 def chrome_trace(cells: Iterable[Cell]) -> str:

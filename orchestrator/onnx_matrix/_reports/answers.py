@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from onnx_matrix._judge.verdicts import is_only_by_probes, open_kinds
 from onnx_matrix._text import counted, one_line
-from onnx_matrix_schemas.results import Answer, Cell, Reason, Report
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Answer, Reason, Report
 
 _HEADLINES = {"no": "No", "unknown": "Unknown", "yes": "Yes", "baseline": "Baseline", "skipped": "Skipped"}
 _PHRASES = {

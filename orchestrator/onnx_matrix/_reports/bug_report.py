@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from onnx_matrix._reports import explanations
-from onnx_matrix_schemas.results import Explanation, Host, TargetInfo
+from onnx_matrix_schemas.cells import Host
+from onnx_matrix_schemas.results import Explanation, TargetInfo
 
 _SYMPTOMS = {
     "broken": "fails",

@@ -11,7 +11,7 @@ from onnx_matrix._judge.verdicts import speeds_of
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import counted
-from onnx_matrix_schemas.results import (
+from onnx_matrix_schemas.cells import (
     ITSELF,
     Accuracy,
     Agreed,

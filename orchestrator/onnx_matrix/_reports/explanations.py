@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from onnx_matrix._reports.figures import with_interval
 from onnx_matrix._text import counted, one_line
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Explanation, Testimony
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF
+from onnx_matrix_schemas.results import Explanation, Testimony
 
 _NOT_FOUND = {
     "no_time": "anything: the time budget ran out; raise --budget, or choose with --model",

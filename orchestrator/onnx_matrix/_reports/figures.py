@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_matrix_schemas.results import Comparison
+from onnx_matrix_schemas.cells import Comparison
 
 
 def milliseconds(ms: float) -> str:

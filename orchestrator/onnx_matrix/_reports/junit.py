@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._reports.wording import doubts, sentence, serving_figures, task_figures
 from onnx_matrix._text import printable
-from onnx_matrix_schemas.results import Cell, Report
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Report
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -20,7 +20,8 @@ from onnx_matrix._judge.verdicts import kinds_of
 from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._store.history import History
 from onnx_matrix._text import printable
-from onnx_matrix_schemas.results import Cell, Report
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Report
 
 _ASSETS = Path(__file__).parent / "assets"
 _SHOWN_NODES, _QUANTILES = 15, 40

@@ -8,7 +8,8 @@ from onnx_matrix._reports.causes import gist
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._reports.toml_text import described
 from onnx_matrix._text import counted
-from onnx_matrix_schemas.results import Comparison, Latency, Recommendation, Tuned
+from onnx_matrix_schemas.cells import Comparison, Latency
+from onnx_matrix_schemas.results import Recommendation, Tuned
 
 
 def outcome(result: Tuned, untried: int, checkable: bool) -> str:

@@ -16,7 +16,8 @@ from onnx_matrix._files import write_atomic
 from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document
 from onnx_matrix._store.join import join
 from onnx_matrix._store.summary import Summary, summary_of
-from onnx_matrix_schemas.results import Cell, Run
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Run
 
 HEADER = "header.msgpack"
 _SHARDS_WITHIN_S = 6 * 3600

@@ -12,7 +12,8 @@ from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._judge.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
-from onnx_matrix_schemas.results import Answer, Cell, CellChange, Changes, Kind, Report, Run, TargetInfo
+from onnx_matrix_schemas.cells import Cell, Kind
+from onnx_matrix_schemas.results import Answer, CellChange, Changes, Report, Run, TargetInfo
 
 NIGHTS = 60
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from onnx_matrix._files import digest
 from onnx_matrix._judge.verdicts import VERDICTS, verdict_of
 from onnx_matrix._store.summary import lineage
-from onnx_matrix_schemas.results import Cell, Record, Run, TargetInfo
+from onnx_matrix_schemas.cells import Cell, Record
+from onnx_matrix_schemas.results import Run, TargetInfo
 
 Item = TypeVar("Item", bound=Record)
 

@@ -16,7 +16,8 @@ from onnx_matrix._files import digest
 from onnx_matrix._store.documents import Damaged, read_document, unwritable, write_document
 from onnx_matrix._store.folder import HEADER, ResultsFolder
 from onnx_matrix._store.migrations import Document
-from onnx_matrix_schemas.results import Cell, Run
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Run
 
 # A merge rewrites the whole file. Spacing merges by their own cost keeps a large sweep linear.
 _WORK_BETWEEN_MERGES = 20

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from onnx_matrix._files import digest
 from onnx_matrix._judge.verdicts import cleared_kinds, gap_in, is_only_by_probes, kinds_of
-from onnx_matrix_schemas.results import EXPECTED, Cell, Kind, Moment, Ratio, Record, Run, RunId, TargetInfo
+from onnx_matrix_schemas.cells import EXPECTED, Cell, Kind, Moment, Ratio, Record, RunId
+from onnx_matrix_schemas.results import Run, TargetInfo
 
 PROBED = "probed"
 """Among the criteria of a cell that was probed: the findings that only its probes show."""

@@ -15,7 +15,8 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._sweep.sweep import Work
 from onnx_matrix._text import counted
-from onnx_matrix_schemas.results import Cell, ModelInfo, Run
+from onnx_matrix_schemas.cells import Cell, ModelInfo
+from onnx_matrix_schemas.results import Run
 
 
 def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -> Work:

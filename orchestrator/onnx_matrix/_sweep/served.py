@@ -18,7 +18,7 @@ from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest
 from onnx_matrix._workloads.requests import Requests
-from onnx_matrix_schemas.results import ProbeResult, Served, Serving, Weight
+from onnx_matrix_schemas.cells import ProbeResult, Served, Serving, Weight
 
 # A fault among callers comes by chance, so it is given more of them when it is confirmed.
 _CONFIRMING = 10

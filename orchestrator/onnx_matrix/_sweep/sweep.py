@@ -24,8 +24,8 @@ from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._timing.measure import Contest
 from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.cells import EXPECTED, Cell, Status
 from onnx_matrix_schemas.matrix import Known
-from onnx_matrix_schemas.results import EXPECTED, Cell, Status
 
 Work = Sequence[tuple[ModelSpec, Sequence[Target]]]
 Store = Callable[[list[Cell], Mapping[str, bytes]], None]

@@ -10,7 +10,7 @@ from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest
 from onnx_matrix._timing.profile import attach, is_cheap, profile
-from onnx_matrix_schemas.results import Cell, Comparison
+from onnx_matrix_schemas.cells import Cell, Comparison
 
 
 def time_cells(lab: Lab, check: Check, contest: Contest) -> None:

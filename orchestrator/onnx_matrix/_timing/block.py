@@ -19,7 +19,7 @@ from onnx_matrix._lab.session import Session
 from onnx_matrix._process import in_parallel
 from onnx_matrix._timing.conditions import LoadWatch, cpu_seconds, gpu_use, hold, share_one_core
 from onnx_matrix._timing.contender import Contender
-from onnx_matrix_schemas.results import Block
+from onnx_matrix_schemas.cells import Block
 
 _STORED_WARMUPS = 20
 # The machine's speed changes from moment to moment, so the shorter a turn, the more it shares with the one beside it.

@@ -13,7 +13,7 @@ from onnx_matrix._lab.room import Needs
 from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._tensors import Values
-from onnx_matrix_schemas.results import Block, Comparison, Latency, Served
+from onnx_matrix_schemas.cells import Block, Comparison, Latency, Served
 
 
 @dataclass(eq=False)

@@ -24,7 +24,7 @@ from onnx_matrix._profiles.naming import Names
 from onnx_matrix._profiles.qnn import add_qnn
 from onnx_matrix._timing.block import loaded
 from onnx_matrix._timing.contender import Contender
-from onnx_matrix_schemas.results import Cell, Profile
+from onnx_matrix_schemas.cells import Cell, Profile
 
 _WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
 _ROUNDS_WITHIN_MS = 240

@@ -15,7 +15,7 @@ from onnx_matrix._tensors import Value, Values, element_type_of, kind_of, type_n
 from onnx_matrix._workloads import given
 from onnx_matrix._workloads.dimensions import Dimensions
 from onnx_matrix._workloads.generate import Generator
-from onnx_matrix_schemas.results import InputInfo
+from onnx_matrix_schemas.cells import InputInfo
 
 
 @dataclass

@@ -11,8 +11,8 @@ from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._tensors import is_float
 from onnx_matrix._workloads.chains import Decoder
+from onnx_matrix_schemas.cells import Agreed
 from onnx_matrix_schemas.matrix import Model
-from onnx_matrix_schemas.results import Agreed
 
 _PLAIN_CHOICE = {
     "vectors": ("sentence_embedding|^embeddings?$|_embeds$", "last_hidden_state", "logits"),

@@ -26,8 +26,8 @@ from onnx_matrix._workloads.feed import Feed, make_feed
 from onnx_matrix._workloads.fitting import Fitter
 from onnx_matrix._workloads.measures import measure_for
 from onnx_matrix._workloads.spool import Spool
+from onnx_matrix_schemas.cells import Agreed, ModelInfo, Origin
 from onnx_matrix_schemas.matrix import Model, Tolerance
-from onnx_matrix_schemas.results import Agreed, ModelInfo, Origin
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,8 @@ from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._samples import Sample
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Cell, Explanation, Kind, ProbeResult, Reproduction, Weight
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, Kind, ProbeResult, Weight
+from onnx_matrix_schemas.results import Explanation, Reproduction
 
 _KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE

@@ -25,7 +25,8 @@ from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest, Effort
 from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.results import ITSELF, Comparison, Explanation
+from onnx_matrix_schemas.cells import ITSELF, Comparison
+from onnx_matrix_schemas.results import Explanation
 
 GOOD, BAD = "good", "bad"
 

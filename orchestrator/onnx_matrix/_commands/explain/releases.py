@@ -15,7 +15,7 @@ from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._errors import Error
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import in_parallel
-from onnx_matrix_schemas.results import Comparison
+from onnx_matrix_schemas.cells import Comparison
 
 _AT_ONCE = 2
 

@@ -18,7 +18,7 @@ from onnx_matrix._reports import causes
 from onnx_matrix._reports.bug_report import bug_report
 from onnx_matrix._runtimes import TELEMETRY_OFF
 from onnx_matrix._tensors import Values, element_type_of
-from onnx_matrix_schemas.results import ITSELF, Accuracy
+from onnx_matrix_schemas.cells import ITSELF, Accuracy
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _OPENING = '''\

@@ -13,7 +13,8 @@ from onnx_matrix._reports.toml_text import described
 from onnx_matrix._runtimes.kind import Optimisers
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._timing.measure import PRESETS, SCREENING
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Workaround
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF
+from onnx_matrix_schemas.results import Workaround
 
 Helps = Callable[[Settings], bool]
 

@@ -20,7 +20,7 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._tensors import Values
-from onnx_matrix_schemas.results import ITSELF, Accuracy
+from onnx_matrix_schemas.cells import ITSELF, Accuracy
 
 _LONGEST_S = 90
 

@@ -12,8 +12,8 @@ from onnx_matrix._judge.weights import FLOORS
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._samples import Sample
+from onnx_matrix_schemas.cells import Aspect, Block
 from onnx_matrix_schemas.matrix import Serve
-from onnx_matrix_schemas.results import Aspect, Block
 
 # Noise only adds, so the least of a few is taken.
 _TRIES = 3

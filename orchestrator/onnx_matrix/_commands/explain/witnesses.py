@@ -13,7 +13,8 @@ from onnx_matrix._judge.sides import testimony, wrong_side
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
-from onnx_matrix_schemas.results import EXPECTED, ITSELF, Testimony
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF
+from onnx_matrix_schemas.results import Testimony
 
 
 def weigh(fault: Fault, targets: Sequence[Target]) -> None:

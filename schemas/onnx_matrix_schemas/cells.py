@@ -1,0 +1,381 @@
+"""The record of one model on one target, and its parts."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+EXPECTED, ITSELF, LABELS = "expected", "itself", "labels"
+"""What outputs can be compared with, besides another target."""
+
+Status = Literal[
+    "ok",
+    "load_error",
+    "run_error",
+    "crashed",
+    "timeout",
+    "out_of_memory",
+    "fallback",
+    "bad_input",
+    "env_error",
+    "skipped",
+    "missing",
+]
+Kind = Literal["broken", "mismatch", "slower", "heavier", "fragile"]
+Verdict = Literal["pass", Kind, "skipped", "incomplete", "unknown"]
+AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
+SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
+StatusCause = Literal[
+    "did_not_start", "other_device", "no_node", "inner_fallback", "partial_offload", "placement_unproven"
+]
+OutputCause = Literal[
+    "structure",
+    "not_finite",
+    "values",
+    "cosine",
+    "top_k",
+    "no_reference",
+    "random",
+    "unsteady_reference",
+    "all_nan",
+    "empty",
+]
+AccuracyCause = Literal[
+    OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured"
+]
+SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
+Aspect = Literal["load", "first_call", "memory", "growth"]
+Origin = Literal["generated", "given", "recorded"]
+# Run ids become file names, and may come from another host.
+RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
+FeedFile = Annotated[str, Field(pattern=r"^feeds/[0-9a-f]{20}\.msgpack$")]
+Moment = Annotated[float, Field(ge=0, le=2**35)]
+Ratio = Annotated[float, Field(ge=1e-12, le=1e12)]
+Duration = Annotated[float, Field(ge=0, le=1e15)]
+Change = Annotated[float, Field(ge=-1e15, le=1e15)]
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so that results written by a later release pass through a merge whole.
+    model_config = ConfigDict(extra="allow", defer_build=True, protected_namespaces=(), ser_json_bytes="base64")
+
+
+class Host(Record):
+    id: str
+    name: str
+    platform: str
+    processor: str
+    cores: int
+    memory_mb: int
+
+
+class InputInfo(Record):
+    name: str
+    dtype: str
+    shape: list[int] | None
+    source: str
+
+
+class ModelInfo(Record):
+    source: str
+    path: str
+    sha256: str
+    inputs_sha256: str
+    expected_sha256: str | None = None
+    tolerance_sha256: str | None = None
+    against_sha256: str | None = None
+    precision: str = "fp32"
+    original: str | None = None
+    dims: dict[str, int] = {}
+    inputs: list[InputInfo] = []
+
+
+class WorstElement(Record):
+    index: list[int]
+    actual: str
+    reference: str
+
+
+class Difference(Record):
+    aspect: str
+    """kind, type, shape, length or keys."""
+    actual: str
+    reference: str
+
+
+class OutputAccuracy(Record):
+    name: str
+    verdict: AccuracyVerdict
+    cause: OutputCause | None = None
+    reason: str | None = None
+    against: str | None = None
+    call: int | None = None
+    difference: Difference | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    rms_error: float | None = None
+    noise: float | None = None
+    """The root mean square by which the reference moves when only its rounding changes."""
+    cosine: float | None = None
+    wrong: int | None = None
+    size: int | None = None
+    worst: WorstElement | None = None
+    tolerance: dict[str, float] = {}
+
+
+class Agreed(Record):
+    """A measure of the task over all samples. Without a bound it is only reported."""
+
+    metric: Literal["cosine", "neighbours", "label", "accuracy", "tokens"]
+    value: float | None = None
+    baseline_value: float | None = None
+    at_least: float | None = None
+    most_drop: float | None = None
+    k: int | None = None
+    output: str | None = None
+    count: int = 0
+
+
+class Accuracy(Record):
+    verdict: AccuracyVerdict
+    cause: AccuracyCause | None = None
+    reference: str | None = None
+    reason: str | None = None
+    deterministic: bool = True
+    draws_random: bool = False
+    sensitive_to: list[str] = []
+    noise_source: Literal["unoptimised", "nudged"] | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    cosine: float | None = None
+    agreement: Agreed | None = None
+    suggested: Agreed | None = None
+    """An agreement that a change by rounding would pass."""
+    outputs: list[OutputAccuracy] = []
+
+
+class SampleNote(Record):
+    source: str
+    reason: str | None = None
+    max_abs_error: float | None = None
+    file: FeedFile | None = None
+    """Its feeds, in the results folder."""
+
+
+class WorkloadInfo(Record):
+    origin: Origin
+    samples: int = 1
+    calls: int = 1
+    compared: int = 0
+    failed: int = 0
+    rejected: int = 0
+    worst: list[SampleNote] = []
+    first_rejected: list[SampleNote] = []
+
+
+class ProbeFinding(Record):
+    """As a fresh process showed it."""
+
+    status: Status = "ok"
+    message: str | None = None
+    signal: str | None = None
+    accuracy: Accuracy | None = None
+    reason: str | None = None
+    calls: int = 1
+    threads: int | None = None
+    """Set where it takes so many to show it."""
+    file: FeedFile
+
+
+class ProbeResult(Record):
+    name: str
+    extreme: bool = False
+    verdict: Literal["match", "mismatch", "broken", "fragile", "unchecked", "unconfirmed"]
+    finding: ProbeFinding | None = None
+
+
+class Divergence(Record):
+    source: str
+    position: int
+    """Of the first generated token that differs, from 1."""
+    token: int
+    baseline_token: int
+    margin: float
+    """How far the baseline's logit for its own token is above that for this one."""
+    near_tie: bool
+    """With the baseline's tokens fed in, the logits agree within the tolerance."""
+
+
+class Continuation(Record):
+    source: str
+    tokens: list[int]
+
+
+class Generation(Record):
+    prompts: int
+    differing: int = 0
+    first_token_ms: Duration | None = None
+    tokens_per_s: float | None = None
+    divergences: list[Divergence] = []
+    continuations: list[Continuation] = []
+
+
+class Comparison(Record):
+    verdict: SpeedVerdict | None = None
+    ratio: Ratio | None = None
+    interval: tuple[Ratio, Ratio] | None = None
+    confidence: float | None = None
+    cause: SpeedCause | None = None
+    reason: str | None = None
+    spread: float | None = None
+    """The standard deviation of a block's log ratio."""
+    budget_spent: bool = False
+
+
+class Block(Record):
+    """One fresh process: its warm-up, and the inferences of each of its turns."""
+
+    load_ms: Duration
+    peak_memory_mb: Duration | None
+    warmup_ms: list[Duration]
+    turns_ms: list[list[Duration]]
+    walls_ms: list[Duration] = []
+    """With several callers: how long each turn took as a whole."""
+
+
+class Latency(Comparison):
+    baseline: str | None = None
+    p50_ms: Duration
+    p90_ms: Duration
+    p99_ms: Duration
+    unsupported_percentiles: list[str] = []
+    throughput_per_s: float
+    load_ms: Duration
+    first_ms: Duration
+    peak_memory_mb: Duration | None = None
+    load: Comparison | None = None
+    first_call: Comparison | None = None
+    memory: Comparison | None = None
+    cpu_percent: float | None = None
+    gpu_percent: float | None = None
+    gpu_memory_mb: float | None = None
+    samples: int
+    blocks: list[Block] = []
+
+
+class Weight(Record):
+    """One way in which a target is heavier: in milliseconds, in megabytes, or for growth in kilobytes a call."""
+
+    aspect: Aspect
+    value: Duration
+    baseline_value: Duration | None = None
+    ratio: Ratio | None = None
+    interval: tuple[Ratio, Ratio] | None = None
+    file: FeedFile | None = None
+
+
+class Served(Comparison):
+    """With so many callers on one session. The ratio is of the time that the same requests take."""
+
+    callers: int
+    throughput_per_s: float | None = None
+    p50_ms: Duration | None = None
+    p99_ms: Duration | None = None
+    requests: int = 0
+
+
+class Serving(Record):
+    requests: int
+    """Those that memory was watched over."""
+    growth_kb_per_call: float | None = None
+    callers: list[Served] = []
+
+
+class OperatorTime(Record):
+    op: str
+    node: str | None = None
+    ms: Duration
+    baseline_ms: Duration | None = None
+    delta_ms: Change | None = None
+    share: Change | None = None
+    explains: Change | None = None
+    """Its part of the change in the time of an inference."""
+    significant: bool | None = None
+    calls: float = 0
+    kernels: list[str] = []
+    model_nodes: list[str] = []
+
+
+class Event(Record):
+    category: str
+    name: str
+    op: str
+    provider: str
+    process: int
+    thread: int
+    start_us: Change
+    duration_us: Duration
+
+
+class Profile(Record):
+    runs: int
+    accelerator_us: float | None = None
+    change_ms: Change | None = None
+    """In an inference, as it was timed without a profiler."""
+    rest_ms: Change | None = None
+    """What is left of that beside the operators that changed by more than noise."""
+    nodes: list[OperatorTime] = []
+    events: list[Event] = []
+
+
+class Placement(Record):
+    provider: str
+    nodes: int | None = None
+    partitions: int | None = None
+
+
+class Cell(Record):
+    model: str
+    target: str
+    label: str | None = None
+    runtime: str
+    version: str
+    device: str
+    provider: str | None = None
+    status: Status
+    cause: StatusCause | None = None
+    message: str | None = None
+    verdict: Verdict = "incomplete"
+    kinds: list[Kind] = []
+    workload: WorkloadInfo | None = None
+    generation: Generation | None = None
+    accuracy: Accuracy | None = None
+    probes: list[ProbeResult] = []
+    latency: Latency | None = None
+    heavier: list[Weight] = []
+    serving: Serving | None = None
+    operators: list[OperatorTime] | None = None
+    profile: Profile | None = None
+    against_original: Accuracy | None = None
+    baseline: str | None = None
+    stands_in: bool = False
+    """It is its own baseline only because the matrix's could not run this model."""
+    stage: str | None = None
+    signal: str | None = None
+    log: str | None = None
+    notes: list[str] = []
+    device_used: str | None = None
+    simulated: bool = False
+    placement: list[Placement] | None = None
+    compute_precision: str | None = None
+    unknown_optimizers: list[str] = []
+    known: str | None = None
+    known_kinds: list[Kind] = []
+    settings: dict[str, object] = {}
+    python: str | None = None
+    packages: dict[str, str] = {}
+    model_info: ModelInfo | None = None
+    host: Host | None = None
+    run: RunId | None = None
+    finished: Moment | None = None
