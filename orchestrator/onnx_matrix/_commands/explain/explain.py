@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
 import tempfile
 import time
 from dataclasses import dataclass
@@ -12,32 +10,26 @@ from pathlib import Path
 from onnx_matrix._commands.explain.culprit import faulty_pattern, fusion, slow_operator
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
+from onnx_matrix._commands.explain.replay import is_own, replayed
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
 from onnx_matrix._commands.explain.sequence import fewest_calls
 from onnx_matrix._commands.explain.settings import search_settings
 from onnx_matrix._commands.explain.shrink import Shown, Shrinker
-from onnx_matrix._commands.explain.weight import scale_for
 from onnx_matrix._commands.explain.witnesses import weigh
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
-from onnx_matrix._errors import Error, MatrixError, StoreError, spelling_hint
+from onnx_matrix._errors import Error, MatrixError, spelling_hint
 from onnx_matrix._files import safe_name
 from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.verdicts import is_only_by_probes, kinds_of, open_kinds, shown_by_probes
+from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import observe
-from onnx_matrix._lab.session import Case
-from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports import explanations
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._samples import Sample
-from onnx_matrix._workloads.subject import Subject
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, Kind, ProbeResult, Weight
+from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Explanation, Reproduction
 
 _KEPT_FROM_RELEASES = 0.3
@@ -100,9 +92,9 @@ class _Investigator:
         try:
             if time.monotonic() >= deadline:
                 found.not_found.append(explanations.not_found("no_time"))
-            elif cell.model_info and cell.model_info.against_sha256 and kind != "broken" and not _is_own(cell, kind):
+            elif cell.model_info and cell.model_info.against_sha256 and kind != "broken" and not is_own(cell, kind):
                 found.not_found.append(explanations.not_found("other_file", cell.baseline))
-            elif fault := self._reproduced(cell, found, deadline):
+            elif fault := replayed(self._lab, self._plan, self._out, cell, found, deadline):
                 fewest_calls(fault)
                 fault = self._of_the_wrong_side(fault)
                 explained = fault.bad.id
@@ -137,54 +129,6 @@ class _Investigator:
                 self._shrink(fault, workaround, Path(scratch))
             elif fault.found.optimizers:  # What a part of a graph weighs says little about the whole.
                 fault.found.operator = fusion(fault, Path(scratch))
-
-    def _sample(self, cell: Cell, found: Explanation, subject: Subject, probe: ProbeResult | None) -> Sample:
-        """The one that the run kept for this finding, or else the workload's first."""
-        notes = cell.workload.worst if cell.workload and found.kind in ("broken", "mismatch") else []
-        kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
-        if found.kind == "heavier" and (weight := _heaviest(cell)).file:
-            kept = [("the requests that were served", weight.file)]
-        for source, file in kept[:1]:
-            found.sample, found.probe = source, probe.name if probe else None
-            try:
-                return Sample.unpacked((self._out / str(file)).read_bytes())
-            except (OSError, ValueError):
-                if probe:
-                    raise StoreError(
-                        f"{self._out / str(file)}, the probe's feeds, cannot be read; run the matrix again"
-                    ) from None
-        return next(
-            (sample for sample in subject.workload.samples if found.sample in (None, sample.source)),
-            subject.workload.samples[0],
-        )
-
-    def _reproduced(self, cell: Cell, found: Explanation, deadline: float) -> Fault | None:
-        plan, lab = self._plan, self._lab
-        subject, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), lab)
-        lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
-        probe = _probe_behind(cell, found.kind)
-        threads = probe.finding.threads if probe and probe.finding else None
-        case = Case(subject.model, plan.target(cell.target).for_model(subject.entry))
-        seen = observe(lab, case.on_threads(threads) if threads else case, self._sample(cell, found, subject, probe))
-        fault = Fault(lab, subject.policy, seen, found, deadline)
-        fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
-        if threads:
-            fault.reference, fault.against = fault.run(case.on_threads(1).target), cell.target
-            return fault if fault.state(fault.seen) == BAD else None
-        name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
-        if name and name != cell.target:
-            _set_against(fault, plan.target(name).for_model(subject.entry))
-        elif fault.kind == "mismatch":
-            _find_what_it_differs_from(fault)
-        if found.kind == "heavier":
-            found.aspect = _heaviest(cell).aspect
-            fault.is_heavy = scale_for(fault, found.aspect)
-            if fault.is_heavy and fault.baseline and fault.is_heavy(fault.baseline):
-                fault.baseline = fault.good = None
-            return fault if fault.is_heavy else None
-        if found.kind == "slower" and cell.serving and not (cell.latency and cell.latency.verdict == "slower"):
-            fault.callers = next(item.callers for item in cell.serving.callers if item.verdict == "slower")
-        return fault if (_is_slower(fault) if found.kind == "slower" else fault.state(fault.seen) == BAD) else None
 
     def _releases(self, fault: Fault) -> None:
         bad = fault.bad
@@ -229,45 +173,3 @@ class _Investigator:
         fault.found.reproduction = Reproduction(
             folder=str(folder), nodes=nodes, original_nodes=original, random_data=shown is random, note=note
         )
-
-
-def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
-    """None where the ordinary check shows the fault, since the user's own sample tells more."""
-    is_unrepeatable = bool(cell.accuracy and cell.accuracy.cause == "unrepeatable")
-    return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
-
-
-def _heaviest(cell: Cell) -> Weight:
-    return max(cell.heavier, key=lambda weight: weight.ratio or math.inf)
-
-
-def _is_own(cell: Cell, kind: Kind) -> bool:
-    """Whether the target shows the fault with nothing else to compare it with."""
-    found = probe.finding if (probe := _probe_behind(cell, kind)) else None
-    return bool(found and (found.accuracy is None or found.accuracy.reference == ITSELF))
-
-
-def _set_against(fault: Fault, baseline: Target) -> None:
-    if not fault.failure(reference := fault.run(baseline)):
-        fault.reference = reference
-    if fault.kind == "mismatch":
-        _find_what_it_differs_from(fault)
-    if fault.reference and (fault.against == baseline.id or fault.state(fault.reference) == GOOD):
-        fault.baseline = fault.good = baseline
-
-
-def _find_what_it_differs_from(fault: Fault) -> None:
-    accuracy = fault.ruling(fault.seen).accuracy
-    fault.against = accuracy.reference if accuracy else None
-    if fault.against != EXPECTED and fault.reference:
-        # The outputs that are expected are right here, and say nothing about the one that is not.
-        sample = dataclasses.replace(fault.sample, expected={})
-        fault.seen, fault.reference = fault.seen._replace(sample=sample), fault.reference._replace(sample=sample)
-
-
-def _is_slower(fault: Fault) -> bool:
-    for _ in range(2):
-        if fault.baseline and (result := fault.race(fault.baseline, [fault.bad])[0]).verdict == "slower":
-            fault.ratio = result.ratio or 1
-            return True
-    return False
