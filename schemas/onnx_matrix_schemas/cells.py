@@ -377,5 +377,7 @@ class Cell(Record):
     packages: dict[str, str] = {}
     model_info: ModelInfo | None = None
     host: Host | None = None
+    basis: str | None = None
+    """A hash of all that decided it. While that stays, pin takes the cell as it is."""
     run: RunId | None = None
     finished: Moment | None = None

@@ -88,6 +88,8 @@ class Explanation(Record):
     inside: list[str] = []
     """The If, Loop or Scan nodes whose body holds the operator, the outermost first."""
     advice: str | None = None
+    pin: str | None = None
+    """The release that pin gives for this runtime and device: the newest that suits every model."""
     operator: str | None = None
     nodes: list[str] = []
     optimization_level: str | None = None
@@ -133,6 +135,64 @@ class Recommendation(Record):
     message: str
 
 
+class Reason(Record):
+    model: str
+    kind: Literal[Kind, Gap, Reservation]
+
+
+class TriedRelease(Record):
+    version: str
+    answer: Literal["yes", "no", "unknown"]
+    reasons: list[Reason] = []
+    caveats: list[Reason] = []
+    target: str = ""
+    unavoidable: list[Reason] = []
+    """What no setting was found to avoid."""
+
+
+class WithWorkarounds(Record):
+    version: str
+    settings: dict[str, object]
+    requirements: list[str] = []
+    target: str = ""
+    python: str | None = None
+    matrix: str = ""
+    avoids: list[Reason] = []
+
+
+class Pin(Record):
+    """The newest release of one runtime, on one device, that suits every model."""
+
+    runtime: str
+    device: str
+    provider: str | None = None
+    label: str | None = None
+    version: str | None = None
+    """The baseline's where no newer one will do. None where that is another runtime, or nothing could be tried."""
+    requirements: list[str] = []
+    baseline: str = ""
+    baseline_reasons: list[Reason] = []
+    """Findings of the baseline itself."""
+    is_baseline: bool = False
+    with_workarounds: WithWorkarounds | None = None
+    releases: list[TriedRelease] = []
+    """Oldest first."""
+    not_tried: list[str] = []
+    skipped: str | None = None
+    unfinished: str | None = None
+    """Why a newer release may have been missed."""
+
+
+class Gate(Record):
+    """What a change was compared with."""
+
+    base: str
+    commit: str
+    command: list[str] = []
+    changes: list[str] = []
+    assumed: list[str] = []
+
+
 class RunHeader(Record):
     """What a run set out to do. A planned cell with no record is ``missing``."""
 
@@ -159,6 +219,8 @@ class RunHeader(Record):
     findings: list[Explanation] = []
     tuned: list[Tuned] = []
     recommendations: list[Recommendation] = []
+    pins: list[Pin] = []
+    gate: Gate | None = None
 
     @model_validator(mode="after")
     def _check_plan(self) -> Self:
@@ -188,11 +250,6 @@ class Changes(Record):
     still_failing: list[CellChange] = []
     known_now_passing: list[CellChange] = []
     arrivals: list[str] = []
-
-
-class Reason(Record):
-    model: str
-    kind: Literal[Kind, Gap, Reservation]
 
 
 class Seen(Record):

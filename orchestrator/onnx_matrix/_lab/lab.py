@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,12 @@ class Lab:
         for _key, runner in (*self._templates, *self._ahead.items()):
             runner.close()
         self.environments.close()
+
+    def untimed(self) -> Lab:
+        """The same environments and runners, for work that only checks."""
+        twin = copy.copy(self)
+        twin.settings = self.settings.model_copy(update={"latency": False, "profile": False})
+        return twin
 
     def start_ahead(self, targets: Sequence[Target]) -> None:
         """Let a few runners of cached environments import their runtimes, without waiting for them."""

@@ -20,6 +20,7 @@ from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target, can_run, slowest_first
 from onnx_matrix._process import result_of, supervised
+from onnx_matrix._sweep.basis import cell_basis, subject_basis
 from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._timing.measure import Contest
@@ -30,6 +31,7 @@ from onnx_matrix_schemas.matrix import Known
 Work = Sequence[tuple[ModelSpec, Sequence[Target]]]
 Store = Callable[[list[Cell], Mapping[str, bytes]], None]
 """Takes a model's cells, and the files of feeds that they name."""
+_REPEATABLE = ("ok", "load_error", "run_error", "crashed", "fallback")
 _MODELS_IN_FLIGHT, _BYTES_IN_FLIGHT = 16, 64 * 1024**2
 
 
@@ -127,7 +129,16 @@ class Sweep:
                     "bad_input",
                     f"{model.path} changed during the run, so the targets may have read different models; run again",
                 )
+            self._note_bases(row, check)
         store([conclude(row.cell(target), target, self.known) for target in row.targets], check.feeds if check else {})
+
+    def _note_bases(self, row: _Row, check: Check) -> None:
+        """None where a stand-in judged the cell, or where a busy moment may have stopped it."""
+        targets, of_subject = {t.id: t for t in row.targets}, subject_basis(check.subject, self.lab.settings)
+        for name, cell in check.cells.items():
+            baseline = targets.get(self.baselines[name]) if name in targets else None
+            if baseline and cell.status in _REPEATABLE and (cell.baseline == baseline.id or check.subject.against):
+                cell.basis = cell_basis(of_subject, targets[name], baseline)
 
     def _against_original(self, check: Check, original: Subject) -> None:
         """A variant's error against float32 tells "changed" from "worse". One reference serves every target."""

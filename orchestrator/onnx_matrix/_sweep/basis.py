@@ -1,0 +1,29 @@
+"""All that decides a cell, as one hash: the model, its workload, both environments, the method and the host."""
+
+from __future__ import annotations
+
+from importlib import metadata
+
+from onnx_matrix._files import digest
+from onnx_matrix._host import this_host
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._workloads.subject import Subject
+from onnx_matrix_schemas.matrix import Measure
+
+_VERSION = metadata.version("onnx-matrix")
+
+
+def subject_basis(subject: Subject, measure: Measure) -> str:
+    info = subject.info.model_dump(exclude={"source", "path"})
+    entry = subject.entry.model_dump(exclude={"path", "name"}, exclude_defaults=True)
+    # Whether it was timed shows in the cell, and a decided speed holds however long that took.
+    method = measure.model_dump(exclude={"latency", "profile", "budget"})
+    return digest([info, entry, method, this_host().id, _VERSION])
+
+
+def cell_basis(of_subject: str, target: Target, baseline: Target) -> str:
+    sides = [
+        [side.recipe and side.recipe.key, side.settings.redacted().document(), vars(side.asked)]
+        for side in (target, baseline)
+    ]
+    return digest([of_subject, sides])[:20]
