@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from onnx_matrix._cli import results, running, setup
+from onnx_matrix._cli import deciding, results, running, setup
 from onnx_matrix._errors import Error, MatrixError
 from onnx_matrix._text import printable, redact
 
@@ -32,7 +32,9 @@ class _RunByDefault(click.Group):
                 raise
             for problem in error.problems if isinstance(error, MatrixError) else [str(error)]:
                 click.echo(f"error: {printable(redact(problem))}", err=True)
-            started = ctx.invoked_subcommand in ("run", "explain", "tune") and not isinstance(error, MatrixError)
+            started = ctx.invoked_subcommand in ("run", "explain", "tune", "pin", "gate") and not isinstance(
+                error, MatrixError
+            )
             ctx.exit(3 if started else 2)
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
@@ -59,7 +61,7 @@ def orchestrate() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *results.COMMANDS, *setup.COMMANDS):
+for _command in (*running.COMMANDS, *deciding.COMMANDS, *results.COMMANDS, *setup.COMMANDS):
     orchestrate.add_command(_command)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +26,7 @@ platform = click.option(
     type=click.Choice(["linux", "windows", "macos"], case_sensitive=False),
     help="Resolve for another platform.",
 )
+quick = click.option("--quick", is_flag=True, help="Fewer and shorter blocks.")
 only_new = click.option("--fail-on-new", "only_new", is_flag=True, help="Fail only on findings that are new.")
 
 
@@ -46,6 +47,25 @@ def matrix(command: Function) -> Function:
     ):
         command = decorate(command)
     return command
+
+
+def effort(command: Function) -> Function:
+    for decorate in (
+        click.option("--check-only", is_flag=True, help="Load, run and compare, without timing."),
+        click.option("--rigorous", is_flag=True, help="More and longer blocks."),
+        quick,
+    ):
+        command = decorate(command)
+    return command
+
+
+def measure_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """What the options of ``effort`` change."""
+    if flags["quick"] and flags["rigorous"]:
+        raise click.UsageError("choose one of --quick and --rigorous")
+    timing = False if flags["check_only"] else None
+    preset = next((name for name in ("quick", "rigorous") if flags[name]), None)
+    return {"preset": preset, "latency": timing, "profile": timing}
 
 
 @dataclasses.dataclass(frozen=True)

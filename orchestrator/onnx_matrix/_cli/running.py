@@ -20,7 +20,6 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _model = click.option("--model", metavar="NAME", help="Only this model.")
-_quick = click.option("--quick", is_flag=True, help="Fewer and shorter blocks.")
 
 
 @click.command()
@@ -35,9 +34,7 @@ _quick = click.option("--quick", is_flag=True, help="Fewer and shorter blocks.")
     help="Only cells whose model or target has these words, or MODEL::TARGET.",
 )
 @click.option("--resume", is_flag=True, help="Finish the newest run of this matrix.")
-@_quick
-@click.option("--rigorous", is_flag=True, help="More and longer blocks.")
-@click.option("--check-only", is_flag=True, help="Load, run and compare, without timing.")
+@options.effort
 @click.option("--budget", type=options.SECONDS, metavar="SECONDS", help="Time for measuring each model.")
 @options.only_new
 @click.option(
@@ -61,17 +58,12 @@ def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
     from onnx_matrix._cli.terminal import TerminalProgress
     from onnx_matrix._commands.run import Cluster, Options, execute, plan_for
 
-    if flags["quick"] and flags["rigorous"]:
-        raise click.UsageError("choose one of --quick and --rigorous")
     tls = {name: flags[name] for name in ("tls_ca_file", "tls_client_cert", "tls_client_key") if flags[name]}
     if tls and not flags["scheduler"]:
         raise click.UsageError("the TLS options need --scheduler")
-    preset = next((name for name in ("quick", "rigorous") if flags[name]), None)
-    timing = False if flags["check_only"] else None
-    profile = True if flags["chrome_trace"] and timing is None else timing
-    named = options.named_matrix(
-        sources, runtimes, devices, out, preset=preset, budget=flags["budget"], latency=timing, profile=profile
-    )
+    measure = options.measure_of(flags)
+    measure["profile"] = True if flags["chrome_trace"] and not flags["check_only"] else measure["profile"]
+    named = options.named_matrix(sources, runtimes, devices, out, budget=flags["budget"], **measure)
     cluster = Cluster(flags["scheduler"], tls, flags["worker_wait"]) if flags["scheduler"] else None
     how = Options(
         named.out, flags["select"], flags["shard"], flags["resume"], flags["only_new"], cluster, named.command
@@ -119,7 +111,7 @@ def explain(sources: list[str], runtimes: list[str], devices: list[str], out: Pa
 @options.matrix
 @_model
 @click.option("--budget", type=options.SECONDS, metavar="SECONDS", help="Time for each model and target. Default: 120.")
-@_quick
+@options.quick
 @options.out
 @options.as_json
 def tune(sources: list[str], runtimes: list[str], devices: list[str], out: Path | None, **flags: Any) -> None:

@@ -9,10 +9,12 @@ import click
 
 from onnx_matrix._cli import terminal
 from onnx_matrix._reports import explanations as words
+from onnx_matrix._reports import pins as pin_words
 from onnx_matrix._reports.toml_text import described
 from onnx_matrix._text import counted, one_line
 
 if TYPE_CHECKING:
+    from onnx_matrix._commands.pin.pin import Pinned
     from onnx_matrix._commands.tune.tune import Tuning
     from onnx_matrix._envs.cache import Cached
     from onnx_matrix._plan.plan import Plan
@@ -90,6 +92,38 @@ def explanations(found: list[Explanation], untested: list[str]) -> None:
     terminal.bullets("Not run", untested)
     if not found:
         terminal.say("There is no finding to explain.")
+
+
+def pins(pinned: Pinned) -> None:
+    for pin in pinned.pins:
+        terminal.heading(pin_words.title(pin))
+        terminal.say(pin_words.decision(pin), "  ")
+        _to_paste("\n".join(pin.requirements))
+        spans = pin_words.strip(pin)
+        widest = max((len(span.name) for span in spans), default=0)
+        for span in spans:
+            answer = span.releases[0].answer
+            terminal.say(span.why or "suits every model", f"  {span.name:<{widest}}  {answer:<8}")
+        for text in filter(None, [pin_words.leftover(pin)]):
+            terminal.say(text, "  ")
+        if said := pin_words.with_workarounds(pin):
+            click.echo()
+            terminal.say(said, "  ")
+        if found := pin.with_workarounds:
+            for text in filter(None, ["\n".join(found.requirements), found.python, found.matrix]):
+                click.echo()
+                terminal.verbatim(text)
+    click.echo()
+    if pinned.reused:
+        terminal.say(f"Reused {counted(pinned.reused, 'stored cell')}; --fresh runs them again.")
+    click.echo(one_line(f"Report: {pinned.folder / 'report.html'}"))
+
+
+def _to_paste(text: str) -> None:
+    if text:
+        click.echo()
+        terminal.verbatim(text)
+        click.echo()
 
 
 def tuning(result: Tuning) -> None:

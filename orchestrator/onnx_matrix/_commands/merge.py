@@ -25,7 +25,7 @@ def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
         str(out),
     ]
     store_whole(results, run)
-    results.take_feeds(run, sources)
+    results.take_feeds(run.cells, sources)
     results.warnings += [warning for source in sources for warning in source.warnings]
     return publish(run, results)
 

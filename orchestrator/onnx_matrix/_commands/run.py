@@ -50,7 +50,7 @@ def plan_for(file: MatrixFile, progress: Progress, for_this_host: bool = True) -
 
 def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     folder, chosen = ResultsFolder(options.out), plan.cells(options.select)
-    run = _new_run(plan, chosen, options)
+    run = new_run(plan, chosen, options)
     mine = set(chosen if run.own_models is None else run.own_models)
     specs = [spec for spec in plan.models if spec.name in mine]
     comparisons = plan.comparisons(chosen)
@@ -91,7 +91,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     return publish(run, folder)
 
 
-def _new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Run:
+def new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Run:
     started, place = time.time(), {target.id: index for index, target in enumerate(plan.targets)}
     return Run(
         id=new_run_id(started),

@@ -69,6 +69,13 @@ class Catalogue:
         found = sorted(set(found), key=Version)
         return found[-1:] if spec == "latest" else found
 
+    def since(self, oldest: Version) -> list[str]:
+        """Oldest first, and perhaps none."""
+        found: list[str] = []
+        for packaging in self.packagings:
+            found += self._walk(packaging, f">={oldest}", found)
+        return sorted(set(found), key=Version)
+
     def release(self, version: str, *, refresh: bool = False) -> Release:
         identity: list[object] = [
             version,

@@ -16,7 +16,7 @@ from onnx_matrix import _host
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import own_interpreter
-from onnx_matrix._errors import EnvError, MatrixError
+from onnx_matrix._errors import EnvError, Error, MatrixError
 from onnx_matrix._judge.evidence import Asked, Failure
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
@@ -95,6 +95,28 @@ class Target:
         assert self.catalogue
         info = _named(self.info, release.version, python=release.python, packages=release.packages)
         return dataclasses.replace(self, info=info, recipe=self.catalogue.recipe(release), plugin=release.plugin)
+
+    def labelled(self, word: str) -> Target:
+        label = "-".join(filter(None, [self.info.label, word]))
+        return dataclasses.replace(self, info=_named(self.info, self.info.version, label=label))
+
+    def released_as(self, version: str) -> Target:
+        """On another release, whatever the user's packages pin. One that cannot be had holds its error."""
+        assert self.catalogue
+        free = dataclasses.replace(self, catalogue=(catalogue := self.catalogue.unpinned()))
+        try:
+            return free.at(catalogue.release(version))
+        except (Error, OSError) as error:
+            return dataclasses.replace(
+                self, info=_named(self.info, version, error=str(error), packages={}), recipe=None
+            )
+
+    def requirements(self) -> list[str]:
+        """The pins that choose this release, as a requirements file takes them."""
+        rows, packages = self.catalogue.packagings if self.catalogue else (), self.info.packages
+        extras = {name: "" for row in rows for name in row.own_names() if name in packages}
+        extras |= {row.distribution: row.extras for row in rows if row.distribution in packages}
+        return [f"{name}{extra}=={packages[name]}" for name, extra in extras.items()]
 
     def is_called(self, name: str) -> bool:
         name, own = name.lower(), self.id.lower()

@@ -12,7 +12,7 @@ from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 
 _HEADLINES = {"no": "No", "unknown": "Unknown", "yes": "Yes", "baseline": "Baseline", "skipped": "Skipped"}
-_PHRASES = {
+PHRASES = {
     "broken": "broken",
     "mismatch": "other outputs",
     "slower": "slower",
@@ -52,7 +52,7 @@ def worded(report: Report) -> list[Worded]:
     firsts = {cell.target: cell for cell in reversed(report.cells)}
     said = []
     for item in report.answers:
-        reasons, caveats = (_grouped(listed, item.target, cells) for listed in (item.reasons, item.caveats))
+        reasons, caveats = (_grouped(given, item.target, cells) for given in (item.reasons, item.caveats))
         if item.answer == "skipped":
             reasons = [one_line(firsts[item.target].message or "skipped", 160)]
         said.append(Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, _seen(item)))
@@ -62,13 +62,17 @@ def worded(report: Report) -> list[Worded]:
 def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
     models = defaultdict(list)
     for reason in reasons:
-        models[_phrase(reason, cells[reason.model, target], cells)].append(one_line(reason.model, 60))
-    more = {phrase: f" and {len(names) - _NAMED:,} more" * bool(names[_NAMED:]) for phrase, names in models.items()}
-    return [f"{', '.join(names[:_NAMED])}{more[phrase]}: {phrase}" for phrase, names in models.items()]
+        models[_phrase(reason, cells[reason.model, target], cells)].append(reason.model)
+    return [f"{listed(names)}: {phrase}" for phrase, names in models.items()]
+
+
+def listed(models: Sequence[str]) -> str:
+    more = f" and {len(models) - _NAMED:,} more" * bool(models[_NAMED:])
+    return ", ".join(one_line(name, 60) for name in models[:_NAMED]) + more
 
 
 def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
-    phrase, baseline = _PHRASES[reason.kind], cells.get((cell.model, cell.baseline))
+    phrase, baseline = PHRASES[reason.kind], cells.get((cell.model, cell.baseline))
     if reason.kind == "broken" and baseline and baseline is not cell and baseline.status == cell.status:
         phrase += ", as on the baseline"
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":

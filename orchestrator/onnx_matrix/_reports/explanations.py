@@ -99,7 +99,16 @@ def _advice(found: Explanation) -> str | None:
         found.last_good and f"stay on {found.last_good}",
         found.first_fixed and f"move to {found.first_fixed}{back}",
     ]
-    return " or ".join(filter(None, [*moves, found.workaround and "use the workaround"])) or None
+    alone = " or ".join(filter(None, moves))
+    return _or_the_workaround(alone and f"for this fault alone, {alone}", found)
+
+
+def advise(found: Explanation, move: str) -> None:
+    found.advice = _or_the_workaround(move, found)
+
+
+def _or_the_workaround(move: str, found: Explanation) -> str | None:
+    return "; or ".join(filter(None, [move, found.workaround and "use the workaround"])) or None
 
 
 def lines(found: Explanation) -> list[tuple[str, str]]:

@@ -42,6 +42,10 @@ class Packaging:
     executable_stack: str | None = None
     on_windows: Callable[[str], list[str]] = lambda version: []
 
+    def own_names(self) -> list[str]:
+        """The packages that together are the runtime."""
+        return [self.distribution, *filter(None, [self.partner, self.plugin and self.plugin.replace("_", "-")])]
+
     def pairing(self) -> list[str]:
         return [f"{self.partner}{self.partner_extras}"] if self.partner else []
 

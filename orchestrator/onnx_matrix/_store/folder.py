@@ -97,13 +97,16 @@ class ResultsFolder:
         except OSError as error:
             raise unwritable(self.path / name, error) from error
 
-    def take_feeds(self, run: Run, sources: Sequence[ResultsFolder]) -> None:
-        """Copy the feeds that a joined run names from the folders of its parts."""
-        names = {note.file for cell in run.cells if cell.workload for note in cell.workload.worst if note.file}
-        names |= {weight.file for cell in run.cells for weight in cell.heavier if weight.file}
-        for name in names | {probe.finding.file for cell in run.cells for probe in cell.probes if probe.finding}:
+    def take_feeds(self, cells: Sequence[Cell], sources: Sequence[ResultsFolder]) -> bool:
+        """Copy the feeds that these cells name from the folders that they came from. Returns whether all were there."""
+        names = {note.file for cell in cells if cell.workload for note in cell.workload.worst if note.file}
+        names |= {weight.file for cell in cells for weight in cell.heavier if weight.file}
+        names |= {probe.finding.file for cell in cells for probe in cell.probes if probe.finding}
+        for name in list(names):
             if found := next((source.path / name for source in sources if (source.path / name).is_file()), None):
                 self.write_feeds(name, found.read_bytes())
+                names.remove(name)
+        return not names
 
     def summary(self, run_id: str) -> Summary | None:
         path = self.runs / f"{run_id}.summary"

@@ -16,6 +16,8 @@ from onnx_matrix._commands.explain.sequence import fewest_calls
 from onnx_matrix._commands.explain.settings import search_settings
 from onnx_matrix._commands.explain.shrink import Shown, Shrinker
 from onnx_matrix._commands.explain.witnesses import weigh
+from onnx_matrix._commands.pin.pin import Wanted, pin_lines
+from onnx_matrix._commands.pin.search import lines_of
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._errors import Error, MatrixError, spelling_hint
@@ -26,7 +28,7 @@ from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
-from onnx_matrix._reports import explanations
+from onnx_matrix._reports import explanations, pins
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix_schemas.cells import Cell, Kind
@@ -66,8 +68,26 @@ def explain_findings(
                 share = (deadline - time.monotonic()) / min(2, len(wanted) - index)
                 explained.append(investigator.explain(cell, kind, time.monotonic() + share))
                 amend(options.out, report.id, findings=explained[-1:])
+        if _advised(lab, plan, options, explained, deadline):
+            amend(options.out, report.id, findings=explained)
     unfinished = [cell for cell in cells if cell.verdict == "incomplete"]
     return explained, gaps(report.model_copy(update={"cells": unfinished}))
+
+
+def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation], deadline: float) -> bool:
+    """A release without one fault may have another, or break another model. So the advice is pin's."""
+    searched = [found for found in explained if found.tried and found.runtime == plan.target(found.target).info.runtime]
+    lines = [line for line in lines_of(plan) if any(plan.target(found.target) in line for found in searched)]
+    if not lines or time.monotonic() > deadline:
+        return False
+    pinned = pin_lines(lab, plan, options, Wanted(deadline - time.monotonic(), workarounds=False), lines)
+    for found in searched:
+        target = plan.target(found.target)
+        pin = next(pin for line, pin in zip(lines, pinned.pins, strict=True) if target in line)
+        if move := pins.move(pin):
+            found.pin = pin.version
+            explanations.advise(found, move)
+    return True
 
 
 def _covers(plan: Plan, found: Explanation, cell: Cell, kind: Kind) -> bool:

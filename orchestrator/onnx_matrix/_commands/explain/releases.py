@@ -5,14 +5,12 @@ Faults come and go, sometimes within one patch release, so the search walks outw
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 from packaging.version import Version
 
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
-from onnx_matrix._errors import Error
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._process import in_parallel
 from onnx_matrix_schemas.cells import Comparison
@@ -85,14 +83,8 @@ class ReleaseSearch:
                 undecided = [v for v in undecided if self._states[v] not in (GOOD, BAD) and fault.has_time()]
 
     def _check(self, version: str) -> str:
-        bad = self._fault.bad
-        assert bad.catalogue
-        try:
-            catalogue = bad.catalogue.unpinned()
-            self._targets[version] = dataclasses.replace(bad, catalogue=catalogue).at(catalogue.release(version))
-        except Error:
-            return "untestable (env_error)"
-        return self._fault.state(self._fault.run(self._targets[version]))
+        target = self._targets[version] = self._fault.bad.released_as(version)
+        return "untestable (env_error)" if target.info.error else self._fault.state(self._fault.run(target))
 
     def _speed(self, result: Comparison) -> str:
         """The same slowdown is one with at least half its size, on a log scale."""

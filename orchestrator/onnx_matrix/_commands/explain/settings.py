@@ -22,12 +22,17 @@ Helps = Callable[[Settings], bool]
 def search_settings(fault: Fault) -> Settings | None:
     """Fills in the optimiser and the workaround, and returns the settings that avoid the fault."""
     fault.say("searching the optimisers")
-    chosen, note = _for_speed(fault) if fault.kind == "slower" else (_avoiding(fault), None)
+    chosen, note = cure(fault)
     if chosen is not None:
         _offer(fault, chosen, note)
     elif not _offer_for_both(fault):
         fault.missed("setting" if fault.has_time() else "setting_no_time")
     return chosen
+
+
+def cure(fault: Fault) -> tuple[Settings | None, str | None]:
+    """The change that avoids it, and any note on what that leaves."""
+    return _for_speed(fault) if fault.kind == "slower" else (_avoiding(fault), None)
 
 
 def _avoiding(fault: Fault) -> Settings | None:

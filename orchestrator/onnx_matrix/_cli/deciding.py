@@ -1,0 +1,37 @@
+"""The commands that end in a decision: pin and gate."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnx_matrix._cli import options
+
+
+@click.command()
+@options.matrix
+@click.option("--up-to", metavar="VERSION", help="Try no release past this one.")
+@click.option("--no-workarounds", is_flag=True, help="Do not search for settings that open a newer release.")
+@click.option("--resume/--fresh", default=True, help="Reuse stored evidence that still holds (the default), or not.")
+@click.option("--budget", type=options.SECONDS, default=3600, metavar="SECONDS", help="For the search. Default: 3600.")
+@options.effort
+@options.out
+@options.as_json
+def pin(sources: list[str], runtimes: list[str], devices: list[str], out: Path | None, **flags: Any) -> None:
+    """Find the newest release that suits every model."""
+    from onnx_matrix._cli import show
+    from onnx_matrix._cli.terminal import TerminalProgress
+    from onnx_matrix._commands.pin.pin import Wanted, pin_matrix
+    from onnx_matrix._commands.run import Options, plan_for
+
+    named = options.named_matrix(sources, runtimes, devices, out, **options.measure_of(flags))
+    wanted = Wanted(flags["budget"], flags["up_to"], not flags["no_workarounds"], flags["resume"])
+    with TerminalProgress() as progress:
+        pinned = pin_matrix(plan_for(named.file, progress), Options(named.out, command=named.command), wanted, progress)
+    options.print_json(pinned.document()) if flags["as_json"] else show.pins(pinned)
+    click.get_current_context().exit(pinned.exit_code)
+
+
+COMMANDS = (pin,)

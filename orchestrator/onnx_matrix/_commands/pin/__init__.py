@@ -1,0 +1,1 @@
+"""Finds the newest release that suits every model."""

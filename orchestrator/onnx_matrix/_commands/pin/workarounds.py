@@ -1,0 +1,82 @@
+"""The newest release that suits every model once its faults are avoided, with one set of settings for all of them."""
+
+from __future__ import annotations
+
+from onnx_matrix._commands.explain.replay import replayed
+from onnx_matrix._commands.explain.settings import cure
+from onnx_matrix._commands.pin.search import Search
+from onnx_matrix._commands.pin.trials import OutOfTime
+from onnx_matrix._judge.evidence import Failure
+from onnx_matrix._judge.verdicts import KINDS
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._reports import pins as words
+from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix_schemas.results import Explanation, Reason, TriedRelease, WithWorkarounds
+
+# Avoiding one fault can bring the next to light, as when a model loads at last.
+_ROUNDS = 3
+
+
+class Workarounds:
+    def __init__(self, search: Search) -> None:
+        self._search, self._trials = search, search.trials
+        self._unavoidable: list[Reason] = []
+
+    def find(self) -> None:
+        pin = self._search.pin
+        try:
+            for release in (release for release in reversed(pin.releases) if release.answer == "no"):
+                if found := self._for(release):
+                    pin.with_workarounds = found
+                    return
+                self._unavoidable += release.unavoidable
+        except OutOfTime:
+            pin.unfinished = pin.unfinished or words.OUT_OF_TIME
+
+    def _for(self, release: TriedRelease) -> WithWorkarounds | None:
+        search, plain = self._search, self._trials.targets[release.target]
+        change, tried, reasons, avoided = Settings(), plain, release.reasons, list[Reason]()
+        for _ in range(_ROUNDS):
+            before = change
+            # What a newer release could not avoid is the likeliest to end this try, and early.
+            for reason in sorted(reasons, key=lambda reason: reason not in self._unavoidable):
+                if (more := self._avoiding(tried.with_settings(change), reason)) is None:
+                    release.unavoidable = [reason]
+                    return None
+                change |= more
+            if change == before:
+                break
+            avoided += [reason for reason in reasons if reason not in avoided]
+            tried = plain.with_settings(change).labelled("workaround")
+            search.cells |= self._trials.cells(search.baseline, [*search.stand_ins(plain), tried])
+            if (answer := search.answer(tried)).answer == "yes":
+                return WithWorkarounds(
+                    version=release.version,
+                    settings=change.redacted().document(),
+                    requirements=tried.requirements(),
+                    target=tried.id,
+                    python=tried.snippet("model.onnx"),
+                    matrix=tried.matrix_entry(str(tried.info.label)),
+                    avoids=avoided,
+                )
+            reasons = answer.reasons
+        release.unavoidable = reasons
+        return None
+
+    def _avoiding(self, target: Target, reason: Reason) -> Settings | None:
+        """No settings at all where those so far avoid this fault too."""
+        trials, cells = self._trials, self._search.cells[target.id]
+        kind = next((kind for kind in KINDS if kind == reason.kind), None)
+        if kind is None:
+            return None
+        cell = next(cell for cell in cells if cell.model == reason.model)
+        found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
+        try:
+            plan = self._search.plan_with(target)
+            fault = replayed(trials.lab, plan, trials.folder.path, cell, found, trials.deadline)
+            change = cure(fault)[0] if fault else Settings()
+        except Failure:
+            return None
+        if fault and change is None and not fault.has_time():
+            raise OutOfTime
+        return change

@@ -1,0 +1,91 @@
+"""The words for what pin found."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnx_matrix._reports.answers import PHRASES, listed
+from onnx_matrix._reports.toml_text import described
+from onnx_matrix._text import counted, one_line
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Pin, Reason, TriedRelease
+
+OWN_INTERPRETER = "an interpreter of your own has no other releases to try"
+OUT_OF_TIME = "the time budget ran out; run it again to go on, or raise --budget"
+
+
+class Span(NamedTuple):
+    """Releases in a row with one answer, for the same reasons."""
+
+    releases: list[TriedRelease]
+    why: str
+
+    @property
+    def name(self) -> str:
+        first, last = self.releases[0].version, self.releases[-1].version
+        return first if first == last else f"{first} to {last}"
+
+
+def untested(cells: Sequence[Cell]) -> str | None:
+    stopped = (cell for cell in cells if cell.verdict in ("incomplete", "skipped"))
+    return next((one_line(f"{c.model} was not tested on {c.target}: {c.message}", 600) for c in stopped), None)
+
+
+def title(pin: Pin) -> str:
+    return f"{pin.runtime} on {' '.join(filter(None, [pin.provider, pin.device, pin.label]))}"
+
+
+def blockers(reasons: Sequence[Reason]) -> str:
+    models = defaultdict(list)
+    for reason in reasons:
+        models[PHRASES[reason.kind]].append(reason.model)
+    return "; ".join(f"{listed(names)}: {phrase}" for phrase, names in models.items())
+
+
+def decision(pin: Pin) -> str:
+    if pin.skipped:
+        return f"Not searched: {pin.skipped}."
+    of_those_tried = " of those tried" * bool(pin.unfinished)
+    if pin.version is None:
+        return f"No release{of_those_tried} suits every model, against {pin.baseline}."
+    if not pin.is_baseline:
+        return f"{pin.version} is the newest release{of_those_tried} that suits every model, against {pin.baseline}."
+    if pin.unfinished and not pin.releases:
+        return f"No release newer than {pin.version} was judged."
+    why = f"no newer release{of_those_tried} suits every model" if pin.releases else "there is no newer release"
+    own = f" It has findings of its own: {blockers(pin.baseline_reasons)}." if pin.baseline_reasons else ""
+    return f"Stay on {pin.version}: {why}.{own}"
+
+
+def with_workarounds(pin: Pin) -> str | None:
+    if found := pin.with_workarounds:
+        said = f"{found.version} suits them with {described(found.settings)}, which avoids {blockers(found.avoids)}."
+        return f"{said} Every model was run with these settings."
+    if stuck := next((release for release in reversed(pin.releases) if release.unavoidable), None):
+        return f"No setting was found that opens a newer one. On {stuck.version}: {blockers(stuck.unavoidable)}."
+    return None
+
+
+def strip(pin: Pin) -> list[Span]:
+    """Newest first."""
+
+    def why(release: TriedRelease) -> tuple[str, str]:
+        caveats = f"caveats: {blockers(release.caveats)}" if release.caveats else ""
+        return release.answer, blockers(release.reasons) or caveats
+
+    return [Span(list(alike), said) for (_, said), alike in itertools.groupby(pin.releases, why)][::-1]
+
+
+def leftover(pin: Pin) -> str | None:
+    if pin.unfinished:
+        return f"Unfinished: {pin.unfinished.rstrip('.')}."
+    return f"{counted(len(pin.not_tried), 'older release')} did not need trying." if pin.not_tried else None
+
+
+def move(pin: Pin) -> str | None:
+    if pin.version is None or pin.unfinished or (pin.is_baseline and pin.baseline_reasons):
+        return None
+    return f"{'stay on' if pin.is_baseline else 'move to'} {pin.version}, the newest release that suits every model"
