@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,10 +13,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 if sys.platform == "win32":
     from onnx_matrix._windows_job import Job
+else:
+    from onnx_matrix._watchdog import Watchdog
+
+    _watchdog = Watchdog()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,6 +73,8 @@ class Child:
         self._process.wait()
         # Its own children may still hold our pipes open.
         self.kill()
+        if sys.platform != "win32":
+            _watchdog.forget(self.pid)
         _alive.discard(self)
         self._ended.set()
 
@@ -91,6 +98,8 @@ class Child:
         self._process, self.stdin, self.stdout, self.stderr = process, process.stdin, process.stdout, process.stderr
         if sys.platform == "win32":
             self._job = Job(process.pid)
+        else:
+            _watchdog.watch(process.pid)
 
     @property
     def pid(self) -> int:
@@ -119,19 +128,42 @@ def signal_name(exit_code: int) -> str | None:
         return f"signal {-exit_code}"
 
 
+class Ended(NamedTuple):
+    code: int
+    out: bytes
+    err: str
+
+
 def run_to_end(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path, text: str, seconds: float
-) -> tuple[int, str, str]:
-    """Return the exit code, stdout and stderr."""
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, data: bytes, seconds: float
+) -> Ended:
     child = Child(command, environment, folder)
     try:
-        out, err = child._process.communicate(text.encode(), seconds)
+        out, err = child._process.communicate(data, seconds)
     except subprocess.TimeoutExpired:
-        return -1, "", f"no answer within {seconds:.0f} seconds"
+        return Ended(-1, b"", f"no answer within {seconds:.0f} seconds")
     finally:
         child.kill()
+        child.wait(5)
     check_not_stopping()
-    return child._process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
+    return Ended(child._process.returncode, out, err.decode(errors="replace"))
+
+
+def run_into(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, data: bytes, file: IO[bytes]
+) -> Ended:
+    """Its output goes to the file, however large. ``data`` must fit in a pipe."""
+    child = Child(command, environment, folder)
+    with child.stdout, child.stderr, ThreadPoolExecutor(1) as pool:
+        try:
+            said = pool.submit(child.stderr.read)
+            with contextlib.suppress(BrokenPipeError), child.stdin:
+                child.stdin.write(data)
+            shutil.copyfileobj(child.stdout, file)
+            code = child.wait(60)
+        finally:
+            child.kill()
+        return Ended(-1 if code is None else code, b"", said.result().decode(errors="replace"))
 
 
 def run_in_front(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], object]) -> int:

@@ -89,11 +89,13 @@ def _home() -> Path:
 def _call(arguments: Sequence[str], requirements: Sequence[str] = ()) -> str:
     try:
         command = [find_uv_bin(), *arguments]
-        code, out, err = run_to_end(command, uv_environment(), _home(), "\n".join(requirements), _LONGEST_CALL_S)
+        code, out, err = run_to_end(
+            command, uv_environment(), _home(), "\n".join(requirements).encode(), _LONGEST_CALL_S
+        )
     except OSError as error:
         raise EnvError(f"uv could not run: {error}") from error
     if code == 0:
-        return out
+        return out.decode(errors="replace")
     # Progress and warnings come before the error.
     said = re.split(r"^\s*(?:error:|×)", scrub(err), maxsplit=1, flags=re.M)[-1]
     message = one_line(re.sub("[╰├│─▶]", "", said), 1500)
