@@ -11,7 +11,7 @@ from onnx_matrix._check.lane import Lane
 from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import Observation
+from onnx_matrix._lab.observe import Observation, unload
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe
@@ -76,6 +76,8 @@ class Probing:
                 is_short_race = racing.sample.repeats > _LONG_RACES
                 # Threads that spin meet each other sooner, and take the cores from everything else.
                 sleeping = other.with_settings(other.target.kind.without_spinning)
+                if not self._keeps_session:  # Now, or a crash in letting go of it would be laid to the threads.
+                    unload(session.runner, first.evidence)
                 lane.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
                 with _RACING if is_short_race else contextlib.nullcontext():
                     self._run(lane, [racing])

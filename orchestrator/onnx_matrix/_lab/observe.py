@@ -55,17 +55,22 @@ def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Seq
     evidence = session.run(sample, _RANDOM_REPEATS if case.model.traits.random else 1)
     evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.log()
     is_kept = sequel and not evidence.failure and sequel(session, Observation(case, sample, evidence))
-    try:
-        if runner.alive and not is_kept:
-            runner.unload()
-    except Failure as failure:
-        if not evidence.failure:
-            evidence.notes.append(f"after its results were in, {failure}")
+    if not is_kept:
+        unload(runner, evidence)
     if not evidence.failure and evidence.facts.provider:
         placement = _placement(lab, session, sample, evidence.notes)
         fell_back = case.target.kind.fell_back_inside(evidence.log or "")
         evidence.facts = dataclasses.replace(evidence.facts, placement=placement, fell_back_inside=fell_back)
     return Observation(case, sample, evidence)
+
+
+def unload(runner: Runner, evidence: Evidence) -> None:
+    try:
+        if runner.alive:
+            runner.unload()
+    except Failure as failure:
+        if not evidence.failure:
+            evidence.notes.append(f"after its results were in, {failure}")
 
 
 def _placement(lab: Lab, first: Session, sample: Sample, notes: list[str]) -> list[Placement] | None:
