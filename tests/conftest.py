@@ -9,6 +9,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=120, database=None)
 settings.load_profile("seeded")
+# With it, every command would compile its imports anew, which takes longer than most of them run.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Real venvs are kept between runs of the tests, apart from the user's own cache.
 os.environ.setdefault("ONNX_MATRIX_CACHE", str(Path(__file__).parent.parent / ".test_cache"))
 

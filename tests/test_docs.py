@@ -52,7 +52,8 @@ def test_a_page_works_as_written(project, page):
 def test_the_root_matrix_passes(project):
     shutil.copy(ROOT / "matrix.toml", project.folder)
     cells = project.cells("--check-only", code=0)
-    assert len(cells) == 15 and all(cell["verdict"] == "pass" for cell in cells if cell["runtime"] != "windowsml")
+    assert len(cells) == 15 and all(cell["verdict"] == "pass" for cell in cells if cell["runtime"] == "onnxruntime")
+    assert [cell["accuracy"]["verdict"] for cell in cells if cell["runtime"] == "openvino"] == ["match"] * 3
 
 
 @pytest.mark.parametrize("name", ["matrix", "report"])

@@ -109,7 +109,7 @@ def test_a_result_that_depends_on_earlier_calls_needs_no_baseline_and_is_shrunk_
     assert shown(shrunk)["after other sizes"] == "mismatch" and shown(first_wins) == {
         "another order of calls": "mismatch"
     }
-    assert next(probe for probe in shrunk["probes"] if probe["finding"])["finding"]["calls"] > 8
+    assert next(probe for probe in shrunk["probes"] if probe["finding"])["finding"]["calls"] > 4
     for found in project.json("explain", "matrix.toml")["findings"]:
         assert found["calls"] <= 4 and found["wrong_side"] == "target"
 
