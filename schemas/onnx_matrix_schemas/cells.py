@@ -85,6 +85,8 @@ class ModelInfo(Record):
     expected_sha256: str | None = None
     tolerance_sha256: str | None = None
     against_sha256: str | None = None
+    before_sha256: str | None = None
+    """In a gate: of the file as it was, which the baseline ran."""
     precision: str = "fp32"
     original: str | None = None
     dims: dict[str, int] = {}

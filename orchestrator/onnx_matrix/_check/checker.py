@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from onnx_matrix._check import totals
-from onnx_matrix._check.against import other_file
+from onnx_matrix._check.against import in_its_place, other_file
 from onnx_matrix._check.cells import cell_of
 from onnx_matrix._check.examine import examine
 from onnx_matrix._check.guessed_inputs import blame_guessed_inputs
@@ -44,7 +44,7 @@ class Check:
         first = subject.workload.samples[0]
         self._is_probed = lab.settings.probe and subject.workload.has_first
         self._probes = self._probes_from(first)
-        cases = (Case(subject.model, target.for_model(subject.entry)) for target in slowest_first(targets))
+        cases = map(self._case, slowest_first(targets))
         futures = {case.target.id: runners.submit(case, first, self._probes) for case in cases}
         self._futures = {target.id: futures[target.id] for target in targets}
         self.looks: dict[str, FirstLook] = {}
@@ -58,6 +58,12 @@ class Check:
         self.measurements: dict[str, Measurement] = {}
         self.feeds: dict[str, bytes] = {}
         """The files that the cells name."""
+
+    def _case(self, target: Target) -> Case:
+        subject = self.subject
+        if subject.before and self._baselines[target.id] == target.id:
+            return in_its_place(Case(subject.model, target.for_model(subject.before[1])), subject.before[0])
+        return Case(subject.model, target.for_model(subject.entry))
 
     def finish(self) -> None:
         self._take({name: result_of(future) for name, future in self._futures.items()})

@@ -34,7 +34,14 @@ _NOTE = "note.txt"
 def prepared(spec: ModelSpec, lab: Lab) -> tuple[Subject, Subject]:
     """The row's subject, and the float32 original that it was derived from."""
     original = prepare(spec, lab.settings.seed, lab.progress, functools.partial(_read, lab))
-    return original if spec.precision == "fp32" else _variant_of(original, spec, lab), original
+    if spec.precision == "fp32":
+        return original, original
+    variant = _variant_of(original, spec, lab)
+    if before := original.before:
+        info = original.info.model_copy(update={"sha256": before[0].sha256})
+        old = _variant_of(dataclasses.replace(original, model=before[0], info=info), spec, lab)
+        variant = dataclasses.replace(variant, before=(old.model, before[1]))
+    return variant, original
 
 
 def _read(lab: Lab, name: str, path: Path) -> ModelFile:

@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
@@ -20,6 +21,13 @@ from onnx_matrix._runtimes import RUNTIMES
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._runtimes.settings import TABLES
 from onnx_matrix_schemas.matrix import Model
+
+
+class Before(NamedTuple):
+    """A model as it was before a change. Baselines run it in the model's place."""
+
+    source: str
+    entry: Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,7 @@ class ModelSpec:
     precision: str = "fp32"
     family: str = ""
     """The name of the float32 row. A family is checked together, on one host."""
+    before: Before | None = None
 
 
 def model_problems(entry: Model, folder: Path) -> Problems:

@@ -23,6 +23,8 @@ class Plan:
     baselines: dict[str, str]
     """Each target's id, to its baseline's."""
     warnings: list[str] = field(default_factory=list)
+    only: dict[str, list[str]] | None = None
+    """Each model's targets, where they are not all."""
 
     @property
     def matrix(self) -> Matrix:
@@ -34,13 +36,16 @@ class Plan:
         measure = self.matrix.measure.model_dump(
             exclude={"preset", "budget", "latency", "profile"}, exclude_defaults=True
         )
-        return digest([self.matrix.model_dump(exclude_defaults=True, exclude=ignored), measure])
+        parts = [self.matrix.model_dump(exclude_defaults=True, exclude=ignored), measure]
+        return digest([*parts, self.only] if self.only else parts)
 
     def target(self, name: str) -> Target:
         return next(target for target in self.targets if target.id == name)
 
     def cells(self, select: Sequence[str] = ()) -> dict[str, list[Target]]:
         """Each model's targets. A picked cell brings its baseline, since alone it could only pass."""
+        if self.only is not None:
+            return {name: [t for t in self.targets if t.id in wanted] for name, wanted in self.only.items()}
         picked = {}
         for model in self.models:
             wanted = {

@@ -215,7 +215,7 @@ def placement_notes(ruling: Ruling, facts: Facts) -> list[str]:
 
 
 def stand_in(baseline: str, other: str) -> str:
-    return f"the baseline, {baseline}, could not run this model; {other} stands in"
+    return f"the baseline, {baseline}, did not run this model; {other} stands in"
 
 
 def unknown_optimiser(name: str, target: str, known: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ def _still_holds(cell: Cell, target: Target, timed: bool) -> bool:
 
 
 def _content(info: ModelInfo) -> tuple[str | None, ...]:
-    return info.sha256, info.inputs_sha256, info.expected_sha256, info.against_sha256
+    return info.sha256, info.inputs_sha256, info.expected_sha256, info.against_sha256, info.before_sha256
 
 
 def is_current(spec: ModelSpec, cells: Sequence[Cell], lab: Lab) -> bool:

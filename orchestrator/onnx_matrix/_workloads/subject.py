@@ -59,6 +59,8 @@ class Subject:
     notes: list[str]
     agreement: Agreed | None = None
     against: ModelFile | None = None
+    before: tuple[ModelFile, Model] | None = None
+    """The file and entry that baselines run, in a gate."""
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -96,6 +98,7 @@ def prepare(
         raise BadInput(
             f"{against.path}: needs the input {extra[0]}, which {model.path.name} lacks; swap path and against"
         )
+    before = (read(spec.name, locate(spec.before.source, progress)), spec.before.entry) if spec.before else None
     limits = entry.tolerance or entry.agreement
     info = ModelInfo(
         source=entry.path,
@@ -103,12 +106,13 @@ def prepare(
         sha256=model.sha256,
         tolerance_sha256=digest(limits.model_dump(exclude_defaults=True)) if limits else None,
         against_sha256=against.sha256 if against else None,
+        before_sha256=before[0].sha256 if before else None,
         dims=feed.dims,
         inputs=feed.described(),
         **_hashes(workload.samples if entry.samples else workload.samples[: 1 + len(spec.data_sets)]),
     )
     agreement = measure_for(entry, model.graph, feedback, decoder)
-    return Subject(model, workload, entry, info, list(dict.fromkeys(notes)), agreement, against)
+    return Subject(model, workload, entry, info, list(dict.fromkeys(notes)), agreement, against, before)
 
 
 def _given(fitter: Fitter) -> tuple[Workload, Feed]:
