@@ -59,4 +59,6 @@ def test_a_session_that_takes_more_memory_is_heavier(project):
     measure = 'preset = "quick"\nprobe = false\nprofile = false'
     project.matrix(runtime(NEW), model("new.onnx", 'against = "old.onnx"'), measure=measure)
     [memory] = [weight for weight in project.cells(code=1)[0]["heavier"] if weight["aspect"] == "memory"]
-    assert memory["interval"][0] > 1.5 and 100 < memory["value"] - memory["baseline_value"] < 260  # Once or twice 114 MB.
+    assert (
+        memory["interval"][0] > 1.5 and 100 < memory["value"] - memory["baseline_value"] < 260
+    )  # Once or twice 114 MB.

@@ -34,4 +34,33 @@ def pin(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
     click.get_current_context().exit(pinned.exit_code)
 
 
-COMMANDS = (pin,)
+@click.command()
+@click.argument("matrix", default="matrix.toml")
+@click.option("--base", required=True, metavar="REF", help="The git revision to compare with, such as origin/main.")
+@click.option("--pins", multiple=True, type=options.PATH, metavar="FILE", help="Read versions only here. Repeat it.")
+@click.option("--comment", type=options.PATH, metavar="FILE", help="Default: comment.md in the results folder.")
+@click.option("--out", type=options.PATH, metavar="DIR", help="The results folder. Default: one in the cache.")
+@click.option("--resume", is_flag=True, help="Finish the newest gate of this change.")
+@options.effort
+@options.as_json
+def gate(matrix: str, base: str, pins: list[Path], comment: Path | None, out: Path | None, **flags: Any) -> None:
+    """Judge a change of pins or models against a git revision."""
+    from onnx_matrix._cli.terminal import TerminalProgress
+    from onnx_matrix._commands.gate.gate import Change, default_folder, gate_change
+    from onnx_matrix._commands.run import Options
+
+    file = options.named_matrix([matrix], (), (), **options.measure_of(flags)).file
+    out = out.expanduser() if out else default_folder(Path(matrix))
+    with TerminalProgress() as progress:
+        how = Options(out, resume=flags["resume"], command=[matrix])
+        report = gate_change(file, Change(base, pins, comment), how, progress)
+    if flags["as_json"]:
+        options.print_json(report.model_dump(mode="json"))
+    else:
+        from onnx_matrix._cli.summary import show_gate
+
+        show_gate(report, out, comment or out / "comment.md")
+    click.get_current_context().exit(report.exit_code)
+
+
+COMMANDS = (pin, gate)

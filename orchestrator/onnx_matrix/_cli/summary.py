@@ -9,8 +9,8 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
-from onnx_matrix._reports import answers, wording
+from onnx_matrix._judge.verdicts import VERDICTS
+from onnx_matrix._reports import answers, comment, wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Report
@@ -54,8 +54,23 @@ def show_report(report: Report, folder: Path) -> None:
     terminal.say(f"{wording.outcome(report)}.{tolerated}")
     _answers(report)
     click.echo(one_line(f"Report: {folder / 'report.html'}"))
-    if any(open_kinds(cell) for cell in report.cells):
-        click.echo(f"Find the cause: {wording.command(report, 'explain')}")
+    if explain := wording.explain_command(report):
+        click.echo(f"Find the cause: {explain}")
+
+
+def show_gate(report: Report, folder: Path, written: Path) -> None:
+    _matrix(report)
+    for title, items in comment.lists(report):
+        terminal.bullets(title, items)
+    terminal.bullets("Notes", [*report.warnings, *_notes(report.cells)], 8)
+    if report.cells:
+        _answers(report)
+    terminal.say(f"Gate: {comment.headline(report)}.")
+    for words, command in comment.next_steps(report):
+        click.echo(f"{words}: {command}") if command else terminal.say(f"{words}.")
+    click.echo(one_line(f"Comment: {written}"))
+    if report.cells:
+        click.echo(one_line(f"Report: {folder / 'report.html'}"))
 
 
 def _answers(report: Report) -> None:

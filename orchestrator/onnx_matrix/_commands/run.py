@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +20,8 @@ from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
 from onnx_matrix._text import redact
-from onnx_matrix_schemas.results import Report, Run
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Gate, Report, Run
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Options:
     command: Sequence[str] = ()
     """The arguments that name the matrix, for the commands that reports suggest."""
     incidental: bool = False
+    gate: Gate | None = None
+    amend: Callable[[Sequence[Cell]], None] = lambda cells: None
+    """Sees each model's cells together, before they are stored."""
 
 
 def plan_for(file: MatrixFile, progress: Progress, for_this_host: bool = True) -> Plan:
@@ -70,16 +74,22 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         work: Work = [(spec, chosen[spec.name]) for spec in specs]
         if options.resume:
             work = resumed(run, work, folder, plan, lab)
+            options.amend(run.cells)
         try:
             recorder = Recorder(folder, run)
         except StoreError as error:
             raise MatrixError(str(error)) from error
+
+        def store(cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
+            options.amend(cells)
+            recorder.add(cells, feeds)
+
         sweep = Sweep(lab, plan.baselines, plan.matrix.known, comparisons)
         try:
             if options.cluster:
-                Dispatcher(client, options.cluster.patience_s, plan, sweep, recorder.add).run(work)
+                Dispatcher(client, options.cluster.patience_s, plan, sweep, store).run(work)
             else:
-                sweep.run(work, recorder.add)
+                sweep.run(work, store)
         except BaseException:
             # Each finished cell is in the journal already, even if the disk is now too full for more.
             with contextlib.suppress(StoreError):
@@ -105,6 +115,7 @@ def new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Ru
         fail_on=plan.matrix.fail_on,
         only_new=options.only_new,
         incidental=options.incidental,
+        gate=options.gate,
         margin=plan.matrix.measure.margin,
         targets=[target.info for target in plan.targets],
         planned={model: [place[target.id] for target in targets] for model, targets in chosen.items()},

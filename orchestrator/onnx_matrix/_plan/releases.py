@@ -35,7 +35,7 @@ def is_exact(spec: str) -> bool:
 
 
 def is_open(spec: str) -> bool:
-    """Whether a later release can join it: latest, or a range."""
+    """Whether a later release can join it: latest, pre, or a range."""
     return not spec[:1].isdigit() and not is_exact(spec)
 
 
@@ -58,6 +58,8 @@ class Catalogue:
 
     def versions(self, spec: str) -> list[str]:
         """Oldest first. A range gives each release in it, and any other spec its newest."""
+        if spec == "pre":
+            return [self._newest_pre_release()]
         found: list[str] = []
         for packaging in self.packagings:
             if spec[:1].isdigit():
@@ -68,6 +70,11 @@ class Catalogue:
             raise self._nothing_matches(spec)
         found = sorted(set(found), key=Version)
         return found[-1:] if spec == "latest" else found
+
+    def newest_in(self, span: str) -> str | None:
+        """What an installer would take for this range."""
+        found = (self._newest(row, span, python) for row in self.packagings for python in self._pythons())
+        return next(filter(None, found), None)
 
     def since(self, oldest: Version) -> list[str]:
         """Oldest first, and perhaps none."""
@@ -125,6 +132,17 @@ class Catalogue:
         except uv.NoSolution:
             return None
         return _shown(packaging, packages[packaging.distribution])
+
+    def _newest_pre_release(self) -> str:
+        # A bound that is itself a pre-release lets uv consider them.
+        packaging, clause = self.packagings[0], f">={self.packagings[0].oldest}.dev0"
+        while version := self.newest_in(clause):
+            if Version(version).is_prerelease:
+                return version
+            clause += f",!={_exactly(packaging, version)}"
+        raise uv.NoSolution(
+            f"the index has no pre-release of {packaging.distribution}; name its nightly index in UV_INDEX"
+        )
 
     def _newest_in_series(self, packaging: Packaging, series: str) -> list[str]:
         floor = f",>={packaging.oldest}" if packaging.plugin else ""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._judge.verdicts import is_only_by_probes, open_kinds
+from onnx_matrix._reports import wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
@@ -57,6 +58,16 @@ def worded(report: Report) -> list[Worded]:
             reasons = [one_line(firsts[item.target].message or "skipped", 160)]
         said.append(Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, _seen(item)))
     return said
+
+
+def as_failure(report: Report) -> str:
+    """For a test that fails."""
+    said = [f"{item.target}: {item.answer}. {item.why}" for item in worded(report) if item.answer in ("no", "unknown")]
+    found = [wording.sentence(cell, kind) for cell, kind in wording.findings(report) if kind in open_kinds(cell)]
+    explain = wording.explain_command(report)
+    return "\n".join(
+        [*said, *found[:10], *wording.gaps(report)[:5], *([f"Find the cause: {explain}"] if explain else [])]
+    )
 
 
 def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:

@@ -17,26 +17,32 @@ _LONGEST, _ITEMS, _ROWS, _COLUMNS = 60_000, 20, 30, 10
 def markdown(report: Report) -> str:
     changes = report.changes
     blocks = [f"## onnx-matrix: {wording.outcome(report)}"]
-    rows = [[_text(item.target), f"**{item.headline}**", _text(item.why)] for item in answers.worded(report)]
-    blocks += _table(["Target", "Can we upgrade?", "Why"], rows, 70)
-    blocks += _list("Warnings", report.warnings)
+    blocks += answer_table(answers.worded(report))
+    blocks += bullets("Warnings", report.warnings)
     for title, listed in wording.changes_listed(changes):
-        blocks += _list(title, [_change(item) for item in listed])
-    blocks += _list("Arrived since the last run", changes.arrivals)
-    blocks += _list("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
-    blocks += _list("On your task", wording.measures(report))
-    blocks += _list("As served", wording.served(report))
+        blocks += bullets(title, [_change(item) for item in listed])
+    blocks += bullets("Arrived since the last run", changes.arrivals)
+    blocks += bullets("Findings", [wording.sentence(cell, kind) for cell, kind in wording.findings(report)])
+    blocks += bullets("On your task", wording.measures(report))
+    blocks += bullets("As served", wording.served(report))
     for found in report.findings[:10]:
-        title = f"Why {_text(found.model)} is {found.kind} on {_text(found.target)}".replace("is mismatch", "differs")
-        blocks += _list(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
-    blocks += _list("Not run", wording.gaps(report))
+        title = f"Why {escaped(found.model)} is {found.kind} on {escaped(found.target)}".replace(
+            "is mismatch", "differs"
+        )
+        blocks += bullets(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
+    blocks += bullets("Not run", wording.gaps(report))
     variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
-    blocks += _list(
+    blocks += bullets(
         "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
     )
-    blocks += _list("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
+    blocks += bullets("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
     blocks += _matrix(report)
     return _fitted(blocks)
+
+
+def answer_table(worded: Sequence[answers.Worded]) -> list[str]:
+    rows = [[escaped(item.target), f"**{item.headline}**", escaped(item.why)] for item in worded]
+    return _table(["Target", "Can we upgrade?", "Why"], rows, 70)
 
 
 def _fitted(blocks: list[str]) -> str:
@@ -49,7 +55,7 @@ def _fitted(blocks: list[str]) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     """Entities, not backslashes: those would not stop an @mention or a bare link."""
     special = r"[\\`*\[\]<>|&~$@#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|^[-+=]|(?<=www)\."
     return re.sub(special, lambda found: f"&#{ord(found[0])};", one_line(text, 900))
@@ -63,9 +69,9 @@ def _more(total: int, shown: int) -> list[str]:
     return [f"{total - shown:,} more are in report.html."] if total > shown else []
 
 
-def _list(title: str, items: Sequence[str]) -> list[str]:
-    lines = "\n".join(f"- {_text(item)}" for item in items[:_ITEMS])
-    return [f"### {title}\n\n{lines}", *_more(len(items), _ITEMS)] if items else []
+def bullets(title: str, items: Sequence[str], most: int = _ITEMS) -> list[str]:
+    lines = "\n".join(f"- {escaped(item)}" for item in items[:most])
+    return [f"### {title}\n\n{lines}", *_more(len(items), most)] if items else []
 
 
 def _table(header: list[str], rows: list[list[str]], most: int) -> list[str]:
@@ -84,5 +90,5 @@ def _matrix(report: Report) -> list[str]:
         row = [cells.get((model, target)) for target in targets]
         labels = [" ".join(wording.short_label(cell)).strip() if cell else "" for cell in row]
         marks = ["**" if cell and cell.verdict in KINDS else "" for cell in row]
-        rows.append([_text(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
-    return ["### Matrix", *_table(["Model", *map(_text, targets)], rows, _ROWS)]
+        rows.append([escaped(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
+    return ["### Matrix", *_table(["Model", *map(escaped, targets)], rows, _ROWS)]

@@ -222,5 +222,16 @@ def command(report: Report, verb: str | None, *arguments: str) -> str:
     return shlex.join(one_line(word) for word in words)
 
 
+def explain_command(report: Report) -> str | None:
+    """None where a model's file changed: no release or setting is to blame for that."""
+    found = [cell for cell in report.cells if open_kinds(cell)]
+    is_of_runtime = any(not (cell.model_info and cell.model_info.before_sha256) for cell in found)
+    return command(report, "explain") if is_of_runtime and not report.pins else None
+
+
 def rerun_command(report: Report, cell: Cell) -> str:
+    if report.gate:
+        return shlex.join(one_line(word) for word in ("orchestrate", "gate", *report.gate.command))
+    if report.pins:
+        return command(report, "pin", "--fresh")
     return command(report, None, "-k", f"{cell.model}::{cell.target}")

@@ -1,0 +1,1 @@
+"""Judges a change of pins, settings or model files against a git revision."""

@@ -1,0 +1,134 @@
+"""Runs what a change touches, each against its old self, and holds only the new findings against it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli
+
+from onnx_matrix._commands.gate.models import OldModels
+from onnx_matrix._commands.gate.project import Project
+from onnx_matrix._commands.gate.repository import Name, Repository
+from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
+from onnx_matrix._commands.gate.targets import Sides
+from onnx_matrix._commands.run import Options, execute, new_run
+from onnx_matrix._errors import MatrixError
+from onnx_matrix._files import cache_folder, digest, write_atomic
+from onnx_matrix._judge.brought import there_before
+from onnx_matrix._judge.verdicts import KINDS, kinds_of
+from onnx_matrix._plan.matrix_file import MatrixFile
+from onnx_matrix._plan.model_files import model_specs
+from onnx_matrix._plan.plan import Plan
+from onnx_matrix._progress import Progress
+from onnx_matrix._reports import comment
+from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._store.documents import unwritable
+from onnx_matrix._text import decoded
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.matrix import Matrix, Runtime
+from onnx_matrix_schemas.results import Gate, Report
+
+_PROSE = (".md", ".rst", ".ipynb", ".html")
+
+
+@dataclass(frozen=True)
+class Change:
+    base: str
+    pins: Sequence[Path] = ()
+    comment: Path | None = None
+
+
+def default_folder(matrix: Path) -> Path:
+    """Outside the working tree."""
+    return cache_folder("gate") / digest(str(matrix.resolve()))[:12]
+
+
+def gate_change(file: MatrixFile, change: Change, options: Options, progress: Progress) -> Report:
+    path = change.comment or options.out / "comment.md"
+    path.unlink(missing_ok=True)  # A gate that is stopped must not leave an earlier verdict.
+    repository = Repository(file.folder, change.base)
+    old = _old_matrix(file, repository)
+    pairs = list(_runtime_pairs(old, file, repository, change.pins))
+    with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
+        olds, entries = OldModels(repository, old, Path(scratch)), file.matrix.model
+        models = [olds.with_before(spec, entries) for spec in model_specs(entries, file.folder, 2 * len(pairs))]
+        sides = Sides(file, pairs, bool(olds.touched), progress)
+        plan = Plan(file, sides.targets, models, sides.baselines, only=sides.cells(models, olds.touched, olds.new))
+        assumed = list(dict.fromkeys([*repository.notes, *sides.notes]))
+        again = [*options.command, "--base", change.base, *(word for p in change.pins for word in ("--pins", str(p)))]
+        gate = Gate(base=change.base, commit=repository.commit, command=again, assumed=assumed)
+        gate.changes = [*sides.changes, *olds.changes]
+        options = dataclasses.replace(options, incidental=True, gate=gate)
+        if plan.only:
+            excuse = functools.partial(_excuse, plan.baselines, olds.new)
+            command = [*options.command, *sides.as_flags()]
+            report = execute(plan, dataclasses.replace(options, command=command, amend=excuse), progress)
+        else:
+            report = Report(**{**dict(new_run(plan, {}, options)), "state": "complete"})
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, comment.comment(report).encode())
+    except OSError as error:
+        raise unwritable(path, error) from error
+    return report
+
+
+def _old_matrix(file: MatrixFile, repository: Repository) -> MatrixFile:
+    """Today's, where there was none that can be read."""
+    name = repository.name_of(file.path) if file.path else None
+    if not (name and name in repository.changed and (was := repository.old_name(name))):
+        return file
+    try:
+        return dataclasses.replace(file, matrix=Matrix.model_validate(tomli.loads(decoded(repository.old_bytes(was)))))
+    except ValueError:
+        repository.notes.append(f"{was} cannot be read at {repository.commit[:10]}, so today's serves for both sides.")
+        return file
+
+
+def _runtime_pairs(
+    old: MatrixFile, file: MatrixFile, repository: Repository, pins: Sequence[Path]
+) -> Iterator[tuple[Side, Side]]:
+    entries = file.matrix.runtime
+    names = [Names.of(entry, file.folder) for entry in entries]
+    home = repository.name_of(file.folder / "matrix") or Name()
+    project = Project(repository, home.parent, {name for own in names for name in (*own.main, *own.beside)}, pins)
+    for entry, own in zip(entries, names, strict=True):
+        pairs = pairs_of(_old_entry(entry, old.matrix), entry, own, project, repository.notes)
+        if not (entry.versions or entry.interpreter or any(side.file or side.beside for side in pairs[0])):
+            _refuse_an_unread_pin(own.main[0], repository, repository.name_of(file.path) if file.path else None)
+        yield from pairs
+
+
+def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
+    """One that was added is set against its runtime as it was used."""
+    alike = [other for other in old.runtime if other.name == entry.name and other.name in RUNTIMES]
+    alike = [other for other in alike if (other.provider, other.devices) == (entry.provider, entry.devices)]
+    return min(alike, key=lambda other: (other != entry, other.label != entry.label), default=entry)
+
+
+def _refuse_an_unread_pin(package: str, repository: Repository, matrix: Name | None) -> None:
+    """With no version known, every bump would pass."""
+    pattern = re.sub("[-_]", "[-_]", package) + "[^a-z0-9]+[0-9]+[.][0-9]"
+    if files := [name for name in repository.changed_near(pattern) if name != matrix and name.suffix not in _PROSE]:
+        raise MatrixError(
+            f"{files[0]}: it may change the version of {package}, but is no kind of file that gate reads; pin it in "
+            "requirements.txt, pyproject.toml or a lock file, name such a file with --pins, or give the matrix versions"
+        )
+
+
+def _excuse(baselines: Mapping[str, str], new_models: set[str], cells: Sequence[Cell]) -> None:
+    """Marks as known what the change did not bring."""
+    by_key = {(cell.model, cell.target): cell for cell in cells}
+    for cell in cells:
+        old = by_key.get((cell.model, baselines[cell.target]))
+        is_comparable = old is not None and cell.model not in new_models
+        kinds = kinds_of(cell) if old is cell else there_before(cell, old) if old and is_comparable else []
+        if kinds:
+            cell.known = cell.known or comment.THERE_BEFORE
+            cell.known_kinds = [kind for kind in KINDS if kind in (*kinds, *cell.known_kinds)]

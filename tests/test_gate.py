@@ -1,0 +1,247 @@
+import json
+import shutil
+import subprocess
+from pathlib import PurePosixPath
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from uv import find_uv_bin
+
+from onnx_matrix._commands.gate.pin_files import read_pins
+from onnx_matrix._envs.index_settings import uv_environment
+from onnx_matrix._errors import MatrixError
+from samples import DATA, FAULTS, FLOAT, NEW, OLD, model, node, port, save
+
+UNPINNED = '[[runtime]]\nname = "onnxruntime"\n'
+FOREST = FAULTS / "ort-forest-binary-probabilities"
+PINS = DATA / "pins"
+
+
+def scale(path, factor, **saving):
+    ports = [port(name, FLOAT, [300]) for name in "xy"]
+    save(path, [node("Mul", ["x", "w"], ["y"])], ports[:1], ports[1:], w=np.full(300, factor, np.float32))
+    if saving:
+        loaded = onnx.load(path)
+        (path.parent / saving["location"]).unlink(missing_ok=True)
+        onnx.save(loaded, path, save_as_external_data=True, **saving)
+
+
+class Repository:
+    def __init__(self, project):
+        self.project, self.folder = project, project.folder
+        self.git("init", "-q", "-b", "main")
+        scale(self.folder / "scale.onnx", 2)
+        self.write({"requirements.txt": f"onnxruntime=={OLD}\n", ".gitignore": ".queue\n"})
+        project.matrix(UNPINNED, model("scale.onnx"))
+
+    def git(self, *arguments):
+        who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(["git", *who, *arguments], cwd=self.folder, text=True)
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(exist_ok=True, parents=True)
+            (self.folder / name).write_text(text)
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-qm", "A change")
+
+    def state(self):
+        files = (path for path in self.folder.rglob("*") if not {".git", ".queue"} & set(path.parts))
+        return {path: path.stat().st_mtime_ns for path in files}, self.git("status", "--porcelain")
+
+    def gate(self, code, *more):
+        before = self.state()
+        report = self.project.json("gate", "matrix.toml", "--base", "main", *more, code=code)
+        assert self.state() == before
+        return report
+
+
+@pytest.fixture
+def repository(project):
+    return Repository(project)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Each kind of file, by its tool and its name. uv's name their index, so they are written here and not kept."""
+    folder = tmp_path_factory.mktemp("uv")
+    pins = [f"onnxruntime=={OLD}; python_version >= '3.11'", "onnxruntime==1.23.2; python_version < '3.11'"]
+    project = f'[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = {json.dumps(pins)}\n'
+    (folder / "pyproject.toml").write_text(project)
+    for name in ("pylock.toml", "requirements.txt"):
+        subprocess.run([find_uv_bin(), "export", "-q", "-o", name], cwd=folder, env=uv_environment(), check=True)
+    kept = {tuple(path.stem.split("--")): path.read_text() for path in PINS.glob("*.txt")}
+    return kept | {("uv", path.name): path.read_text() for path in sorted(folder.iterdir()) if path.is_file()}
+
+
+def with_forest(repository):
+    shutil.copytree(FOREST, repository.folder / "forest")
+    entry = model("forest/model.onnx", 'inputs = "forest/inputs.npz"\nexpected = "forest/expected.npz"')
+    repository.project.matrix(UNPINNED, model("scale.onnx"), entry)
+
+
+def test_a_harmless_bump_passes_and_a_harmful_one_fails(repository, tmp_path_factory):
+    with_forest(repository)
+    repository.commit()
+    repository.write({"requirements.txt": "onnxruntime==1.25.1\n"})
+    report = repository.gate(0)
+    assert [answer["answer"] for answer in report["answers"]] == ["baseline", "yes"]
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    comment = tmp_path_factory.mktemp("comment") / "said.md"
+    report = repository.gate(1, "--comment", comment)
+    assert report["answers"][1]["reasons"] == [{"model": "forest", "kind": "mismatch"}]
+    said = comment.read_text()
+    assert f"onnxruntime {OLD} becomes {NEW}, in requirements.txt" in said and "this change fails" in said
+    assert f"orchestrate explain matrix.toml -r onnxruntime@{OLD} -r onnxruntime@{NEW}" in said
+
+
+def test_a_finding_that_was_there_before_is_not_held_against_a_change(repository):
+    with_forest(repository)
+    repository.write({"requirements.txt": "onnxruntime==1.26.0\n"})
+    repository.commit()
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    forest = repository.gate(0)["cells"][-1]
+    assert (forest["version"], forest["kinds"], forest["known_kinds"]) == (NEW, ["mismatch"], ["mismatch"])
+
+
+def test_an_unrelated_change_runs_nothing_even_where_the_base_has_moved_on(repository):
+    repository.commit()
+    repository.git("branch", "work")
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    repository.commit()
+    repository.git("checkout", "-q", "work")
+    repository.write({"notes.md": "Hello", "requirements.txt": f"# Pins\nflask==3.0\nONNXRuntime == {OLD}\n"})
+    cache = repository.project.own_cache()
+    repository.write({".gitignore": ".queue\n.cache\n"})
+    report = repository.project.json("gate", "--base", "main", code=0)
+    assert report["cells"] == [] and "has moved on" in report["gate"]["assumed"][0]
+    assert [path.name for path in cache.iterdir()] == ["gate"]
+
+
+@pytest.mark.parametrize("kept", ["plain", "external", "lfs", "renamed"])
+def test_a_changed_model_is_compared_with_its_old_self(repository, kept):
+    saving = {"location": "scale.data"} if kept == "external" else {}
+    if kept == "lfs":
+        if not shutil.which("git-lfs"):
+            pytest.skip("git-lfs is not installed")
+        repository.git("lfs", "install", "--local")
+        repository.git("lfs", "track", "*.onnx")
+    scale(repository.folder / "scale.onnx", 2, **saving)
+    repository.commit()
+    path = repository.folder / ("scale-v2.onnx" if kept == "renamed" else "scale.onnx")
+    repository.project.matrix(UNPINNED, model(path.name))
+    scale(path, 2.5, **saving)
+    old, new = repository.gate(1)["cells"]
+    assert (old["target"], new["target"]) == (f"onnxruntime-{OLD}-cpu-before", f"onnxruntime-{OLD}-cpu")
+    assert new["accuracy"]["max_rel_error"] == pytest.approx(0.25, rel=0.01)
+
+
+def test_a_model_and_its_runtime_can_change_together(repository):
+    """The new file does not load on the old release, and need not."""
+    repository.write({"requirements.txt": "onnxruntime==1.21.0\n"})
+    repository.commit()
+    exported = onnx.load(repository.folder / "scale.onnx")
+    exported.ir_version = 11
+    onnx.save(exported, repository.folder / "scale.onnx")
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    assert [answer["answer"] for answer in repository.gate(0)["answers"]] == ["baseline", "yes"]
+
+
+def test_a_new_model_and_a_changed_setting_are_judged(repository):
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    repository.commit()
+    shutil.copy(FAULTS / "ort-fp16-layernorm-pair" / "model.onnx", repository.folder / "pair.onnx")
+    repository.project.matrix(UNPINNED, model("*.onnx"))
+    assert [(cell["model"], cell["status"]) for cell in repository.gate(1)["cells"]] == [("pair", "load_error")]
+    workaround = 'session_options = { disabled_optimizers = ["SimplifiedLayerNormFusion"] }\n'
+    repository.project.matrix(UNPINNED + workaround, model("*.onnx"))
+    repository.commit()
+    repository.project.matrix(UNPINNED, model("*.onnx"))
+    assert repository.gate(1)["gate"]["changes"] == ["onnxruntime has other settings"]
+
+
+def test_a_range_with_no_lock_says_what_was_assumed(repository):
+    repository.write({"requirements.txt": "onnxruntime>=1.20,<1.25\n"})
+    repository.commit()
+    assert "no lock file pins that" in repository.gate(0)["gate"]["assumed"][0]
+    repository.write({"requirements.txt": "onnxruntime>=1.20,<1.27.1\n"})
+    said = " ".join(repository.project.run("gate", "--base", "main", code=0).stdout.split())
+    assert f"so {OLD}, the newest in that range, is assumed before" in said and f"{OLD} becomes {NEW}" in said
+
+
+def test_a_lock_overrules_its_range_and_the_nearest_project_speaks(repository, written):
+    (repository.folder / "requirements.txt").unlink()
+    lock = written["uv", "uv.lock"]
+    repository.write({"uv.lock": lock, "other/requirements.txt": "onnxruntime==1.20.1"})
+    repository.write({"pyproject.toml": '[project]\ndependencies = ["onnxruntime>=1.20"]'})
+    repository.commit()
+    repository.write({"uv.lock": lock.replace(OLD, NEW), "other/requirements.txt": "onnxruntime==1.21.0"})
+    gate = repository.gate(0)["gate"]
+    assert gate["changes"] == [f"onnxruntime {OLD} becomes {NEW}, in uv.lock"]
+    assert len(gate["assumed"]) == 1 and "other/requirements.txt changes onnxruntime too" in gate["assumed"][0]
+
+
+def test_what_cannot_be_judged_is_refused(repository):
+    def refused(*arguments):
+        return repository.project.run("gate", "--base", *arguments, code=2).stderr
+
+    repository.commit()
+    assert 'no revision "mian"' in refused("mian")
+    repository.write({"requirements.txt": "flask\nonnxruntime=1.27\n"})
+    assert "requirements.txt, line 2" in refused("main")
+    repository.write({"requirements.txt": "", "Dockerfile": f"RUN pip install onnxruntime=={OLD}"})
+    repository.commit()
+    repository.write({"Dockerfile": f"RUN pip install onnxruntime=={NEW}"})
+    assert "Dockerfile: it may change the version" in refused("main")
+
+
+def versions(name, text):
+    data = text if isinstance(text, bytes) else text.encode()
+    demands = read_pins(PurePosixPath(name), data, ["onnxruntime"]).demands
+    return [str(demand.versions) for demand in demands if demand.holds_on("3.11")]
+
+
+def test_each_kind_of_file_is_read_as_its_own_tool_wrote_it(written):
+    assert len(written) == 7
+    for (_, name), text in written.items():
+        for saved in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig"), text.encode("utf-16")):
+            assert versions(name, saved) == [f"=={OLD}"], name
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("requirements.txt", "-e .\n./a\nonnxruntime-gpu==1\nOnnxRuntime[x]==1.27 # Why\n", ["==1.27"]),
+        ("requirements.txt", "onnxruntime==1.23; python_version<'3.11'\nonnxruntime==1.27; os_name!=''", ["==1.27"]),
+        ("requirements.txt", "./wheels/onnxruntime-1.27.0+cu12-cp311-cp311-linux_x86_64.whl", ["==1.27.0+cu12"]),
+        ("pyproject.toml", '[dependency-groups]\na = [{include-group = "b"}, "onnxruntime~=1.24.0"]', ["~=1.24.0"]),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "^1.24"', ["==1.*,>=1.24"]),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "~1.24.1"', ["==1.24.*,>=1.24.1"]),
+        (
+            "pyproject.toml",
+            '[tool.poetry.group.a.dependencies]\nonnxruntime = [{version="1.1", python="<3.11"}, {version="1.2"}]',
+            ["==1.2"],
+        ),
+    ],
+)
+def test_the_ways_to_pin(name, text, expected):
+    assert versions(name, text) == expected
+
+
+@given(st.data())
+def test_a_damaged_pin_file_is_read_or_refused_with_its_name(written, data):
+    tool, name = data.draw(st.sampled_from(sorted(written)))
+    lines = [line for line in written[tool, name].splitlines(keepends=True) if not line.startswith("    {")]
+    place = data.draw(st.integers(0, len(lines) - 1))
+    other = data.draw(st.sampled_from([1, [], [1], {}, "", "onnxruntime", "(", True]))
+    damaged = [*lines[:place], f"{lines[place].partition('=')[0]}= {json.dumps(other)}\n", *lines[place + 1 :]]
+    for text in ("".join(damaged), "".join(lines)[: data.draw(st.integers(0, len("".join(lines))))]):
+        try:
+            assert all(versions(name, text)) or "onnxruntime" in text
+        except MatrixError as error:
+            assert str(error).startswith(f"{name}, ") and "line " in str(error)
