@@ -1,4 +1,4 @@
-"""Kills our children's process groups if we die without the chance to, as by SIGKILL. Windows has Job Objects for it."""
+"""Kills our children's process groups if we die without the chance to, as by SIGKILL."""
 
 from __future__ import annotations
 

@@ -56,13 +56,15 @@ def _quoted(value: Any) -> Any:
 
 def _version_spec(text: str) -> str:
     spec = re.sub(r"(?<![a-z])v(?=\d)", "", "".join(text.lower().split()))
-    if spec == "latest":
+    if spec in ("latest", "pre"):
         return spec
     spec = re.sub(r"^(?:==)?(\d+(?:\.\d+)?)\.[*x]$", r"\1", spec)
     try:
         return str(Version(spec)) if spec[:1].isdigit() or not spec else str(SpecifierSet(spec))
     except (InvalidVersion, InvalidSpecifier):
-        raise ValueError(f'"{text}" is not a version; write "1.24", "1.24.4", "latest" or ">=1.20,<1.28"') from None
+        raise ValueError(
+            f'"{text}" is not a version; write "1.24", "1.24.4", "latest", "pre" or ">=1.20,<1.28"'
+        ) from None
 
 
 def _flattened(value: Any) -> Any:
@@ -148,7 +150,7 @@ class Runtime(Table):
     name: Annotated[str, BeforeValidator(_runtime_name)]
     """onnxruntime, openvino or windowsml."""
     versions: Annotated[list[VersionSpec], Listed, Field(min_length=1)] | None = None
-    """"1.24" (its newest patch), "1.24.4", "latest" (the default) or a range (each release in it)."""
+    """"1.24" (its newest patch), "1.24.4", "latest" (the default), "pre" or a range (each release in it)."""
     devices: Annotated[list[Device], Listed, Field(min_length=1)] | None = None
     """Default: cpu, or the provider's usual device."""
     provider: Annotated[str, BeforeValidator(_provider_name), Field(pattern=r"^[a-z][a-z0-9_]*$")] | None = None

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from onnx_matrix._errors import MatrixError
-
 if TYPE_CHECKING:
     from onnx_matrix._plan.matrix_file import MatrixFile
 
@@ -41,7 +39,7 @@ def matrix(command: Function) -> Function:
             "runtimes",
             multiple=True,
             metavar="NAME[@VERSION]",
-            help="With models instead of a matrix. Repeat it.",
+            help="In place of the matrix's runtimes. Repeat it.",
         ),
         click.argument("sources", nargs=-1, metavar="MATRIX | MODEL..."),
     ):
@@ -79,8 +77,10 @@ def named_matrix(
     sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str], out: Path | None = None, **measure: Any
 ) -> Named:
     """``measure`` overrides that table's keys; None leaves one alone."""
+    from onnx_matrix._plan.overrides import matrix_of
+
     sources = [os.path.expanduser(source) for source in sources or ["matrix.toml"]]
-    file = _matrix_file(sources, runtimes, devices)
+    file = matrix_of(sources, runtimes, devices)
     settings = file.matrix.measure.model_copy(
         update={key: value for key, value in measure.items() if value is not None}
     )
@@ -91,27 +91,6 @@ def named_matrix(
     ]
     folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
     return Named(file, folder, [*command, *(["--out", str(out)] if out else [])])
-
-
-def _matrix_file(sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str]) -> MatrixFile:
-    from onnx_matrix._plan.matrix_file import read_matrix, validated
-
-    if runtimes and not any(source.endswith(".toml") for source in sources):
-        entries = [_runtime_entry(text, devices) for text in runtimes]
-        return validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
-    if any(
-        s.lower().endswith((".onnx", ".ort")) or s.startswith(("hf://", "builtin:")) or os.path.isdir(s)
-        for s in sources
-    ):
-        raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
-    if runtimes or devices or sources[1:]:
-        raise MatrixError("give one matrix file by itself, or models with -r and -d")
-    return read_matrix(Path(sources[0]))
-
-
-def _runtime_entry(text: str, devices: Sequence[str]) -> dict[str, object]:
-    name, _, version = text.replace("==", "@").partition("@")
-    return {"name": name, "versions": [version or "latest"], **({"devices": list(devices)} if devices else {})}
 
 
 def print_json(document: Any) -> None:

@@ -64,6 +64,9 @@ def run(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
     measure = options.measure_of(flags)
     measure["profile"] = True if flags["chrome_trace"] and not flags["check_only"] else measure["profile"]
     named = options.named_matrix(sources, runtimes, devices, out, budget=flags["budget"], **measure)
+    is_alone = len(runtimes) == 1 and named.file.path and len(named.file.matrix.runtime) == 1
+    if is_alone and not {"<", ">"} & set(runtimes[0]):
+        click.echo("One release has no other to be compared with; put -r for the one that you use before it.", err=True)
     cluster = Cluster(flags["scheduler"], tls, flags["worker_wait"]) if flags["scheduler"] else None
     how = Options(
         named.out, flags["select"], flags["shard"], flags["resume"], flags["only_new"], cluster, named.command

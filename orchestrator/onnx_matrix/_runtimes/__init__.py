@@ -8,6 +8,7 @@ from onnx_matrix._runtimes.openvino import OpenVino
 from onnx_matrix._runtimes.windowsml import WindowsMl
 
 RUNTIMES: dict[str, RuntimeKind] = {kind.name: kind for kind in (OnnxRuntime(), OpenVino(), WindowsMl())}
+DEFAULT_RUNTIME = OnnxRuntime.name
 TELEMETRY_OFF = {name: value for kind in RUNTIMES.values() for name, value in kind.telemetry_off.items()}
 
 

@@ -1,0 +1,68 @@
+"""A matrix as a command or a program names it: a file or models, with the runtimes to try."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx_matrix._errors import MatrixError
+from onnx_matrix._plan.matrix_file import MatrixFile, read_matrix, validated
+from onnx_matrix._runtimes import DEFAULT_RUNTIME
+from onnx_matrix_schemas.matrix import ALIASES, Matrix, Runtime
+
+
+def matrix_of(sources: Sequence[str], runtimes: Sequence[str] = (), devices: Sequence[str] = ()) -> MatrixFile:
+    """Each of ``runtimes`` is NAME, NAME@VERSION, or a version of the matrix's first runtime."""
+    are_models = any(
+        s.lower().endswith((".onnx", ".ort")) or s.startswith(("hf://", "builtin:")) or os.path.isdir(s)
+        for s in sources
+    )
+    if runtimes and not any(source.lower().endswith(".toml") for source in sources):
+        entries = [_entry(text, devices, DEFAULT_RUNTIME) for text in runtimes]
+        return validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
+    if are_models and not runtimes:
+        raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
+    if sources[1:] or (devices and not runtimes):
+        raise MatrixError("give one matrix file or else models, and -d only with -r")
+    file = read_matrix(Path(sources[0]))
+    return _overridden(file, runtimes, devices) if runtimes else file
+
+
+def _entry(text: str, devices: Sequence[str], default: str) -> dict[str, object]:
+    is_version = text.strip().lower() in ("latest", "pre") or not text.strip().lstrip("v")[:1].isalpha()
+    name, _, version = (default, "", text) if is_version else text.replace("==", "@", "@" not in text).partition("@")
+    return {"name": name, "versions": [version or "latest"], **({"devices": list(devices)} if devices else {})}
+
+
+def _overridden(file: MatrixFile, runtimes: Sequence[str], devices: Sequence[str]) -> MatrixFile:
+    """An entry of the same runtime lends its settings, since those are how the models are served."""
+    matrix, stub = file.matrix, [{"path": "builtin:cnn"}]
+    entries = [_entry(text, devices, matrix.runtime[0].name) for text in runtimes]
+    documents = []
+    for asked in validated({"runtime": entries, "model": stub}, file.folder).matrix.runtime:
+        for own in [entry for entry in matrix.runtime if entry.name == asked.name] or [asked]:
+            document = own.model_dump(exclude_unset=True, exclude={"interpreter"}) | asked.model_dump(
+                exclude_unset=True
+            )
+            documents += [document] * (document not in documents)
+    chosen = validated({"runtime": documents, "model": stub}, file.folder).matrix.runtime
+    baseline = matrix.baseline
+    if baseline and not _named_among(baseline, chosen):
+        kept = _named_among(baseline, matrix.runtime)
+        chosen, baseline = ([kept, *chosen], baseline) if kept else (chosen, None)
+    changed: Matrix = matrix.model_copy(update={"runtime": chosen, "baseline": baseline})
+    return dataclasses.replace(file, matrix=changed)
+
+
+def _named_among(baseline: str, entries: Sequence[Runtime]) -> Runtime | None:
+    """The entry that holds this baseline, cut to its one version."""
+    runtime, _, rest = baseline.lower().replace("@", "-").partition("-")
+    parts = rest.partition("-")[0].split(".") if rest else []
+    for entry in entries:
+        for spec in entry.versions or ["latest"]:
+            is_version = all(one == other for one, other in zip(spec.split("."), parts, strict=False))
+            if baseline == entry.label or (ALIASES.get(runtime, runtime) == entry.name and is_version):
+                return entry if entry.interpreter else entry.model_copy(update={"versions": [spec]})
+    return None
