@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 EXPECTED, ITSELF, LABELS = "expected", "itself", "labels"
 """What outputs can be compared with, besides another target."""
+ERROR_EDGES = (0, *(10.0**power for power in range(-7, 3)))
 
 Status = Literal[
     "ok",
@@ -123,6 +124,8 @@ class OutputAccuracy(Record):
     wrong: int | None = None
     size: int | None = None
     worst: WorstElement | None = None
+    error_counts: list[int] = []
+    """For a mismatch: how many values are off by nothing, and from each of ERROR_EDGES to the next."""
     tolerance: dict[str, float] = {}
 
 
@@ -174,6 +177,8 @@ class WorkloadInfo(Record):
     rejected: int = 0
     worst: list[SampleNote] = []
     first_rejected: list[SampleNote] = []
+    error_counts: list[int] = []
+    """The samples by their largest error, counted as an output's values are."""
 
 
 class ProbeFinding(Record):

@@ -24,7 +24,7 @@ def counts_of(tally: Tally, origin: Origin) -> WorkloadInfo:
 def write_tally(cell: Cell, tally: Tally) -> None:
     assert cell.workload
     cell.workload.first_rejected = [note_on(entry) for entry in tally.first_rejected]
-    cell.generation = tally.generation
+    cell.workload.error_counts, cell.generation = tally.error_counts, tally.generation
     # The first sample alone was called twice, so only it can show a model to be random or unrepeatable.
     if cell.accuracy is None or cell.accuracy.deterministic:
         cell.accuracy = tally.accuracy() or cell.accuracy
@@ -73,6 +73,8 @@ def joined(parts: Sequence[Cell]) -> Cell:
     if cell.workload:
         for name in _COUNTS:
             setattr(cell.workload, name, sum(getattr(workload, name) for workload in workloads))
+        counts = (workload.error_counts for workload in workloads if workload.error_counts)
+        cell.workload.error_counts = [*map(sum, zip(*counts, strict=True))]
         cell.workload.worst = [note for workload in workloads for note in workload.worst][:KEPT]
         cell.workload.first_rejected = [note for workload in workloads for note in workload.first_rejected][:KEPT]
     if cell.generation:

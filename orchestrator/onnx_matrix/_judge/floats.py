@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import numpy as np
 from onnx_matrix._judge import tolerance
 from onnx_matrix._judge.tolerance import Precision
 from onnx_matrix._tensors import Array
-from onnx_matrix_schemas.cells import OutputAccuracy, OutputCause, WorstElement
+from onnx_matrix_schemas.cells import ERROR_EDGES, OutputAccuracy, OutputCause, WorstElement
 from onnx_matrix_schemas.matrix import Limits
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -75,6 +76,11 @@ def rms(sizes: Array) -> float:
     return min(largest * math.sqrt(float(np.mean(np.square(sizes / largest)))), largest) if largest else 0.0
 
 
+def error_counts(errors: Array) -> list[int]:
+    beyond = [errors.size, *(int(np.count_nonzero(errors > edge)) for edge in ERROR_EDGES), 0]
+    return [more - fewer for more, fewer in itertools.pairwise(beyond)]
+
+
 def worst_element(got: Array, wanted: Array, flat_index: int) -> WorstElement:
     index = tuple(int(position) for position in np.unravel_index(flat_index, got.shape))
     return WorstElement(index=list(index), actual=str(got[index])[:200], reference=str(wanted[index])[:200])
@@ -90,6 +96,7 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
     place = pair.error
     if failed := test.first_failed(result):
         result.verdict, (result.cause, result.wrong, place) = "mismatch", failed
+        result.error_counts = error_counts(pair.error)
     worst = int(place.argmax())
     result.worst = worst_element(got, wanted, worst)
     given = {key: value for key in Limits.model_fields if (value := getattr(rules.limits, key)) is not None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from onnx_matrix._judge.rounding import could_be_rounding
 from onnx_matrix._judge.verdicts import was_compared
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import holds_floats
-from onnx_matrix_schemas.cells import LABELS, Accuracy, Agreed, Generation
+from onnx_matrix_schemas.cells import ERROR_EDGES, LABELS, Accuracy, Agreed, Generation
 
 KEPT = 3
 _WORSE = {"max_abs_error": max, "max_rel_error": max, "cosine": min}
@@ -45,6 +46,7 @@ class Tally:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._extremes = policy, dict[str, float]()
         self.samples = self.calls = self.compared = self.failed = self.rejected = 0
+        self.error_counts = [0] * (len(ERROR_EDGES) + 1)
         self.worst: list[Entry] = []
         self.first_rejected: list[Entry] = []
         self.measurement = Measurement(policy.agreement) if policy.agreement else None
@@ -72,6 +74,8 @@ class Tally:
         self.compared += was_compared(accuracy)
         self.failed += differs if self._policy.is_by_agreement and could_be_rounding(accuracy) else ruling.is_finding
         self._note({name: getattr(accuracy, name) for name in _WORSE} if accuracy else {})
+        if accuracy and accuracy.max_abs_error is not None:
+            self.error_counts[bisect.bisect_left(ERROR_EDGES, accuracy.max_abs_error)] += 1
         severity = severity_of(accuracy, ruling.is_finding, differs)
         entry = Entry(sample, ruling, evidence.failure, severity[:5] if earliest else severity)
         if len(self.worst) < KEPT or entry.severity > self.worst[-1].severity:
