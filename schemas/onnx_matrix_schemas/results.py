@@ -248,6 +248,8 @@ class Changes(Record):
     not_seen_again: list[CellChange] = []
     """Findings that went when the tolerance, the inputs or the baseline changed. That is no fix."""
     still_failing: list[CellChange] = []
+    known: list[CellChange] = []
+    """Findings that would be new, if the matrix did not mark them."""
     known_now_passing: list[CellChange] = []
     arrivals: list[str] = []
 

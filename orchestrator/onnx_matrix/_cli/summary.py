@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._judge.verdicts import VERDICTS
+from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
 from onnx_matrix._reports import answers, comment, wording
 from onnx_matrix._text import counted, one_line
 from onnx_matrix_schemas.cells import Cell
@@ -33,11 +33,10 @@ def show_report(report: Report, folder: Path) -> None:
     found, changes = wording.findings(report), report.changes
     new = {(change.model, change.target, kind) for change in changes.new for kind in change.kinds}
     age = {True: "New: ", False: "Still: "} if changes.previous_run else {True: "", False: ""}
-    terminal.bullets(
-        "Findings", [age[(c.model, c.target, kind) in new] + wording.sentence(c, kind) for c, kind in found], 20
-    )
+    said = [age[(c.model, c.target, k) in new] * (k in open_kinds(c)) + wording.sentence(c, k) for c, k in found]
+    terminal.bullets("Findings", said, 20)
     for title, listed in wording.changes_listed(changes):
-        if listed is changes.new or listed is changes.still_failing:
+        if any(listed is other for other in (changes.new, changes.known, changes.still_failing)):
             continue
         terminal.bullets(title, [f"{change.model} on {change.target}" for change in listed])
     terminal.bullets("Arrived since the last run", changes.arrivals, 6)

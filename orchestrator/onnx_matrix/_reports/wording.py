@@ -59,20 +59,25 @@ def _word(cell: Cell) -> str:
 
 def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     """One finding, or why the cell has no result."""
+    return one_line(f"{cell.model} {predicate(cell, kind, f' on {cell.target}', width)}")
+
+
+def predicate(cell: Cell, kind: Kind | None, on: str = "", width: int = 300) -> str:
+    """What the model does, for where its name and target are shown already."""
     probes = shown_by_probes(cell, kind) if kind else []
     if kind and is_only_by_probes(cell, kind):
-        said = _under_probe(cell, probes[0], width) + _probes_too(probes if probes[1:] else [])
+        said = _under_probe(probes[0], on, width) + _probes_too(probes if probes[1:] else [])
     elif kind == "mismatch" and cell.accuracy:
-        said = _differs(cell, cell.accuracy) + _probes_too(probes)
+        said = _differs(cell, cell.accuracy, on) + _probes_too(probes)
     elif kind == "slower":
-        said = _is_slower(cell)
+        said = _is_slower(cell, on)
     elif kind == "heavier":
         than = f" than on {cell.latency.baseline}" if cell.latency and cell.heavier[0].ratio else ""
-        said = f"is heavier on {cell.target}{than}: {'; '.join(map(of_weight, cell.heavier))}"
+        said = f"is heavier{on}{than}: {'; '.join(map(of_weight, cell.heavier))}"
     else:
-        said = f"{_WHAT_BROKE.get(cell.status, 'ran')} on {cell.target}: {one_line(gist(cell.message or ''), width)}"
+        said = f"{_WHAT_BROKE.get(cell.status, 'ran')}{on}: {one_line(gist(cell.message or ''), width)}"
     known = f" (known: {cell.known})" if cell.known and kind in cell.known_kinds else ""
-    return one_line(f"{cell.model} {said.rstrip('. ')}{known}.")
+    return one_line(f"{said.rstrip('. :')}{known}.")
 
 
 def _other_side(accuracy: Accuracy) -> str | None:
@@ -80,14 +85,10 @@ def _other_side(accuracy: Accuracy) -> str | None:
     return words.get(accuracy.reference or "", accuracy.reference)
 
 
-def _under_probe(cell: Cell, probe: ProbeResult, width: int) -> str:
+def _under_probe(probe: ProbeResult, on: str, width: int) -> str:
     found = probe.finding
     assert found
-    what = (
-        f"differs on {cell.target} from {_other_side(found.accuracy)}"
-        if found.accuracy
-        else f"{_WHAT_BROKE[found.status]} on {cell.target}"
-    )
+    what = f"differs{on} from {_other_side(found.accuracy)}" if found.accuracy else f"{_WHAT_BROKE[found.status]}{on}"
     threads = f" ({found.threads} against 1)" if found.threads else ""
     return f'{what} under the probe "{probe.name}"{threads}: {one_line(found.reason or "", width).rstrip(". ")}'
 
@@ -96,18 +97,18 @@ def _probes_too(probes: list[ProbeResult]) -> str:
     return f". Probes that show it: {', '.join(probe.name for probe in probes)}" if probes else ""
 
 
-def _differs(cell: Cell, accuracy: Accuracy) -> str:
+def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
     workload, extent = cell.workload, ""
     if workload and workload.worst and workload.failed:
         extent = (
             f" on {workload.failed:,} of {counted(workload.samples, 'sample')} (the worst: {workload.worst[0].source})"
         )
-    return f"differs on {cell.target} from {_other_side(accuracy)}{extent}: {accuracy.reason}"
+    return f"differs{on} from {_other_side(accuracy)}{extent}: {accuracy.reason}"
 
 
-def _is_slower(cell: Cell) -> str:
+def _is_slower(cell: Cell, on: str) -> str:
     latency, *_ = slower = [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
-    said = f"takes {with_interval(latency)} as long on {cell.target} as on {cell.latency and cell.latency.baseline}"
+    said = f"takes {with_interval(latency)} as long{on} as on {cell.latency and cell.latency.baseline}"
     if crowds := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
         said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(crowds)}"
     return said + (f"; {accounted}" if latency is cell.latency and (accounted := accounting(cell)) else "")
@@ -181,6 +182,7 @@ def changes_listed(changes: Changes) -> list[tuple[str, list[CellChange]]]:
         ("Fixed", changes.fixed),
         ("Gone with a change of tolerance, inputs or baseline", changes.not_seen_again),
         ("Still failing", changes.still_failing),
+        ("Known", changes.known),
     ]
     return [*(since if changes.previous_run else []), ("Marked as known, but passing now", changes.known_now_passing)]
 

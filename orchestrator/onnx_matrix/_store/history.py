@@ -55,18 +55,19 @@ class History:
         """Lists the cell among the changes, and returns its new findings."""
         before = {kind: row for kind in (*cell.kinds, *cleared_kinds(cell)) if (row := self._last_had(cell, kind))}
         now = row_of(cell, self._run.margin) if before else None
-        new, still, fixed, gone = (list[Kind]() for _ in range(4))
+        new, known, still, fixed, gone = (list[Kind]() for _ in range(5))
         for kind in cell.kinds:
             last = before.get(kind)
             # A crash where there was a load error is another finding, and so is a failure of another file.
             is_old = last and now and cell.status in ("ok", last.status) and last.file in (now.file, "")
-            (still if is_old else new).append(kind)
+            (still if is_old else new if kind in open_kinds(cell) else known).append(kind)
         for kind, last in before.items():
             if now and kind not in cell.kinds:
                 is_unseen = kind in last.criteria.get(PROBED, "") and PROBED not in now.criteria
                 (fixed if last.criteria.get(kind) == now.criteria[kind] and not is_unseen else gone).append(kind)
         for listed, kinds in (
             (changes.new, new),
+            (changes.known, known),
             (changes.still_failing, still),
             (changes.fixed, fixed),
             (changes.not_seen_again, gone),
