@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from samples import NEW, OLD, model, one_op, runtime, wheel
+import onnx_matrix
+from samples import NEW, OLD, fault, model, one_op, runtime, wheel
 
 CNN = model("builtin:cnn")
 
@@ -101,3 +102,31 @@ def test_init_writes_a_matrix_that_plans_and_never_overwrites(project):
     assert "dims = { batch = 1, sequence = 128 }" in (project.folder / "matrix.toml").read_text()
     assert project.json("plan", code=0)["models"] == ["odd #1"]
     assert "exists already" in project.run("init", code=2).stderr
+
+
+def test_runtimes_on_the_command_line_take_the_place_of_the_matrixs(project):
+    def targets(*flags):
+        return [item["target"] for item in project.json("plan", "matrix.toml", *flags, code=0)["targets"]]
+
+    entries = runtime("1.20.1", OLD, extra='label = "ours"'), runtime("2026.5.1", name="openvino"), model("builtin:cnn")
+    project.matrix(*entries)
+    assert targets("-r", f"ort@{OLD}", "-r", NEW) == [f"onnxruntime-{v}-cpu-ours" for v in (OLD, NEW)]
+    project.matrix(*entries, top='baseline = "onnxruntime-1.24"')
+    assert targets("-r", f"onnxruntime=={NEW}") == [f"onnxruntime-{v}-cpu-ours" for v in (OLD, NEW)]
+
+
+def test_pre_is_the_newest_pre_release_of_any_index(project):
+    (project.folder / "nightly").mkdir()
+    for version in ("1.40.0.dev20270101", "1.40.0.dev20270102", "1.41.0"):
+        wheel(project.folder / "nightly", "onnxruntime", version, {})
+    project.environment["UV_FIND_LINKS"] = "nightly"
+    project.own_cache()
+    project.matrix(runtime("pre"), model("builtin:cnn"))
+    assert [item["version"] for item in project.json("plan", code=0)["targets"]] == ["1.40.0.dev20270102"]
+
+
+def test_a_check_in_pytest_fails_with_the_finding(project):
+    path = project.matrix(runtime("1.20.1"), fault("ort-forest-binary-probabilities"))
+    assert onnx_matrix.check(path, versions=[OLD, "1.25.1"])["answers"][1]["answer"] == "yes"
+    with pytest.raises(AssertionError, match=f"ort-forest-binary-probabilities differs on onnxruntime-{NEW}"):
+        onnx_matrix.check(path, versions=[OLD, NEW])
