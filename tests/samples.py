@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -10,14 +11,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnx_matrix._store.recorder import new_run_id
-from onnx_matrix_schemas.cells import Accuracy, Block, Latency
-from onnx_matrix_schemas.results import Run, TargetInfo
+from onnx_matrix._reports.publish import publish
+from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._store.recorder import new_run_id, store_whole
+from onnx_matrix_schemas.cells import Accuracy, Block, Latency, OperatorTime, Profile
+from onnx_matrix_schemas.results import Explanation, Run, TargetInfo
 
 DATA = Path(__file__).parent / "data"
 FAULTS, TRACES = DATA / "faults", DATA / "traces"
 OLD, NEW, OPENVINO = "1.24.4", "1.27.0", "2026.5.1"
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+UNPINNED = '[[runtime]]\nname = "onnxruntime"\n'
+NASTY = "=1+1|</script><script>window.ran=1</script>[red]x[/red]\x1b[2J\x00 @team"
 _PYTHONS = {}
 node, port = helper.make_node, helper.make_tensor_value_info
 
@@ -142,3 +147,59 @@ def sabotaged_python(project):
         file for venv in _venvs(project, f"onnxruntime {NEW}") for file in venv.glob("lib/*/site-packages/saboteur.py")
     )
     return str(next(file for file in files if file.read_text() == current).parents[3] / "bin" / "python")
+
+
+def scale(path, factor, **saving):
+    ports = [port(name, FLOAT, [300]) for name in "xy"]
+    save(path, [node("Mul", ["x", "w"], ["y"])], ports[:1], ports[1:], w=np.full(300, factor, np.float32))
+    if saving:
+        loaded = onnx.load(path)
+        (path.parent / saving["location"]).unlink(missing_ok=True)
+        onnx.save(loaded, path, save_as_external_data=True, **saving)
+
+
+class Repository:
+    def __init__(self, project):
+        self.project, self.folder = project, project.folder
+        self.git("init", "-q", "-b", "main")
+        scale(self.folder / "scale.onnx", 2)
+        self.write({"requirements.txt": f"onnxruntime=={OLD}\n", ".gitignore": ".queue\n"})
+        project.matrix(UNPINNED, model("scale.onnx"))
+
+    def git(self, *arguments):
+        who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(["git", *who, *arguments], cwd=self.folder, text=True)
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(exist_ok=True, parents=True)
+            (self.folder / name).write_text(text)
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-qm", "A change")
+
+    def state(self):
+        files = (path for path in self.folder.rglob("*") if not {".git", ".queue"} & set(path.parts))
+        return {path: path.stat().st_mtime_ns for path in files}, self.git("status", "--porcelain")
+
+    def gate(self, code, *more):
+        before = self.state()
+        report = self.project.json("gate", "matrix.toml", "--base", "main", *more, code=code)
+        assert self.state() == before
+        return report
+
+
+def published(folder, run):
+    store_whole(ResultsFolder(folder), run)
+    return publish(run, ResultsFolder(folder))
+
+
+def with_hostile_text(folder):
+    run = stored_run({(NASTY, "1"): 1, (NASTY, "2"): "crashed", (NASTY, "3"): 2})
+    run.cells[1].message = run.cells[1].log = NASTY
+    row = OperatorTime(op=NASTY, node=NASTY, ms=2, baseline_ms=1, delta_ms=1, share=1, significant=True)
+    run.cells[2].operators, run.cells[2].profile = [row], Profile(runs=1, nodes=[row])
+    run.findings = [Explanation(model=NASTY, target=run.cells[1].target, runtime="", kind="broken", operator=NASTY)]
+    published(folder, run)
+    return folder

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 from pathlib import PurePosixPath
 
-import numpy as np
 import onnx
 import pytest
 from hypothesis import given
@@ -13,52 +12,10 @@ from uv import find_uv_bin
 from onnx_matrix._commands.gate.pin_files import read_pins
 from onnx_matrix._envs.index_settings import uv_environment
 from onnx_matrix._errors import MatrixError
-from samples import DATA, FAULTS, FLOAT, NEW, OLD, model, node, port, save
+from samples import DATA, FAULTS, NEW, OLD, UNPINNED, Repository, model, scale
 
-UNPINNED = '[[runtime]]\nname = "onnxruntime"\n'
 FOREST = FAULTS / "ort-forest-binary-probabilities"
 PINS = DATA / "pins"
-
-
-def scale(path, factor, **saving):
-    ports = [port(name, FLOAT, [300]) for name in "xy"]
-    save(path, [node("Mul", ["x", "w"], ["y"])], ports[:1], ports[1:], w=np.full(300, factor, np.float32))
-    if saving:
-        loaded = onnx.load(path)
-        (path.parent / saving["location"]).unlink(missing_ok=True)
-        onnx.save(loaded, path, save_as_external_data=True, **saving)
-
-
-class Repository:
-    def __init__(self, project):
-        self.project, self.folder = project, project.folder
-        self.git("init", "-q", "-b", "main")
-        scale(self.folder / "scale.onnx", 2)
-        self.write({"requirements.txt": f"onnxruntime=={OLD}\n", ".gitignore": ".queue\n"})
-        project.matrix(UNPINNED, model("scale.onnx"))
-
-    def git(self, *arguments):
-        who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-        return subprocess.check_output(["git", *who, *arguments], cwd=self.folder, text=True)
-
-    def write(self, files):
-        for name, text in files.items():
-            (self.folder / name).parent.mkdir(exist_ok=True, parents=True)
-            (self.folder / name).write_text(text)
-
-    def commit(self):
-        self.git("add", "-A")
-        self.git("commit", "-qm", "A change")
-
-    def state(self):
-        files = (path for path in self.folder.rglob("*") if not {".git", ".queue"} & set(path.parts))
-        return {path: path.stat().st_mtime_ns for path in files}, self.git("status", "--porcelain")
-
-    def gate(self, code, *more):
-        before = self.state()
-        report = self.project.json("gate", "matrix.toml", "--base", "main", *more, code=code)
-        assert self.state() == before
-        return report
 
 
 @pytest.fixture
