@@ -1,119 +1,116 @@
-const paragraph = (text, style = "") => text && html("p", { class: style }, text);
-const part = (title, ...content) => content.flat(9).some(Boolean) && html("section", {}, html("h3", {}, title), content);
-const facts = (pairs) => pairs.length && html("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])) || null;
-const table = (header, rows) => rows.length > 0 && html("div", { class: "scroll" }, html("table", {},
-  html("tr", {}, header.map((name) => html("th", {}, name))), rows.map((row) => html("tr", {}, row.map((value) => html("td", {}, value))))));
+// A cell's panel: what is wrong, what to do, and then the evidence.
+const models = new Map(data.models);
+const STRIP_TONES = { good: "pass", bad: "broken" };
 
-function compared(comparison) {
-  if (!comparison?.ratio || comparison.verdict === "baseline") return "";
-  const interval = comparison.interval ? `, ${comparison.interval.map(times).join(" to ")}` : "";
-  return `${comparison.verdict}: ${times(comparison.ratio)}${interval}`;
+function releaseStrip(cell, line) {
+  const tried = Object.entries(cell.explained?.find((found) => Object.keys(found.tried).length)?.tried ?? {});
+  const here = (version) => ({ "aria-current": version === cell.version && "true" });
+  const items = tried.length
+    ? tried.map(([version, state]) => html("span", { class: STRIP_TONES[state] ?? "unknown", title: state, ...here(version) }, `${data.marks[STRIP_TONES[state] ?? "unknown"]} ${version}`))
+    : (line ?? []).map((index) => data.cells[index]).map((other) => cellLink(other, { class: other.verdict, title: other.word, ...here(other.version) }, `${data.marks[other.verdict]} ${other.version}`));
+  return items.length > 0 && part("Releases", html("ol", { class: "strip" }, items.map((item) => html("li", {}, item))));
 }
 
-function accuracyPart(title, accuracy) {
-  if (!accuracy) return null;
-  const worst = (item) => item.worst && item.max_abs_error !== 0 || item.wrong ? `[${item.worst.index}] ${item.worst.actual}, not ${item.worst.reference}` : "";
+function causeParts(cell) {
+  const unexplained = cell.said.length > 0 && !cell.is_known && data.explain;
+  return cell.explained?.map((found) => part(`Cause: ${found.kind}`, facts(found.lines), found.workaround_details && [
+    html("h4", {}, "The workaround in your code"), copyable(found.workaround_details.python),
+    folded("As a matrix entry", copyable(found.workaround_details.matrix)),
+  ])) ?? part("Find the release, the operator and a workaround", copyable(unexplained));
+}
+
+function agreementPlot(cell) {
+  const own = cell.accuracy?.agreement;
+  if (own?.value == null) return null;
+  const bound = own.at_least ?? (own.most_drop != null && own.baseline_value != null ? own.baseline_value - own.most_drop : null);
+  const alike = data.cells.filter((other) => other.model === cell.model && other.accuracy?.agreement?.value != null);
+  const rows = [cell, ...alike.filter((other) => other !== cell)].slice(0, 8).map((other) => ({ name: other.target, value: other.accuracy.agreement.value, bound }));
+  return gaugePlot(`Agreement on each target${bound == null ? "" : "; the dashed line is the bound"}`, rows, own.metric, false);
+}
+
+function errorPlots(accuracy, workload) {
+  const counted = accuracy.outputs.filter((item) => item.error_counts.length).slice(0, 2);
+  const near = accuracy.outputs.filter((item) => item.max_abs_error > 0).slice(0, 6);
+  return [
+    workload?.error_counts.length > 0 && workload.samples > 1 && errorsPlot("The samples, by how far off they are", workload.error_counts, "samples", "a sample's largest absolute error"),
+    counted.map((item) => errorsPlot(`The values of ${item.name}, by how far off they are`, item.error_counts, "values", "absolute error")),
+    !counted.length && gaugePlot("The largest error of each output; the dashed line is its atol", near.map((item) => ({ name: item.name, value: item.max_abs_error, bound: item.tolerance.atol || null })), "absolute error (log scale)", true),
+  ];
+}
+
+function outputsOf(accuracy, workload) {
+  const worst = (item) => item.worst && (item.max_abs_error !== 0 || item.wrong > 0) && `${item.worst.actual}, not ${item.worst.reference}, at [${item.worst.index}]`;
   const allowed = (item) => Object.entries(item.tolerance).map(([name, value]) => `${name} ${figures(value)}`).join(", ");
-  return part(title,
-    paragraph([accuracy.reference && `Against ${accuracy.reference}.`, accuracy.reason].filter(Boolean).join(" "), "quiet"),
-    table(["Output", "Verdict", "Max abs", "Max rel", "Cosine", "Worst element", "Allowed"], accuracy.outputs.map((item) =>
-      [item.name, item.verdict, figures(item.max_abs_error), figures(item.max_rel_error), item.cosine?.toFixed(6) ?? "–", worst(item), allowed(item)])));
+  const worstFirst = accuracy.outputs.toSorted((one, other) => (other.verdict === "mismatch") - (one.verdict === "mismatch"));
+  return [
+    table(["Output", "Verdict", "Largest error", "Cosine", "Worst value", "Allowed"], worstFirst.map((item) =>
+      [item.name, item.verdict, figures(item.max_abs_error), item.cosine?.toFixed(6) ?? "–", worst(item) || item.reason, allowed(item)])),
+    errorPlots(accuracy, workload),
+  ];
 }
 
-function probesPart(probes) {
-  const named = (verdict) => probes.filter((probe) => probe.verdict === verdict).map((probe) => probe.name).join(" · ");
-  return probes.length > 0 && part("Probes",
-    table(["Probe", "Verdict", "What differs", "Its feeds"], probes.filter((probe) => probe.finding).map((probe) => [probe.name, probe.verdict, probe.finding.reason, probe.finding.file])),
+function outputsPart(cell) {
+  const { accuracy, workload } = cell;
+  if (!accuracy && !workload?.worst.length) return null;
+  const seen = workload && `${counted(workload.samples, `${workload.origin} sample`)}${workload.failed ? `, of which ${workload.failed} failed` : ""}`;
+  return part("Outputs",
+    paragraph([seen, accuracy?.reference && `against ${accuracy.reference}`, accuracy?.verdict === "unchecked" && accuracy.reason].filter(Boolean).join("; "), "quiet"),
+    cell.task.map((text) => paragraph(text)), agreementPlot(cell),
+    table(["Worst samples", "What differs", "Its feeds"], (workload?.worst ?? []).map((item) => [item.source, item.reason, item.file])),
+    table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],
+      (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token, item.baseline_token, figures(item.margin)])),
+    accuracy && outputsOf(accuracy, workload));
+}
+
+function probesPart(cell) {
+  const named = (verdict) => data.texts[cell.probes[verdict]], first = cell.provoked.find((probe) => probe.finding.accuracy);
+  return part("Probes",
+    table(["Probe", "Verdict", "What it shows", "Its feeds"], cell.provoked.map((probe) => [probe.name, probe.verdict, probe.finding.reason, probe.finding.file])),
+    first && cell.accuracy?.verdict !== "mismatch" && errorPlots(first.finding.accuracy),
     facts([["Matched", named("match")], ["Ran, not compared", named("unchecked")], ["Differed, not confirmed", named("unconfirmed")]]));
 }
 
-function latencyPart(cell, baseline) {
-  const latency = cell.latency;
-  if (!latency) return null;
-  const percentile = (name) => `${name} ${duration(latency[`${name}_ms`])}${latency.unsupported_percentiles.includes(name) ? " (too few samples)" : ""}`;
-  const beside = (figure, comparison) => figure + (compared(comparison) ? ` (${compared(comparison)})` : "");
-  return part("Latency", facts([
-    ["Ratio", compared(latency) && `${compared(latency)} against ${latency.baseline}`],
-    ["Why undecided", latency.reason],
-    ["One inference", ["p50", "p90", "p99"].map(percentile).join(" · ")],
-    ["Throughput", `${figures(latency.throughput_per_s)} a second, from ${latency.samples} samples`],
-    ["Load", beside(duration(latency.load_ms), latency.load)],
-    ["First inference", beside(duration(latency.first_ms), latency.first_call)],
-    ["Peak memory", latency.peak_memory_mb && beside(`${figures(latency.peak_memory_mb)} MB`, latency.memory)],
-    ["CPU use", latency.cpu_percent && `${Math.round(latency.cpu_percent)}% of one core`],
-    ["GPU use", latency.gpu_memory_mb && `${latency.gpu_percent}%, ${figures(latency.gpu_memory_mb)} MB`],
-  ]), cell.samples.length > 0 && distributionPlot(baseline?.samples && baseline !== cell ? [baseline, cell] : [cell]));
-}
-
-function servingPart(serving) {
-  return serving && part("As served",
-    paragraph(serving.growth_kb_per_call !== undefined && `Memory grows by ${figures(serving.growth_kb_per_call)} KB a call, after ${serving.requests} requests.`, "quiet"),
-    table(["Callers", "Requests a second", "p50", "p99", "Time for the same requests"], serving.callers.filter((item) => item.requests).map((item) =>
-      [item.callers, figures(item.throughput_per_s), duration(item.p50_ms), duration(item.p99_ms), compared(item)])));
-}
-
-const signed = (ms) => `${ms > 0 ? "+" : ""}${duration(ms)}`;
-const percent = (share) => `${Math.round(share * 100)}%`;
-
-// The rows add up to the change that was timed without a profiler.
-function accountTable(cell) {
-  const changed = cell.operators.filter((row) => row.significant);
-  return table(["Operator", "Baseline", "Here", "Adds", "Part of the change"], [
-    ...changed.map((row) => [row.op, duration(row.baseline_ms), duration(row.ms), signed(row.delta_ms), percent(row.explains)]),
-    ["Not explained", "", "", signed(cell.rest_ms), percent(cell.rest_ms / cell.change_ms)],
-    ["The whole inference", "", "", signed(cell.change_ms), "100%"]]);
-}
-
-function operatorTable(heading, rows) {
-  const share = (row) => [
-    html("span", { class: `meter ${row.significant ? (row.share > 0 ? "slower" : "faster") : "skipped"}`, style: `width:${Math.abs(row.share) * 70}px` }),
-    `${Math.round(Math.abs(row.share) * 100)}%`];
-  const change = (row) => `${signed(row.delta_ms)}${row.significant ? "" : " (noise)"}`;
-  const name = (row) => html("span", { title: [...row.kernels, ...row.model_nodes].join("\n") }, row.node ? `${row.node} (${row.op})` : row.op);
-  if (rows[0]?.delta_ms === undefined) return table([heading, "Time", "Share"], rows.map((row) => [name(row), duration(row.ms), share(row)]));
-  return table([heading, "Baseline", "Here", "Change", "Share"], rows.map((row) => [name(row), duration(row.baseline_ms), duration(row.ms), change(row), share(row)]));
-}
-
-function detailOf(data, index) {
-  const cell = data.cells[index], model = data.models[cell.model];
-  const baseline = data.cells.find((other) => other.model === cell.model && other.target === (cell.latency?.baseline ?? cell.baseline));
-  const line = data.releases.find((cells) => cells.includes(index));
-  const placed = (item) => `${item.provider}: ${[item.nodes && `${item.nodes} nodes`, item.partitions && `${item.partitions} partitions`].filter(Boolean).join(" in ")}`;
-  const operators = (cell.operators ?? []).filter((row, place) => place < 6 || Math.abs(row.share) >= 0.03);
-  return [
-    html("div", { class: "bar" },
-      html("h2", {}, cell.model, html("span", { class: "count" }, ` on ${cell.target} `), html("span", { class: `tag ${cell.verdict}` }, cell.verdict)),
-      html("form", { method: "dialog" }, html("button", {}, "Close"))),
-    !cell.message && cell.said.map((text) => paragraph(text)),
-    paragraph(cell.known && `Marked as known: ${cell.known}`, "warning"),
-    cell.doubts.map((text) => paragraph(text, "warning")),
-    cell.notes.map((note) => paragraph(`Note: ${note}`, "quiet")),
-    part([cell.status.replaceAll("_", " "), cell.signal, cell.stage && `at the stage ${cell.stage}`].filter(Boolean).join(", "), cell.message && html("pre", {}, cell.message)),
-    part("End of the log", cell.log && html("pre", {}, cell.log)),
-    Object.entries(data.explained[index] ?? {}).map(([kind, lines]) => part(`Cause: ${kind}`, facts(lines))),
-    part("On your task", cell.task.map((text) => paragraph(text)), table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],
-      (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token, item.baseline_token, figures(item.margin)]))),
-    accuracyPart("Accuracy", cell.accuracy),
-    part("Worst samples", table(["Sample", "What differs", "Its feeds"], (cell.workload?.worst ?? []).map((item) => [item.source, item.reason, item.file]))),
-    probesPart(cell.probes),
-    accuracyPart("Error against the float32 original", cell.against_original),
-    latencyPart(cell, baseline),
-    servingPart(cell.serving),
-    part("Operators, per inference", paragraph(cell.accelerator_us && `On the accelerator: ${duration(cell.accelerator_us / 1e3)}`, "quiet"),
-      cell.change_ms ? accountTable(cell) : operatorTable("Operator", operators), cell.nodes && html("details", {}, html("summary", {}, "By node"), operatorTable("Node", cell.nodes))),
-    part("Trends", data.trends[index] && nightsPlot(data, index, "Ratio over runs; a break is a change of host, model, inputs or baseline"), line && releasesPlot(data, line, "Ratio over releases")),
-    part("Where it ran", facts([
-      ["Device requested", cell.device],
+function setupPart(cell) {
+  const model = models.get(cell.model);
+  const placed = (item) => `${item.provider}: ${[item.nodes && counted(item.nodes, "node"), item.partitions && counted(item.partitions, "partition")].filter(Boolean).join(" in ")}`;
+  return part("What it ran on",
+    facts([
+      ["Device asked for", cell.device],
       ["Device used", (cell.device_used ?? "none") + (cell.simulated ? " (simulated)" : "")],
       ["Placement", cell.placement?.map(placed).join("; ")],
       ["Computed in", cell.compute_precision],
       ["Settings", JSON.stringify(cell.settings)],
       ["Python", cell.python],
-    ])),
-    part("Packages that differ from the baseline's", table(["Package", "Baseline", "Here"], (cell.packages ?? []).map((row) => row.map((value) => value ?? "–")))),
-    model && part("Model and inputs",
-      facts([["File", model.path], ["SHA-256", model.sha256], ["Free dimensions", Object.entries(model.dims).map((pair) => pair.join(" = ")).join(", ")]]),
-      table(["Input", "Type", "Shape", "Source"], model.inputs.map((item) => [item.name, item.dtype, item.shape?.join(" × "), item.source]))),
-    part("Run it again", html("pre", {}, cell.rerun)),
+      ["File", model?.path],
+      ["SHA-256", model?.sha256],
+      ["Free dimensions", Object.entries(model?.dims ?? {}).map((pair) => pair.join(" = ")).join(", ")],
+    ]),
+    table(["Package that differs", "Baseline", "Here"], (cell.packages ?? []).map((row) => row.map((value) => value ?? "–"))),
+    table(["Input", "Type", "Shape", "Source"], (model?.inputs ?? []).map((item) => [item.name, item.dtype, item.shape?.join(" × "), item.source])));
+}
+
+function detailOf(cell) {
+  const other = cellOf(cell.model, cell.latency?.baseline ?? cell.baseline), baseline = other === cell ? null : other;
+  const line = data.releases.find((cells) => cells.includes(cell.index));
+  const stopped = [cell.status.replaceAll("_", " "), cell.signal, cell.stage && `at the stage ${cell.stage}`].filter(Boolean).join(", ");
+  return [
+    html("div", { class: "bar" },
+      html("h2", {}, cell.model, html("span", { class: "count" }, ` on ${cell.target} `), !cell.said.length && tag(cell.verdict, cell.word)),
+      html("button", { type: "button", id: "close", autofocus: "" }, "Close")),
+    cell.said.map(([kind, text]) => html("p", { class: "lead" }, tag(kind), ` It ${text}`)),
+    cell.doubts.map((text) => paragraph(text, "warning")),
+    cell.notes.map((note) => paragraph(`Note: ${note}`, "quiet")),
+    releaseStrip(cell, line),
+    causeParts(cell),
+    part(`What it said: ${stopped}`, copyable(cell.message), folded("The end of the log", copyable(cell.log))),
+    outputsPart(cell),
+    probesPart(cell),
+    part("Against the float32 original", cell.against_original && outputsOf(cell.against_original)),
+    speedPart(cell, baseline),
+    servingPart(cell.serving),
+    operatorsPart(cell),
+    part("Trends", data.trends[cell.index] && nightsPlot(cell, "Over runs; a break is a change of host, model, inputs or baseline"), line && releasesPlot(timedAlike(line), "Over releases")),
+    part("Run it again", copyable(cell.rerun)),
+    setupPart(cell),
   ];
 }

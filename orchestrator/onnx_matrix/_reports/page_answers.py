@@ -1,0 +1,80 @@
+"""The top of the page: each target's answer, what blocks it, and counts that add up to its models."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from onnx_matrix._judge.verdicts import KINDS
+from onnx_matrix._reports import answers, wording
+from onnx_matrix._text import counted, one_line
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import Answer, Explanation, Reason, Report
+
+MARKS = {"broken": "✕", "mismatch": "≠", "slower": "▲", "heavier": "■", "fragile": "~", "incomplete": "?"}
+MARKS |= {"unknown": "?", "pass": "✓", "skipped": "–", "faster": "▼", "yes": "✓", "no": "✕", "baseline": "●"}
+_BLOCKERS_SHOWN = 3
+_LAST = ("baseline", "skipped")
+
+
+class Blocker(NamedTuple):
+    model: str
+    tone: str
+    said: str
+    cause: str
+
+
+class Row(NamedTuple):
+    words: answers.Worded
+    baseline: str | None
+    blockers: list[Blocker]
+    more: int
+    counts: list[tuple[str, int, str]]
+    """A tone, a number of models and what they have in common."""
+    total: str
+
+
+def answer_rows(report: Report) -> list[Row]:
+    cells: defaultdict[str, dict[str, Cell]] = defaultdict(dict)
+    for cell in report.cells:
+        cells[cell.target][cell.model] = cell
+    explained = {(found.model, found.target, str(found.kind)): found for found in report.findings}
+    rows = []
+    for answer, words in zip(report.answers, answers.worded(report), strict=True):
+        own = cells[answer.target]
+        reasons = sorted(answer.reasons, key=lambda reason: (*KINDS, reason.kind).index(reason.kind))
+        blockers = [_blocker(reason, own[reason.model], explained) for reason in reasons[:_BLOCKERS_SHOWN]]
+        baselines = {cell.baseline for cell in own.values() if cell.baseline and not cell.stands_in} - {answer.target}
+        baseline = baselines.pop() if len(baselines) == 1 else None
+        more = len(reasons) - len(blockers)
+        rows.append(Row(words, baseline, blockers, more, _counts(answer, [*own]), counted(len(own), "model")))
+    return sorted(rows, key=lambda row: (row.words.answer in _LAST, row.words.answer == "skipped"))
+
+
+def _blocker(reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str], Explanation]) -> Blocker:
+    kind = next((kind for kind in KINDS if kind == reason.kind), None)
+    if kind is None and cell.status == "ok":
+        said = f"{answers.PHRASES[reason.kind]}: {'; '.join(wording.doubts(cell)[:1])}."
+        return Blocker(cell.model, "unknown", one_line(said, 220), "")
+    found, cause = explained.get((cell.model, cell.target, reason.kind)), []
+    if found:
+        cause = [found.operator, found.first_bad and f"since {found.first_bad}"]
+        cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]
+    said = one_line(wording.predicate(cell, kind, width=140).partition(". Probes that show it")[0], 260)
+    return Blocker(cell.model, kind or "unknown", said, "".join(f"{part}. " for part in cause if part).strip())
+
+
+def _counts(answer: Answer, models: Sequence[str]) -> list[tuple[str, int, str]]:
+    """Each model is counted once, under the worst that is said of it."""
+    blocking = {reason.model for reason in answer.reasons if answer.answer == "no"}
+    unseen = {reason.model for reason in answer.reasons}
+    unseen |= {reason.model for reason in answer.caveats if reason.kind in ("not_run", "not_compared")}
+    reserved = {reason.model for reason in answer.caveats} - unseen - blocking
+    counts = [
+        ("no", len(blocking), "blocking"),
+        ("unknown", len(unseen - blocking), "not seen"),
+        ("slower", len(reserved), "with caveats"),
+        ("yes", len(set(models) - blocking - unseen - reserved), "ran" if answer.answer == "baseline" else "passing"),
+    ]
+    return [count for count in counts if count[1] and answer.answer != "skipped"]
