@@ -1,0 +1,23 @@
+# Copy to .github/workflows/gate.yml, and put the repository and revision of onnx-matrix in its place below.
+name: models
+on: pull_request
+permissions:
+  contents: read
+  pull-requests: write
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          lfs: true
+      - id: gate
+        uses: OWNER/onnx-matrix@REVISION
+        with:
+          matrix: matrix.toml
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: onnx-matrix
+          path: ${{ steps.gate.outputs.results }}/report.html
