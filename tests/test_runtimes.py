@@ -13,7 +13,7 @@ import pytest
 import onnx_matrix
 from onnx_matrix._plan.matrix_file import validated
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix_runner.adapters import ort_providers
@@ -40,7 +40,7 @@ def test_no_other_package_tests_for_a_runtime_by_name():
         for n in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(n, ast.Constant)
     ]
-    names = {*RUNTIMES, "session_options", "graph_optimization_level", "disabled_optimizers", "properties"}
+    names = {*runtimes(), "session_options", "graph_optimization_level", "disabled_optimizers", "properties"}
     assert len(files) > 80 and [pair for pair in texts if pair[1] in names] == []
 
 
@@ -94,7 +94,7 @@ def recording_ort(monkeypatch, provider):
     ],
 )
 def test_onnx_runtimes_snippet_makes_the_runners_session(monkeypatch, provider, where):
-    kind, settings = RUNTIMES["onnxruntime"], Settings(3, OPTIONS, {"level": 2} if where.provider else {})
+    kind, settings = runtimes()["onnxruntime"], Settings(3, OPTIONS, {"level": 2} if where.provider else {})
     ort, by_runner = recording_ort(monkeypatch, f"{provider}ExecutionProvider")
     OrtAdapter(ort_providers.Providers(ort)).load(job(kind, where, settings))
     _, by_snippet = recording_ort(monkeypatch, f"{provider}ExecutionProvider")
@@ -103,9 +103,9 @@ def test_onnx_runtimes_snippet_makes_the_runners_session(monkeypatch, provider, 
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto", "gpu"])
-@pytest.mark.parametrize("change", [Settings(), *RUNTIMES["openvino"].remedies])
+@pytest.mark.parametrize("change", [Settings(), *runtimes()["openvino"].remedies])
 def test_openvinos_snippet_makes_the_runners_session(monkeypatch, device, change):
-    kind, where, settings = RUNTIMES["openvino"], Where("2026.5.1", device), Settings(2) | change
+    kind, where, settings = runtimes()["openvino"], Where("2026.5.1", device), Settings(2) | change
     by_runner, by_snippet = MagicMock(), MagicMock()
     by_runner.Core().available_devices = ["GPU"]
     OpenVinoAdapter(by_runner).load(job(kind, where, settings))

@@ -148,7 +148,7 @@ class Measure(Table):
 
 class Runtime(Table):
     name: Annotated[str, BeforeValidator(_runtime_name)]
-    """onnxruntime, openvino or windowsml."""
+    """onnxruntime, openvino, windowsml, or a plug-in's."""
     versions: Annotated[list[VersionSpec], Listed, Field(min_length=1)] | None = None
     """"1.24" (its newest patch), "1.24.4", "latest" (the default), "pre" or a range (each release in it)."""
     devices: Annotated[list[Device], Listed, Field(min_length=1)] | None = None
@@ -172,7 +172,7 @@ class Runtime(Table):
     provider_options: Options = {}
     """Options of the execution provider."""
     properties: Options = {}
-    """OpenVINO properties."""
+    """OpenVINO properties, or a plug-in's own settings."""
     compute_precision: Annotated[Literal["model", "default"], Word] | None = None
     """OpenVINO on CPU: the model's own precision, or OpenVINO's default."""
     require_device: bool = False

@@ -63,12 +63,18 @@ class Job:
     plugin: str | None = None
     setups: dict[str, Any] = field(default_factory=lambda: {"": {}})
     """The fields of the runtime's setup: under "", and under a provider's name where that changes them."""
+    input_names: list[str] = field(default_factory=list)
+    """In the graph's order, without the initializers."""
     overrides: list[str] = field(default_factory=list)
     """The initializers that a feed may replace."""
     allow_download: bool = False
     profile_dir: str | None = None
     save_graph: str | None = None
     verbose: bool = False
+
+    @property
+    def setup(self) -> Any:
+        return self.setups[""]
 
 
 class Loaded(TypedDict, total=False):

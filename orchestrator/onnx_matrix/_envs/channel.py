@@ -18,14 +18,13 @@ from onnx_matrix import _host, _limits
 from onnx_matrix._files import cache_folder, digest, write_atomic
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._process import Child, check_not_stopping, signal_name
-from onnx_matrix._runtimes import TELEMETRY_OFF
+from onnx_matrix._runtimes import runtimes, telemetry_off
 from onnx_matrix._text import is_secret_name, scrub
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Status
 
 _SHORTEST_START_S = 60
 _ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)
-_QUIET = {**TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
 _DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}
 
 
@@ -49,7 +48,9 @@ class Channel:
         try:
             command = [str(environment.python), "-I", "-X", "utf8", str(_installed_runner()), str(os.getpid())]
             command += [str(environment.side_folder)] if environment.side_folder else []
-            self._child = Child(command, {**variables, **_QUIET, **environment.variables})
+            self._child = Child(
+                command, {**variables, **telemetry_off(), "OPENBLAS_NUM_THREADS": "1", **environment.variables}
+            )
         except OSError as error:
             raise Failure("env_error", f"the runner did not start: {error}", "import") from error
         self.pid = self._child.pid
@@ -198,6 +199,8 @@ def _runner_sources() -> tuple[str, dict[str, bytes]]:
     files.update(
         {f"{schemas.name}/{name}": (schemas / name).read_bytes() for name in ("__init__.py", "wire.py", "setups.py")}
     )
+    for kind in (kind for kind in runtimes().values() if not kind.problem):
+        files[f"{runner.name}/adapters/{kind.name}.py"] = kind.adapter.read_bytes()
     return digest(files)[:16], files
 
 

@@ -31,7 +31,9 @@ from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._locks import held
 from onnx_matrix._progress import Progress
-from onnx_matrix._runtimes import is_runtime_package
+from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
+from onnx_matrix._runtimes.kind import Where
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix_schemas import wire
 
 READY = "ready.json"
@@ -95,7 +97,7 @@ class Environments:
             uv.install(_python_in(venv), recipe.pins(), fresh=fresh)
             if not fresh and _first_damaged_file(venv, 0):
                 return self._build(recipe, home, fresh=True)
-            _prove(Environment(_python_in(venv), variables=recipe.variables), recipe.adapter)
+            _prove(Environment(_python_in(venv), variables=recipe.variables), recipe)
         except EnvError:
             shutil.rmtree(venv, ignore_errors=True)
             raise
@@ -134,21 +136,24 @@ def own_interpreter(interpreter: str) -> Environment:
     return Environment(Path(interpreter), side)
 
 
-def proof_job() -> wire.Job:
+def proof_job(recipe: Recipe) -> wire.Job:
     path = cache_folder("builtin") / "proof-1.onnx"
     if not path.exists():
         from onnx_matrix._models.builtin import negation
 
         write_atomic(path, negation().SerializeToString())
-    return wire.Job(str(path), [1])
+    kind = runtimes().get(recipe.adapter, REFERENCE)
+    version = recipe.packages.get(kind.packaging.distribution, kind.packaging.oldest)
+    setups = kind.setups(Where(version), Settings(threads=1))
+    return wire.Job(str(path), [1], setups=setups, input_names=["x"])
 
 
-def _prove(environment: Environment, adapter: str) -> None:
+def _prove(environment: Environment, recipe: Recipe) -> None:
     # An import is no proof: old releases import beside numpy 2, and crash on their first inference.
     try:
         with Runner(environment, _PROOF_TIMEOUT_S) as runner:
-            runner.start(adapter)
-            runner.load(proof_job())
+            runner.start(recipe.adapter)
+            runner.load(proof_job(recipe))
             runner.begin_run(
                 [
                     {

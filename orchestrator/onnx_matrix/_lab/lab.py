@@ -113,6 +113,6 @@ class Lab:
                     return self._templates.pop(index)[1]
         runner = self.start(target)
         if target.kind.slow_first_load:
-            runner.load(proof_job())
+            runner.load(proof_job(target.recipe))
             runner.unload()
         return runner

@@ -16,6 +16,7 @@ _VERBOSE_LOG_BYTES = 4 * 1024**2
 
 def log_and_words(lab: Lab, target: Target, case: Case | None = None) -> tuple[str, list[str]]:
     """The log of a verbose load, of the case or else of any model, and the words in the library that may be names."""
+    assert target.recipe
     with contextlib.suppress(Failure), lab.start(target) as runner:
         words = runner.optimiser_words()
         runner.log_limit = _VERBOSE_LOG_BYTES
@@ -23,7 +24,7 @@ def log_and_words(lab: Lab, target: Target, case: Case | None = None) -> tuple[s
             if case:
                 Session(runner, case, verbose=True)
             else:
-                runner.load(dataclasses.replace(proof_job(), verbose=True))
+                runner.load(dataclasses.replace(proof_job(target.recipe), verbose=True))
         return runner.final_log() or "", words
     return "", []
 

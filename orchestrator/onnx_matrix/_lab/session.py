@@ -52,6 +52,7 @@ class Session:
         job = wire.Job(
             path=str(model.path if target.kind.follows_links else model.unlinked_path()),
             output_types=[port.type.tensor_type.elem_type for port in model.graph.outputs],
+            input_names=[port.name for port in model.graph.inputs],
             device=target.info.device,
             provider=target.info.provider,
             plugin=target.plugin,

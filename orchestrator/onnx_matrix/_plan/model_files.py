@@ -17,7 +17,7 @@ from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import resolved_path
 from onnx_matrix._models.sources import BUILTINS, hub_address
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._runtimes.settings import TABLES
 from onnx_matrix_schemas.matrix import Model
@@ -70,7 +70,7 @@ def model_problems(entry: Model, folder: Path) -> Problems:
     yield from _combination_problems(entry)
     for table in set(TABLES) & set(Model.model_fields):
         for key, value in getattr(entry, table).items():
-            problems = (kind.option_problem(table, key, value) for kind in RUNTIMES.values())
+            problems = (kind.option_problem(table, key, value) for kind in runtimes().values())
             yield from (((table, key), problem) for problem in problems if problem)
 
 

@@ -12,6 +12,7 @@ from onnx_matrix._files import digest
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
 from onnx_matrix._plan.targets import Resolver, Target, can_run
+from onnx_matrix._runtimes import plug_in_problems
 from onnx_matrix_schemas.matrix import Known, Matrix
 
 
@@ -93,7 +94,9 @@ def make_plan(resolver: Resolver) -> Plan:
         for index, mark in enumerate(file.matrix.known)
         if not (any(names_model(mark, m.name) for m in models) and any(t.is_called(mark.target) for t in targets))
     ]
-    return Plan(file, targets, models, _baselines(file, targets), [*dict.fromkeys(resolver.warnings), *idle])
+    unused = [problem for problem in plug_in_problems() if all(target.info.error != problem for target in targets)]
+    warnings = [*dict.fromkeys(resolver.warnings), *idle, *(f"T{problem[1:]}." for problem in unused)]
+    return Plan(file, targets, models, _baselines(file, targets), warnings)
 
 
 def names_model(mark: Known, model: str) -> bool:

@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from onnx_matrix._errors import spelling_hint
 from onnx_matrix._files import resolved_path
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems, RuntimeKind
 from onnx_matrix._runtimes.settings import TABLES, is_module
 from onnx_matrix._text import remember_credentials
@@ -19,11 +19,14 @@ from onnx_matrix_schemas.matrix import Runtime
 
 
 def runtime_problems(entry: Runtime, folder: Path) -> Problems:
-    kind = RUNTIMES.get(entry.name)
+    kind = runtimes().get(entry.name)
     if kind is None:
-        yield ("name",), f'"{entry.name}" is not a runtime; {spelling_hint(entry.name, RUNTIMES)}'
+        hint = spelling_hint(entry.name, runtimes())
+        yield ("name",), f'"{entry.name}" is not a runtime, or its plug-in is not installed; {hint}'
         return
     yield from _setting_problems(entry, kind)
+    for device in sorted(set(entry.devices or ()) - set(kind.devices)):
+        yield ("devices",), f"{entry.name} has no {device}; choose from {', '.join(kind.devices)}"
     if entry.interpreter:
         for key in sorted(entry.model_fields_set & {"versions", "packages", "python"}):
             yield (key,), "an interpreter is used as it is; remove this key or interpreter"
@@ -43,7 +46,7 @@ def runtime_problems(entry: Runtime, folder: Path) -> Problems:
 
 def _setting_problems(entry: Runtime, kind: RuntimeKind) -> Problems:
     for key in sorted(entry.model_fields_set - set(kind.keys)):
-        if homes := [f'name = "{name}"' for name, other in RUNTIMES.items() if key in other.keys]:
+        if homes := [f'name = "{name}"' for name, other in runtimes().items() if key in other.keys]:
             yield (key,), f"{entry.name} would ignore this; remove it, or use {' or '.join(homes)}"
     for table in TABLES:
         for key, value in getattr(entry, table).items():

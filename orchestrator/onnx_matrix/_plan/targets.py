@@ -24,7 +24,7 @@ from onnx_matrix._plan.releases import Catalogue, Release
 from onnx_matrix._plan.rules import interpreter_path, requirement_of
 from onnx_matrix._process import in_parallel
 from onnx_matrix._reports.toml_text import assignments
-from onnx_matrix._runtimes import REFERENCE, RUNTIMES
+from onnx_matrix._runtimes import REFERENCE, runtimes
 from onnx_matrix._runtimes.kind import RuntimeKind, Where
 from onnx_matrix._runtimes.settings import TABLES, Settings
 from onnx_matrix._text import redact
@@ -47,7 +47,7 @@ class Target:
 
     @property
     def kind(self) -> RuntimeKind:
-        return RUNTIMES.get(self.info.runtime, REFERENCE)
+        return runtimes().get(self.info.runtime, REFERENCE)
 
     @property
     def where(self) -> Where:
@@ -153,7 +153,7 @@ class Resolver:
             (index, spec, device)
             for index, entry in enumerate(self.file.matrix.runtime)
             for spec in dict.fromkeys(entry.versions or ["latest"])
-            for device in RUNTIMES[entry.name].devices_of(entry)
+            for device in runtimes()[entry.name].devices_of(entry)
         ]
         problems: list[str] = []
         unique: dict[str, Target] = {}
@@ -178,14 +178,16 @@ class Resolver:
 
     def _expand(self, index: int, spec: str, device: str) -> list[Target]:
         entry = self.file.matrix.runtime[index]
-        provider = RUNTIMES[entry.name].provider_on(entry, device)
+        provider = runtimes()[entry.name].provider_on(entry, device)
         info = TargetInfo(target="", runtime=entry.name, version="", device=device, provider=provider)
         info = _named(info, spec, label=entry.label, spec=spec, entry=index)
         settings = Settings.of(entry, self.file.matrix.measure.threads, self.file.folder)
+        if problem := runtimes()[entry.name].problem:
+            return [Target(_named(info, spec, error=problem), entry, settings)]
         if entry.interpreter:
             return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
         catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
-        known = RUNTIMES[entry.name].providers.get(provider or "")
+        known = runtimes()[entry.name].providers.get(provider or "")
         if catalogue.platform != self.platform:
             info.skipped = f"{provider if known else entry.name} runs only on {catalogue.platform.title()}"
         elif known and known.needs_nvidia and self.for_this_host and not _host.has_nvidia_gpu():
@@ -211,7 +213,7 @@ class Resolver:
 
 def catalogue_of(entry: Runtime, provider: str | None, folder: Path, platform: str) -> Catalogue:
     requirements = tuple(requirement_of(text, folder) for text in entry.packages)
-    packagings = RUNTIMES[entry.name].packagings(provider, {canonicalize_name(item.name) for item in requirements})
+    packagings = runtimes()[entry.name].packagings(provider, {canonicalize_name(item.name) for item in requirements})
     platforms = packagings[0].platforms
     return Catalogue(
         entry.name, packagings, requirements, entry.python, platform if platform in platforms else platforms[0]

@@ -8,7 +8,7 @@ from importlib import metadata
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.releases import Catalogue
 from onnx_matrix._plan.targets import Target, can_run
-from onnx_matrix._runtimes import REFERENCE, RUNTIMES
+from onnx_matrix._runtimes import REFERENCE, runtimes
 from onnx_matrix._runtimes.kind import RuntimeKind
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix_schemas.matrix import Runtime
@@ -29,7 +29,8 @@ def other_runtime(sides: Sequence[Target], matrix: Sequence[Target]) -> Target |
     ]
     if present:
         return present[-1].with_settings(present[-1].kind.most_exact)
-    return next((_on_cpu(kind, "latest") for kind in RUNTIMES.values() if kind.implementation not in involved), None)
+    others = (kind for kind in runtimes().values() if kind.implementation not in involved and not kind.problem)
+    return next((_on_cpu(kind, "latest") for kind in others), None)
 
 
 def _on_cpu(kind: RuntimeKind, spec: str) -> Target:

@@ -1,9 +1,11 @@
-"""What the parent can ask about a runtime. Only its name and packaging are required; the rest is optional."""
+"""What the parent can ask about a runtime. Only its name, packaging and adapter are required."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
@@ -112,11 +114,21 @@ class Optimisers(Protocol):
     def is_bundle(self, name: str) -> bool: ...
 
 
+def built_in_adapter(name: str) -> Path:
+    runner = find_spec("onnx_matrix_runner")
+    assert runner and runner.origin
+    return Path(runner.origin).parent / "adapters" / f"{name}.py"
+
+
 class RuntimeKind:
     name: str
-    implementation: str
-    """Whose kernels it runs. Runtimes that share them are no witnesses for each other."""
     packaging: Packaging
+    adapter: Path
+    """One file, with a ``start()``. It is copied to the runner, and never imported here."""
+    problem: str | None = None
+    """Why its plug-in did not load."""
+    devices: tuple[str, ...] = ("cpu",)
+    has_profiler = False
     keys: tuple[str, ...] = ()
     """The keys of a runtime entry that it honours, among those that not every runtime does."""
     providers: Mapping[str, Provider] = MappingProxyType({})
@@ -135,6 +147,11 @@ class RuntimeKind:
     """Those that may shorten a load or save memory."""
     remedies: Sequence[Settings] = ()
     """Whole settings that may avoid a fault, the narrowest first."""
+
+    @property
+    def implementation(self) -> str:
+        """Whose kernels it runs. Runtimes that share them are no witnesses for each other."""
+        return self.name
 
     @property
     def unoptimised(self) -> Settings | None:
@@ -158,9 +175,13 @@ class RuntimeKind:
     def option_problem(self, table: str, key: str, value: Option) -> str | None:
         return None
 
+    def setup(self, where: Where, settings: Settings) -> Setup:
+        """What the adapter gets as ``job.setup``."""
+        return {}
+
     def setups(self, where: Where, settings: Settings) -> dict[str, Setup]:
         """Under "", and under a provider's name too where only the runner can tell which it will be."""
-        return {"": {}}
+        return {"": self.setup(where, settings)}
 
     def snippet(self, where: Where, settings: Settings, path: str) -> str | None:
         """Code that loads the model as the runner does, and defines ``run(feed)``."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from onnx_matrix._runtimes.kind import Axis, Packaging, RuntimeKind, Setup, Where, option_axes
+from onnx_matrix._runtimes.kind import Axis, Packaging, RuntimeKind, Setup, Where, built_in_adapter, option_axes
 from onnx_matrix._runtimes.settings import Option, Settings, as_text
 from onnx_matrix_schemas.matrix import Tune
 from onnx_matrix_schemas.setups import OpenVinoSetup
@@ -21,7 +21,10 @@ _TUNED: Mapping[str, Sequence[Option]] = {
 
 
 class OpenVino(RuntimeKind):
-    name = implementation = "openvino"
+    name = "openvino"
+    adapter = built_in_adapter(name)
+    devices = ("cpu", "gpu", "npu", "auto")
+    has_profiler = True
     packaging = Packaging(
         "openvino", "2023.0", for_versions={"<2024.4": ("numpy<2",)}, never_installed=(TELEMETRY_PACKAGE,)
     )
@@ -37,8 +40,8 @@ class OpenVino(RuntimeKind):
         Settings(properties={"SNIPPETS_MODE": "DISABLE"}),
     )
 
-    def setups(self, where: Where, settings: Settings) -> dict[str, Setup]:
-        return {"": vars(_setup(where, settings))}
+    def setup(self, where: Where, settings: Settings) -> Setup:
+        return vars(_setup(where, settings))
 
     def snippet(self, where: Where, settings: Settings, path: str) -> str:
         setup = _setup(where, settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from onnx_matrix._runtimes.kind import Setup, Where
+from onnx_matrix._runtimes.kind import Setup, Where, built_in_adapter
 from onnx_matrix._runtimes.onnxruntime import OnnxRuntime, packages, session
 from onnx_matrix._runtimes.settings import Settings
 
@@ -20,6 +20,8 @@ for provider in catalog.find_all_providers():
 
 class WindowsMl(OnnxRuntime):
     name = "windowsml"
+    adapter = built_in_adapter(name)
+    implementation = OnnxRuntime.name
     packaging = packages.WINDOWS_ML
     keys = (*OnnxRuntime.keys, "allow_download")
     providers = MappingProxyType({})

@@ -20,6 +20,7 @@ def time_cells(lab: Lab, check: Check, contest: Contest) -> None:
         with quiet_host(lab.progress):
             everyone = _raced(everyone, check, contest) if lab.settings.latency else everyone
             wanted = _worth_profiling([contender for contender in everyone if not contender.failure], lab)
+            wanted = [contender for contender in wanted if contender.target.kind.has_profiler]
             profiles = profile(lab, wanted) if wanted else {}
         for contender in everyone:
             cell, baseline = check.cells[contender.target.id], everyone[0]

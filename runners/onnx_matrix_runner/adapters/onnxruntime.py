@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import UnsupportedType
+from onnx_matrix_runner.adapters import Adapter, Session, UnsupportedType
 from onnx_matrix_runner.adapters.ort_providers import Choice, Providers
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.wire import Job
@@ -37,7 +37,7 @@ def import_runtime() -> Any:
     return ort
 
 
-class OrtAdapter:
+class OrtAdapter(Adapter):
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
         self.version: str = providers.ort.__version__
@@ -92,7 +92,7 @@ def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
     return options
 
 
-class OrtSession:
+class OrtSession(Session):
     def __init__(self, ort: Any, session: Any, job: Job, choice: Choice) -> None:
         self._ort, self._session, self._choice = ort, session, choice
         self._gives_bits = any(map(values.needs_bits, job.output_types))
@@ -142,12 +142,6 @@ class OrtSession:
             return np.array(result.numpy())
         size = math.ceil(math.prod(shape) * _BITS.get(element_type, 8) / 8)
         return values.Bits(element_type, shape, ctypes.string_at(result.data_ptr(), size) if size else b"")
-
-    def for_another_caller(self) -> OrtSession:
-        return self
-
-    def recover(self) -> None:
-        pass
 
     def describe(self) -> wire.Loaded:
         choice = self._choice

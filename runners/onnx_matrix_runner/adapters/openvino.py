@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import DeviceAbsent, UnsupportedType
+from onnx_matrix_runner.adapters import Adapter, DeviceAbsent, Session, UnsupportedType
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.setups import OpenVinoSetup
 from onnx_matrix_schemas.wire import Job
@@ -32,7 +32,7 @@ def start() -> OpenVinoAdapter:
     return OpenVinoAdapter(ov if hasattr(ov, "Core") else importlib.import_module("openvino.runtime"))
 
 
-class OpenVinoAdapter:
+class OpenVinoAdapter(Adapter):
     def __init__(self, ov: Any) -> None:
         self._ov = ov
         self.version: str = ov.get_version().split("-")[0]
@@ -44,7 +44,7 @@ class OpenVinoAdapter:
         device = job.device.upper()
         if device not in ("CPU", "AUTO") and not any(name.startswith(device) for name in core.available_devices):
             raise DeviceAbsent(f"OpenVINO's {device}", core.available_devices)
-        setup = OpenVinoSetup(**job.setups[""])
+        setup = OpenVinoSetup(**job.setup)
         if setup.cpu_properties:
             core.set_property("CPU", setup.cpu_properties)
         config = dict(setup.config)
@@ -52,11 +52,8 @@ class OpenVinoAdapter:
             config["PERF_COUNT"] = "YES"
         return OpenVinoSession(self._ov, core, functools.partial(core.compile_model, job.path, device, config), job)
 
-    def optimizer_names(self) -> list[str]:
-        return []
 
-
-class OpenVinoSession:
+class OpenVinoSession(Session):
     def __init__(self, ov: Any, core: Any, compile_model: Callable[[], Any], job: Job) -> None:
         self._ov, self._core, self._compile_model, self._job = ov, core, compile_model, job
         self._counters: list[list[dict[str, Any]]] = []

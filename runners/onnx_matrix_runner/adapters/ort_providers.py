@@ -62,7 +62,7 @@ class Choice:
                 options, [(self.name, self.setup.provider_options), *((name, {}) for name in self.setup.helpers)]
             )
         if self.accelerated and self.name not in session.get_providers():
-            raise DeviceAbsent(f"{self.name} on {self.device}", session.get_providers(), " (it did not start)")
+            raise DeviceAbsent(f"{self.name} on {self.device}", session.get_providers())
         return session
 
 

@@ -7,27 +7,24 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from onnx_matrix_runner.adapters import UnsupportedType
+from onnx_matrix_runner.adapters import Adapter, Session, UnsupportedType
 from onnx_matrix_runner.values import Bits
-from onnx_matrix_schemas.wire import Job, Loaded, ProfileFiles
+from onnx_matrix_schemas.wire import Job
 
 
 def start() -> ReferenceAdapter:
     return ReferenceAdapter()
 
 
-class ReferenceAdapter:
+class ReferenceAdapter(Adapter):
     def __init__(self) -> None:
         self.version: str = importlib.import_module("onnx").__version__
 
     def load(self, job: Job) -> ReferenceSession:
         return ReferenceSession(job)
 
-    def optimizer_names(self) -> list[str]:
-        return []
 
-
-class ReferenceSession:
+class ReferenceSession(Session):
     def __init__(self, job: Job) -> None:
         model = importlib.import_module("onnx").load(job.path)
         reference = importlib.import_module("onnx.reference")
@@ -42,18 +39,3 @@ class ReferenceSession:
         if any(isinstance(value, Bits) for value in feed.values()):
             raise UnsupportedType("a type that numpy lacks")
         return functools.partial(self._evaluator.run, None, feed)
-
-    def outputs(self, returned: list[Any]) -> list[Any]:
-        return returned
-
-    def for_another_caller(self) -> ReferenceSession:
-        return self
-
-    def recover(self) -> None:
-        pass
-
-    def describe(self) -> Loaded:
-        return {"device_used": "cpu"}
-
-    def end_profile(self) -> ProfileFiles:
-        raise NotImplementedError("the reference evaluator has no profiler")

@@ -176,7 +176,7 @@ class _Investigator:
             faulty_pattern(fault, shown, scratch)
         if found.operator is None:
             fault.missed("operator")
-        if shrinker and shown and fits_in_npz(shown):
+        if shrinker and shown and fits_in_npz(shown) and fault.bad.snippet(""):
             self._reproduction(fault, shrinker, shown)
         else:
             fault.missed("not_npz" if shown else "no_part" if shrinker else "too_large")

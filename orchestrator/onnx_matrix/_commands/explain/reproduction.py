@@ -16,7 +16,7 @@ from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._reports.bug_report import bug_report
-from onnx_matrix._runtimes import TELEMETRY_OFF
+from onnx_matrix._runtimes import telemetry_off
 from onnx_matrix._tensors import Values, element_type_of
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
@@ -111,7 +111,7 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
     shutil.copyfile(model.path, folder / "model.onnx")
     files = _save_feeds(sample.calls, folder) * (2 if fault.against == ITSELF or fault.kind == "broken" else 1)
     script = _OPENING.format(
-        quiet=TELEMETRY_OFF, loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
+        quiet=telemetry_off(), loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
     )
     script += _REUSING if sample.reuses_buffers else _CALLING
     script += _CROWDING.format(callers=sample.callers, repeats=sample.repeats) if sample.callers else ""

@@ -27,7 +27,7 @@ from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports import comment
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._store.documents import unwritable
 from onnx_matrix._text import decoded
 from onnx_matrix_schemas.cells import Cell
@@ -107,7 +107,7 @@ def _runtime_pairs(
 
 def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
     """One that was added is set against its runtime as it was used."""
-    alike = [other for other in old.runtime if other.name == entry.name and other.name in RUNTIMES]
+    alike = [other for other in old.runtime if other.name == entry.name and other.name in runtimes()]
     alike = [other for other in alike if (other.provider, other.devices) == (entry.provider, entry.devices)]
     return min(alike, key=lambda other: (other != entry, other.label != entry.label), default=entry)
 

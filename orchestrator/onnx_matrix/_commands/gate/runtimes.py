@@ -16,7 +16,7 @@ from onnx_matrix._commands.gate.repository import Name
 from onnx_matrix._host import platform_name
 from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix_schemas.matrix import Runtime
 
 
@@ -39,7 +39,7 @@ class Names:
 
     @classmethod
     def of(cls, entry: Runtime, folder: Path) -> Names:
-        kind = RUNTIMES[entry.name]
+        kind = runtimes()[entry.name]
         providers = dict.fromkeys(kind.provider_on(entry, device) for device in kind.devices_of(entry))
         rows = [row for name in providers for row in catalogue_of(entry, name, folder, platform_name()).packagings]
         main = [*dict.fromkeys([*(row.distribution for row in rows), *sorted(rows[0].rivals)])]

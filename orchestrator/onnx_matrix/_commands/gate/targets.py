@@ -13,7 +13,7 @@ from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Resolver, Target, catalogue_of
 from onnx_matrix._progress import Progress
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 
 
 class Pair(NamedTuple):
@@ -78,7 +78,7 @@ class Sides:
         return Resolver(dataclasses.replace(self._file, matrix=matrix)).targets()
 
     def _newest_in(self, side: Side, when: str) -> str:
-        kind = RUNTIMES[side.entry.name]
+        kind = runtimes()[side.entry.name]
         provider = kind.provider_on(side.entry, kind.devices_of(side.entry)[0])
         version = catalogue_of(side.entry, provider, self._file.folder, platform_name()).newest_in(side.wanted)
         if version is None:

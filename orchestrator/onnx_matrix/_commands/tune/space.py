@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_matrix import _host
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._runtimes import RUNTIMES
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Axis, Problems
 from onnx_matrix._runtimes.settings import TABLES, Settings
 from onnx_matrix_schemas.matrix import Matrix, Tune
@@ -12,7 +12,7 @@ from onnx_matrix_schemas.matrix import Matrix, Tune
 
 def tune_problems(matrix: Matrix) -> Problems:
     for table in TABLES:
-        kinds = [RUNTIMES[entry.name] for entry in matrix.runtime if table in RUNTIMES[entry.name].keys]
+        kinds = [runtimes()[entry.name] for entry in matrix.runtime if table in runtimes()[entry.name].keys]
         if getattr(matrix.tune, table) and not kinds:
             yield ("tune", table), "no runtime of this matrix has these; remove them"
         for key, values in getattr(matrix.tune, table).items():

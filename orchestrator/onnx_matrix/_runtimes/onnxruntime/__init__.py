@@ -10,7 +10,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from onnx_matrix._errors import spelling_hint
-from onnx_matrix._runtimes.kind import Axis, Packaging, Problems, Provider, RuntimeKind, Setup, Where, option_axes
+from onnx_matrix._runtimes.kind import (
+    Axis,
+    Packaging,
+    Problems,
+    Provider,
+    RuntimeKind,
+    Setup,
+    Where,
+    built_in_adapter,
+    option_axes,
+)
 from onnx_matrix._runtimes.onnxruntime import packages, session
 from onnx_matrix._runtimes.onnxruntime.optimisers import OrtOptimisers
 from onnx_matrix._runtimes.settings import Option, Settings
@@ -27,7 +37,10 @@ _PRELOAD = "if hasattr(ort, 'preload_dlls'):\n    ort.preload_dlls()"
 
 
 class OnnxRuntime(RuntimeKind):
-    name = implementation = "onnxruntime"
+    name = "onnxruntime"
+    adapter = built_in_adapter(name)
+    devices = ("cpu", "gpu", "npu", "auto")
+    has_profiler = True
     packaging = packages.PLAIN
     keys: tuple[str, ...] = ("provider", "session_options", "provider_options", "allow_partial", "custom_ops")
     providers: Mapping[str, Provider] = packages.PROVIDERS
@@ -110,8 +123,8 @@ class OnnxRuntime(RuntimeKind):
     def option_problem(self, table: str, key: str, value: Option) -> str | None:
         return session.option_problem(key, value) if table == "session_options" else None
 
-    def setups(self, where: Where, settings: Settings) -> dict[str, Setup]:
-        return {"": vars(session.setup_for(where, settings, by_device=bool(where.plugin)))}
+    def setup(self, where: Where, settings: Settings) -> Setup:
+        return vars(session.setup_for(where, settings, by_device=bool(where.plugin)))
 
     def snippet(self, where: Where, settings: Settings, path: str) -> str:
         preamble = _PRELOAD if where.provider in ("cuda", "tensorrt") else ""
