@@ -32,7 +32,7 @@ class _RunByDefault(click.Group):
                 raise
             for problem in error.problems if isinstance(error, MatrixError) else [str(error)]:
                 click.echo(f"error: {printable(redact(problem))}", err=True)
-            started = ctx.invoked_subcommand in ("run", "explain", "tune", "pin", "gate") and not isinstance(
+            started = ctx.invoked_subcommand in ("run", "explain", "tune", "pin", "gate", "conform") and not isinstance(
                 error, MatrixError
             )
             ctx.exit(3 if started else 2)

@@ -1,4 +1,4 @@
-"""The commands that prepare a run: init, record, plan, lock, cache and schema."""
+"""The commands that prepare a run: init, record, plan, lock, cache, schema and conform."""
 
 from __future__ import annotations
 
@@ -147,4 +147,24 @@ def schema(name: str) -> None:
     click.echo(json.dumps(json_schema(name), indent=1))
 
 
-COMMANDS = (init, record, plan, lock, cache, schema)
+@click.command()
+@click.argument("runtime")
+@options.as_json
+def conform(runtime: str, as_json: bool) -> None:
+    """Test a runtime's plug-in. RUNTIME is NAME or NAME@VERSION."""
+    from onnx_matrix._cli import terminal
+    from onnx_matrix._commands.conform import conform as command
+
+    with terminal.TerminalProgress() as progress:
+        target, problems = command.conform(runtime, progress)
+    failed = sum(map(bool, problems.values()))
+    if as_json:
+        options.print_json({"target": target, "duties": [{"duty": k, "problem": v} for k, v in problems.items()]})
+    else:
+        for duty, problem in problems.items():
+            terminal.say(f"{duty}: {problem}" if problem else duty, "FAILED  " if problem else "ok      ")
+        terminal.heading(f"{target} fails {failed} of {len(problems)}." if failed else f"{target} conforms.")
+    click.get_current_context().exit(1 if failed else 0)
+
+
+COMMANDS = (init, record, plan, lock, cache, schema, conform)
