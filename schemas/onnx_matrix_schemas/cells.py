@@ -327,6 +327,8 @@ class Event(Record):
 
 class Profile(Record):
     runs: int
+    launch_times: bool = False
+    """The times are those to launch each kernel on a GPU, not to run it."""
     accelerator_us: float | None = None
     change_ms: Change | None = None
     """In an inference, as it was timed without a profiler."""

@@ -62,11 +62,13 @@ class NodeTimes:
 class Trace:
     runs: list[Inference]
     notes: list[str] = field(default_factory=list)
+    launch_times: bool = False
+    """Its nodes' times are only those to hand each kernel to a GPU."""
 
     def after_warmup(self, count: int) -> Trace:
         if count >= len(self.runs):
             raise TraceError(f"it holds {len(self.runs)} inferences, so none is left after {count} warm-ups")
-        return Trace(self.runs[count:], self.notes)
+        return Trace(self.runs[count:], self.notes, self.launch_times)
 
     def accelerator_us(self) -> float | None:
         totals = [run.accelerator_us for run in self.runs]

@@ -16,6 +16,8 @@ _SUFFIX = "_kernel_time"
 # Start and duration are each rounded down to a microsecond.
 _SLACK_US = 2
 _EVENT_CAP = 1_000_000
+# These go on as soon as a kernel is queued, so a wait shows in whichever node next needs its result.
+_QUEUE_KERNELS = ("CUDA", "ROCM", "Tensorrt", "NvTensorRT", "MIGraphX", "Dml", "WebGpu")
 _BULKY = ("input_type_shape", "output_type_shape", "thread_scheduling_stats")
 _HEAD = re.compile(r'(\{\s*"cat"\s*:.*?),\s*"name"\s*:\s*"(.*?)",\s*"args"\s*:\s*(\{.*)', re.S)
 _ARGUMENT = re.compile(
@@ -46,6 +48,11 @@ def read_ort(text: str) -> Trace:
     _place_on_device(trace, whole, [*children, *kernels])
     if len(events) >= _EVENT_CAP and not trace.notes:
         trace.notes.append("the profile reached ONNX Runtime's cap on events, so later inferences are cut off")
+    if not kernels and any(node.provider.startswith(_QUEUE_KERNELS) for node in nodes):
+        trace.launch_times = True
+        trace.notes.append("the GPU's node times are launch times, not kernel times, so they name no cause")
+        for run in trace.runs:
+            run.accelerator_us = None
     return trace
 
 

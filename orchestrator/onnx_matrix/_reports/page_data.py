@@ -104,7 +104,9 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
         data["times"] = _histograms([samples_of(item.latency.blocks) for item in (cell, *beside) if item.latency])
     if cell.profile:
         data["nodes"] = [row.model_dump(exclude_none=True) for row in cell.profile.nodes[:_SHOWN_NODES]]
-        data |= cell.profile.model_dump(include={"accelerator_us", "change_ms", "rest_ms"}, exclude_none=True)
+        data |= cell.profile.model_dump(
+            include={"launch_times", "accelerator_us", "change_ms", "rest_ms"}, exclude_none=True
+        )
     return data
 
 

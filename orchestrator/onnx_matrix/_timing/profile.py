@@ -115,18 +115,24 @@ def _read(contender: Contender, runner: Runner, folder: Path, rounds: int, each:
     return Profiled(trace, Names(contender.case.model.graph.model, optimised).kernels(trace))
 
 
+def are_comparable(one: Profiled, other: Profiled) -> bool:
+    return not (one.trace.launch_times or other.trace.launch_times)
+
+
 def attach(cell: Cell, mine: Profiled | str, baseline: Profiled | str | None, change_ms: float | None) -> None:
     if isinstance(mine, str):
         cell.notes.append(mine)
         return
     cell.notes += mine.trace.notes
-    cell.operators, nodes = differences(mine.kernels, baseline.kernels if isinstance(baseline, Profiled) else None)
+    theirs = baseline.kernels if isinstance(baseline, Profiled) and are_comparable(mine, baseline) else None
+    cell.operators, nodes = differences(mine.kernels, theirs)
     rest_ms = account_for(cell.operators, nodes, change_ms)
     kept = {id(row) for row in sorted(nodes, key=lambda row: -abs(row.share or 0))[:_STORED_NODES]}
     by_length = sorted(mine.trace.runs, key=lambda run: sum(span.own_us or 0 for span in run.spans))
     spans = sorted(by_length[len(by_length) // 2].spans, key=lambda span: span.start_us)[:_STORED_EVENTS]
     cell.profile = Profile(
         runs=len(mine.trace.runs),
+        launch_times=mine.trace.launch_times,
         accelerator_us=mine.trace.accelerator_us(),
         change_ms=None if rest_ms is None else change_ms,
         rest_ms=rest_ms,

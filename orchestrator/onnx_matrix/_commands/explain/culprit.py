@@ -17,18 +17,20 @@ from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import explanations
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.profile import profile
+from onnx_matrix._timing.profile import are_comparable, profile
 
 _LONGEST_PATTERN = 12
 
 
 def slow_operator(fault: Fault) -> None:
     assert fault.good
+    if not (fault.bad.kind.has_profiler and fault.good.kind.has_profiler):
+        return
     pair = [fault.contender(target) for target in (fault.bad, fault.good)]
     with quiet_host(fault.lab.progress):
         profiles = profile(fault.lab, pair)
     bad, good = (profiles[contender] for contender in pair)
-    if isinstance(bad, str) or isinstance(good, str):
+    if isinstance(bad, str) or isinstance(good, str) or not are_comparable(bad, good):
         return
     by_type, by_node = differences(bad.kernels, good.kernels)
     account_for(by_type, by_node, (fault.ratio - 1) * fault.baseline_ms)
