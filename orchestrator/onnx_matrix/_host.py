@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import platform
@@ -15,6 +16,10 @@ from onnx_matrix._files import digest
 from onnx_matrix_schemas.cells import Host
 
 MEGABYTE = 1024**2
+# What cuInit gives with no device, and where the library is only a stub to link with.
+_NO_CUDA_DEVICE = (100, 34)
+_DEVICE_FILES = {"gpu": ("dri/renderD*", "dxg", "kfd"), "npu": ("accel/accel*", "fastrpc-cdsp*")}
+_WINDOWS_CLASSES = {"gpu": "4d36e968-e325-11ce-bfc1-08002be10318", "npu": "f01a9d53-3ff6-48d2-9f97-c8a7004be10c"}
 
 
 def platform_name() -> str:
@@ -76,11 +81,31 @@ def this_host() -> Host:
     )
 
 
+@functools.cache
 def has_nvidia_gpu() -> bool:
-    import pynvml
-
+    """One whose driver is broken counts, so that it fails instead of being skipped."""
     try:
-        pynvml.nvmlInit()
-        return bool(pynvml.nvmlDeviceGetCount())
-    except pynvml.NVMLError:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) not in _NO_CUDA_DEVICE
+    except OSError:
+        return any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+@functools.cache
+def devices() -> frozenset[str]:
+    """The kinds of device that the system lists, of any maker."""
+    found = {"cpu", "auto", *filter(_is_listed, ("gpu", "npu"))}
+    return frozenset(found | ({"gpu"} if has_nvidia_gpu() else set()))
+
+
+def _is_listed(device: str) -> bool:
+    if sys.platform == "win32":
+        import winreg
+
+        with contextlib.suppress(OSError):
+            path = rf"SYSTEM\CurrentControlSet\Control\Class\{{{_WINDOWS_CLASSES[device]}}}"
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+                return winreg.EnumKey(key, 0).isdigit()
         return False
+    if sys.platform == "darwin":
+        return device == "gpu" or platform.machine() == "arm64"
+    return any(any(Path("/dev").glob(pattern)) for pattern in _DEVICE_FILES[device])

@@ -76,6 +76,8 @@ class Dispatcher:
         self._workers: dict[str, Abilities | None] = {}
         self._running: dict[str, tuple[_Model, Any]] = {}
         self._waiting: list[_Model] = []
+        self._absent: set[tuple[Abilities, str]] = set()
+        """Targets whose runtime found no device on such a worker, as where the GPU is of another maker."""
         self._by_platform = {platform_name(): {target.id: target for target in plan.targets}}
 
     def run(self, work: Work) -> None:
@@ -128,7 +130,8 @@ class Dispatcher:
             resolver = Resolver(self._plan.file, able.platform, read_lock(self._plan.file.path), for_this_host=False)
             self._by_platform[able.platform] = {other.id: other for other in resolver.targets()}
         found = self._by_platform[able.platform].get(target.id)
-        return found if found and can_run(found) and target.info.device in able.devices else None
+        is_able = able.suit(target) and (able, target.id) not in self._absent
+        return found if found and can_run(found) and is_able else None
 
     def _fits(self, target: Target, workers: list[Abilities]) -> bool:
         return any(self._on(able, target) for able in workers)
@@ -205,6 +208,9 @@ class Dispatcher:
                 self._retry(model, str(error))
                 continue
             self._sweep.warnings += outcome.warnings
+            if able := self._workers.get(address):
+                self._absent |= {(able, target) for target in outcome.absent}
+                outcome.cells = [cell for cell in outcome.cells if cell.target not in outcome.absent]
             self._settle(model, outcome)
 
     def _retry(self, model: _Model, why: str) -> None:
@@ -239,6 +245,7 @@ class Dispatcher:
         for model in list(self._waiting):
             for target in list(model.left):
                 needs = f"{target.catalogue.platform if target.catalogue else ''} {target.info.device}".strip()
+                needs += f" that {target.info.provider or target.info.runtime} can use"
                 why = f"no worker has {needs}; available: {', '.join(there) or 'no worker'}"
                 self._give_up(
                     model, [target], "skipped" if there and not target.entry.require_device else "env_error", why

@@ -19,6 +19,7 @@ from onnx_matrix._models.graph import stamp_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
+from onnx_matrix._runtimes import runtimes
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.cells import Cell
@@ -31,6 +32,12 @@ class Abilities:
     host: str
     platform: str
     devices: frozenset[str]
+    has_nvidia_gpu: bool
+    runtimes: frozenset[str]
+
+    def suit(self, target: Target) -> bool:
+        has_device = self.has_nvidia_gpu if target.needs_nvidia else target.info.device in self.devices
+        return has_device and target.info.runtime in self.runtimes
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Outcome:
     feeds: dict[str, bytes] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     measurements: dict[str, Measurement] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
+    """The targets whose device is not here."""
 
     def add(self, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
         self.cells += cells
@@ -78,11 +87,9 @@ class Outcome:
 
 
 def abilities() -> Abilities:
-    nodes = {"gpu": Path("/dev/dri").glob("renderD*"), "npu": Path("/dev/accel").glob("accel*")}
-    devices = {"cpu", "auto", *(name for name, found in nodes.items() if any(found))}
-    gpu = ["gpu"] if _host.has_nvidia_gpu() else []
-    host = _host.this_host().name
-    return Abilities(metadata.version("onnx-matrix"), host, _host.platform_name(), frozenset([*devices, *gpu]))
+    loaded = frozenset(name for name, kind in runtimes().items() if not kind.problem)
+    where = _host.this_host().name, _host.platform_name()
+    return Abilities(metadata.version("onnx-matrix"), *where, _host.devices(), _host.has_nvidia_gpu(), loaded)
 
 
 def lacking(parcels: list[Parcel]) -> list[Parcel]:
@@ -125,6 +132,7 @@ def run_task(task: Task) -> Outcome:
         )
         sweep.run([(task.spec, targets)], outcome.add)
     outcome.warnings, outcome.measurements = sweep.warnings, sweep.measurements
+    outcome.absent = sweep.absent
     return outcome
 
 

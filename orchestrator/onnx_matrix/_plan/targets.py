@@ -31,6 +31,8 @@ from onnx_matrix._text import redact
 from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
 from onnx_matrix_schemas.results import TargetInfo
 
+_PLATFORM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -59,6 +61,11 @@ class Target:
         return Asked(
             self.id, self.kind.implementation, info.device, info.provider, entry.allow_partial, entry.require_device
         )
+
+    @property
+    def needs_nvidia(self) -> bool:
+        known = self.kind.providers.get(self.info.provider or "")
+        return bool(known and known.needs_nvidia)
 
     @property
     def threads(self) -> int:
@@ -184,16 +191,16 @@ class Resolver:
         settings = Settings.of(entry, self.file.matrix.measure.threads, self.file.folder)
         if problem := runtimes()[entry.name].problem:
             return [Target(_named(info, spec, error=problem), entry, settings)]
-        if entry.interpreter:
-            return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
-        catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
-        known = runtimes()[entry.name].providers.get(provider or "")
-        if catalogue.platform != self.platform:
-            info.skipped = f"{provider if known else entry.name} runs only on {catalogue.platform.title()}"
-        elif known and known.needs_nvidia and self.for_this_host and not _host.has_nvidia_gpu():
+        if self.for_this_host and Target(info, entry, settings).needs_nvidia and not _host.has_nvidia_gpu():
             # Found out here, to save gigabytes of downloads.
             absent = "an NVIDIA GPU is not available here; available: cpu"
             info.skipped, info.error = (None, absent) if entry.require_device else (absent, None)
+        if entry.interpreter:
+            return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
+        catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
+        if catalogue.platform != self.platform:
+            what = provider if provider in runtimes()[entry.name].providers else entry.name
+            info.skipped, info.error = f"{what} runs only on {_PLATFORM_NAMES[catalogue.platform]}", None
         target = Target(info, entry, settings, catalogue=catalogue)
         try:
             return [target.at(release) for release in self._releases(catalogue, entry, provider, spec)]

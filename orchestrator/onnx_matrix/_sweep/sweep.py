@@ -75,6 +75,8 @@ class Sweep:
     warnings: list[str] = field(default_factory=list)
     measurements: dict[str, Measurement] = field(default_factory=dict)
     """Each target's, for the last model that was only a part."""
+    absent: set[str] = field(default_factory=set)
+    """The targets that found no device."""
     prepare: Callable[[ModelSpec, Lab], tuple[Subject, Subject]] = prepared
 
     def run(self, work: Work, store: Store) -> None:
@@ -117,6 +119,8 @@ class Sweep:
         if check := row.check:
             check.finish()
             self.measurements = check.measurements if check.subject.workload.is_part else {}
+            failures = {name: seen.evidence.failure for name, seen in check.seen.items()}
+            self.absent |= {name for name, failure in failures.items() if failure and failure.absent}
             if row.original and row.original is not check.subject:
                 self._against_original(check, row.original)
             if contest:

@@ -6,6 +6,7 @@ from onnx_matrix._check.cells import record_failure
 from onnx_matrix._check.checker import Check
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._timing.block import Checked
+from onnx_matrix._timing.conditions import lacks_gpu_readings
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest
@@ -87,6 +88,8 @@ def _record(cell: Cell, contender: Contender, baseline: Contender) -> None:
     discount_if_simulated(cell, cell.latency)
     if cell.latency and contender.weighed and not cell.simulated:
         cell.heavier = contender.weighed.heavier
+    if cell.latency and cell.device == "gpu" and lacks_gpu_readings():
+        cell.notes.append('GPU use and memory are left out; install onnx-matrix with its extra, as in ".[gpu]"')
     if contender.never_quiet:
         cell.notes.append("its threads never went idle between turns, which may have slowed the other targets")
     if cell.latency and cell.accuracy and not cell.accuracy.deterministic:

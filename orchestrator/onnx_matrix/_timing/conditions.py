@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import psutil
 
@@ -70,13 +71,18 @@ def hold(pid: int, is_held: bool) -> None:
         psutil.Process(pid).suspend() if is_held else psutil.Process(pid).resume()
 
 
+def lacks_gpu_readings() -> bool:
+    return _host.has_nvidia_gpu() and find_spec("pynvml") is None
+
+
 def gpu_use(pid: int) -> tuple[float, float] | None:
     """The busiest NVIDIA GPU's utilisation, and the megabytes that the process holds there."""
+    if not _host.has_nvidia_gpu() or lacks_gpu_readings():
+        return None
     import pynvml
 
-    if not _host.has_nvidia_gpu():
-        return None
     try:
+        pynvml.nvmlInit()
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
         percent = [pynvml.nvmlDeviceGetUtilizationRates(handle).gpu for handle in handles]
         busiest = handles[percent.index(max(percent))]
