@@ -10,13 +10,18 @@ from typing import Any
 import numpy as np
 
 from onnx_matrix_runner import values
-from onnx_matrix_runner.adapters import DeviceAbsent, Session, UnsupportedType
+from onnx_matrix_runner.adapters import DeviceAbsent, NotStarted, Session, UnsupportedType
 from onnx_matrix_runner.crowd import Crowd
 from onnx_matrix_schemas import wire
 
 Outputs = list[list[wire.Value]]
 _REPEATS_WITHIN_S, _PLAINLY_DIFFERENT = 0.5, 0.05
-_ERROR_KINDS = {DeviceAbsent: "absent", UnsupportedType: "unsupported", MemoryError: "memory"}
+_ERROR_KINDS = {
+    DeviceAbsent: "absent",
+    NotStarted: "not_started",
+    UnsupportedType: "unsupported",
+    MemoryError: "memory",
+}
 
 
 def refusal(error: Exception) -> wire.Ran:

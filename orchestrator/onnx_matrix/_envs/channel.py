@@ -25,7 +25,12 @@ from onnx_matrix_schemas.cells import Status
 
 _SHORTEST_START_S = 60
 _ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)
+_LOADER_FAILED = re.compile(r"cannot open shared|Failed to load|Error loading|undefined symbol|not found", re.I)
 _DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}
+
+
+class NotStarted(Failure):
+    """A provider did not start."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +144,12 @@ class Channel:
     def refusal(self, kind: str, message: str) -> Failure:
         message = scrub(str(message))[: _limits.MESSAGE_CHARACTERS]
         status: Status = "load_error" if self._stage == "load" else "run_error"
+        if kind == "not_started":
+            # The runtime only logs why, and goes on without its provider.
+            log = self.final_log() or ""
+            why = [line for line in log.splitlines() if _LOADER_FAILED.search(line)] or log.splitlines()[-2:]
+            said = ": ".join([message, *why[:2]])[: _limits.MESSAGE_CHARACTERS]
+            return NotStarted(status, said, self._stage, log=log or None)
         if kind in ("absent", "unsupported"):
             status = "skipped"
         elif kind == "memory" or _ALLOCATION_FAILED.search(message):

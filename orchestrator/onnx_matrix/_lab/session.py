@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from onnx_matrix import _host
+from onnx_matrix._envs.channel import NotStarted
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._judge.evidence import Evidence, Facts, Failure
 from onnx_matrix._models.file import ModelFile
@@ -63,7 +65,13 @@ class Session:
             save_graph=str(save_graph) if save_graph else None,
             verbose=verbose,
         )
-        loaded = runner.load(job, beside)
+        try:
+            loaded = runner.load(job, beside)
+        except NotStarted as failure:
+            if job.device not in _host.devices():
+                failure.status, failure.absent = "skipped", True
+                failure.message = f"no {job.device} is available here; {failure}"
+            raise
         self.load_ms, self.assigned_nodes = loaded["load_ms"], loaded.get("nodes", {})
         self.facts = Facts(
             loaded["device_used"],

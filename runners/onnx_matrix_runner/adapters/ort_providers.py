@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_matrix_runner.adapters import DeviceAbsent
+from onnx_matrix_runner.adapters import DeviceAbsent, NotStarted
 from onnx_matrix_schemas.setups import OrtSetup
 from onnx_matrix_schemas.wire import Job
 
@@ -62,7 +62,7 @@ class Choice:
                 options, [(self.name, self.setup.provider_options), *((name, {}) for name in self.setup.helpers)]
             )
         if self.accelerated and self.name not in session.get_providers():
-            raise DeviceAbsent(f"{self.name} on {self.device}", session.get_providers())
+            raise NotStarted(f"{self.name} did not start on the {self.device}")
         return session
 
 
@@ -87,7 +87,7 @@ class Providers:
         for name in available:
             if short_name(name) == job.provider:
                 return Choice(name, job.device)
-        raise DeviceAbsent(f"the provider {job.provider}", available)
+        raise NotStarted(f"this build has no provider {job.provider}; it has {', '.join(available)}")
 
     def plugin(self, module: str) -> Any:
         if module not in self._plugins:
