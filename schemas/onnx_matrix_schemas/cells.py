@@ -378,6 +378,9 @@ class Cell(Record):
     simulated: bool = False
     placement: list[Placement] | None = None
     compute_precision: str | None = None
+    lower_precision: bool = False
+    """The device computed below float32, and the default tolerance followed."""
+    device_unproven: bool = False
     unknown_optimizers: list[str] = []
     known: str | None = None
     known_kinds: list[Kind] = []

@@ -174,7 +174,7 @@ class Runtime(Table):
     properties: Options = {}
     """OpenVINO properties, or a plug-in's own settings."""
     compute_precision: Annotated[Literal["model", "default"], Word] | None = None
-    """OpenVINO on CPU: the model's own precision, or OpenVINO's default."""
+    """The model's own precision, on each device that has it, or the device's default."""
     require_device: bool = False
     """An absent device makes the run incomplete instead of skipped."""
     allow_partial: bool = True

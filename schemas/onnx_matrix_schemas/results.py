@@ -23,7 +23,14 @@ FORMAT = 2
 Gap = Literal["not_run", "not_compared", "speed_undecided"]
 """Why a yes was not earned."""
 Reservation = Literal[
-    "partly_compared", "samples_rejected", "near_tie", "simulated", "unknown_optimizer", "probe_unconfirmed"
+    "partly_compared",
+    "samples_rejected",
+    "near_tie",
+    "simulated",
+    "unknown_optimizer",
+    "probe_unconfirmed",
+    "lower_precision",
+    "device_unproven",
 ]
 
 

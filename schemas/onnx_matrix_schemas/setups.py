@@ -25,6 +25,12 @@ class OrtSetup:
     """More provider options, each with the function of the plugin's module that gives its value."""
     helpers: list[str] = field(default_factory=list)
     """Providers that take what the first leaves."""
+    dims: dict[str, int] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    """Patterns, from the folder that holds the runtime, of libraries to load first."""
+    variables: dict[str, str] = field(default_factory=dict)
+    precision: str | None = None
+    """What the provider then computes float32 in, as its maker documents."""
 
 
 @dataclass
@@ -32,3 +38,4 @@ class OpenVinoSetup:
     config: dict[str, str] = field(default_factory=dict)
     cpu_properties: dict[str, str] = field(default_factory=dict)
     """Set on the core, for a device that may pass the model on to the CPU."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)

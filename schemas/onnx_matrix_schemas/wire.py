@@ -68,6 +68,8 @@ class Job:
     overrides: list[str] = field(default_factory=list)
     """The initializers that a feed may replace."""
     allow_download: bool = False
+    cache_dir: str | None = None
+    """For what is slow to compile. It is this model's, environment's and setup's alone, and may not exist yet."""
     profile_dir: str | None = None
     save_graph: str | None = None
     verbose: bool = False

@@ -34,6 +34,7 @@ def cell_of(subject: Subject, target: Target, evidence: Evidence, ruling: Ruling
         return cell
     cell.device_used, cell.simulated = _device_used(evidence, ruling), facts.simulated
     cell.compute_precision, cell.placement = facts.compute_precision, facts.placement
+    cell.lower_precision, cell.device_unproven = bool(facts.lower_precision), not facts.proves_device
     cell.packages = {**cell.packages, **facts.versions}
     cell.log = evidence.log if ruling.cause == "inner_fallback" else None
     cell.notes += causes.placement_notes(ruling, facts)

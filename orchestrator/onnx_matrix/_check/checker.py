@@ -43,8 +43,9 @@ class Check:
         self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, dict(baselines)
         first = subject.workload.samples[0]
         self._is_probed = lab.settings.probe and subject.workload.has_first
+        cases = [*map(self._case, slowest_first(targets))]
+        self._keeps_shapes = any(case.target.shapes for case in cases)
         self._probes = self._probes_from(first)
-        cases = map(self._case, slowest_first(targets))
         futures = {case.target.id: runners.submit(case, first, self._probes) for case in cases}
         self._futures = {target.id: futures[target.id] for target in targets}
         self.looks: dict[str, FirstLook] = {}
@@ -62,8 +63,8 @@ class Check:
     def _case(self, target: Target) -> Case:
         subject = self.subject
         if subject.before and self._baselines[target.id] == target.id:
-            return in_its_place(Case(subject.model, target.for_model(subject.before[1])), subject.before[0])
-        return Case(subject.model, target.for_model(subject.entry))
+            return in_its_place(Case(subject.model, subject.fitted(target, subject.before[1])), subject.before[0])
+        return Case(subject.model, subject.fitted(target))
 
     def finish(self) -> None:
         self._take({name: result_of(future) for name, future in self._futures.items()})
@@ -95,7 +96,7 @@ class Check:
         self.seen |= {name: look.seen for name, look in looks.items()}
 
     def _probes_from(self, sample: Sample) -> list[Probe]:
-        return probes_for(self.subject, sample, self._lab.settings.seed) if self._is_probed else []
+        return probes_for(self.subject, sample, self._lab.settings.seed, self._keeps_shapes) if self._is_probed else []
 
     def _judge_probes(self) -> None:
         for baseline, others in self.groups().items() if self._is_probed else ():

@@ -15,6 +15,7 @@ from onnx_matrix._lab.observe import Observation, unload
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe
+from onnx_matrix._workloads.static import fits
 
 BUDGET_S = {"quick": 2, "default": 10, "rigorous": 60}
 # The parent holds every target's outputs until they are compared.
@@ -60,6 +61,7 @@ class Probing:
     def _probe(self, session: Session, first: Observation) -> None:
         self.results, other = {}, with_other_threads(first.case)
         wanted = [probe for probe in self._probes if other or probe.against != "threads"]
+        wanted = [probe for probe in wanted if fits(probe.sample, first.case.target.shapes)]
         chosen = self._affordable(wanted, first)
         self.over_budget = len(wanted) - len(chosen)
         if not chosen:

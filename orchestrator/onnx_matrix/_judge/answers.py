@@ -78,9 +78,11 @@ def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservatio
         yield "samples_rejected"
     if cell.generation and cell.generation.differing and all(item.near_tie for item in cell.generation.divergences):
         yield "near_tie"
-    if cell.simulated:
-        yield "simulated"
-    if cell.unknown_optimizers:
-        yield "unknown_optimizer"
-    if unconfirmed_probes(cell):
-        yield "probe_unconfirmed"
+    marks: dict[Reservation, object] = {
+        "simulated": cell.simulated,
+        "lower_precision": cell.lower_precision,
+        "device_unproven": cell.device_unproven,
+        "unknown_optimizer": cell.unknown_optimizers,
+        "probe_unconfirmed": unconfirmed_probes(cell),
+    }
+    yield from (name for name, holds in marks.items() if holds)

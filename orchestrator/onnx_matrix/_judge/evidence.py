@@ -13,6 +13,8 @@ if TYPE_CHECKING:  # They import onnx, and runners are started before that is pa
     from onnx_matrix._tensors import Values
 
 CPU_PROVIDER = "CPUExecutionProvider"
+LOWER_PRECISIONS = {"tf32": 10, "f16": 10, "bf16": 16}
+"""Each with the ONNX element type that has as many digits."""
 
 
 @dataclass
@@ -58,6 +60,13 @@ class Facts:
     versions: dict[str, str] = field(default_factory=dict)
     placement: list[Placement] | None = None
     fell_back_inside: bool = False
+    proves_device: bool = True
+
+    @property
+    def lower_precision(self) -> str | None:
+        """An accelerator's, where it is below float32. On a CPU that is a choice, and is held to the model's own."""
+        is_accelerated = self.device_used != "cpu" or self.simulated
+        return self.compute_precision if is_accelerated and self.compute_precision in LOWER_PRECISIONS else None
 
     @property
     def nodes_on_cpu(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnx_matrix._judge.evidence import Evidence, Policy
+from onnx_matrix._judge.evidence import LOWER_PRECISIONS, Evidence, Policy
 from onnx_matrix._judge.outputs import as_table, compare, worst_of
 from onnx_matrix._judge.rounding import allow_for_rounding
 from onnx_matrix._judge.verdicts import BROKEN
@@ -35,10 +35,12 @@ def judge(evidence: Evidence, reference: Evidence | None, sample: Sample, policy
     """``reference`` ran the same sample. It is None, or the evidence itself, where there is no other."""
     if reference is evidence or (reference and where_it_ran(reference).status != "ok"):
         reference = None
-    ruling, policy = (
-        where_it_ran(evidence, reference),
-        replace(policy, is_for_probe=True) if sample.is_probe else policy,
-    )
+    ruling = where_it_ran(evidence, reference)
+    policy = replace(policy, is_for_probe=True) if sample.is_probe else policy
+    if lowered := [name for side in (evidence, reference) if side and (name := side.facts.lower_precision)]:
+        # Of the two types, bfloat16 has the higher number and the fewer digits.
+        half_type = max(policy.traits.half_type or 0, *(LOWER_PRECISIONS[name] for name in lowered))
+        policy = replace(policy, traits=replace(policy.traits, half_type=half_type))
     return ruling if ruling.status != "ok" else Ruling("ok", accuracy=_accuracy(evidence, reference, sample, policy))
 
 

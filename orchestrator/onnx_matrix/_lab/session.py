@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx_matrix import _host
 from onnx_matrix._envs.channel import NotStarted
 from onnx_matrix._envs.runner import Runner
+from onnx_matrix._files import cache_root, digest
 from onnx_matrix._judge.evidence import Evidence, Facts, Failure
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._plan.targets import Target
@@ -51,6 +52,8 @@ class Session:
     ) -> None:
         self.runner, self.case = runner, case
         model, target = case.model, case.target
+        if problem := target.kind.unfit(target.where, target.settings):
+            raise Failure("env_error", problem, "load")
         job = wire.Job(
             path=str(model.path if target.kind.follows_links else model.unlinked_path()),
             output_types=[port.type.tensor_type.elem_type for port in model.graph.outputs],
@@ -65,6 +68,11 @@ class Session:
             save_graph=str(save_graph) if save_graph else None,
             verbose=verbose,
         )
+        if target.recipe and job.device != "cpu":
+            # TensorRT's own key leaves out the weights. Beside the environment, it is pruned with it.
+            job.cache_dir = str(
+                cache_root() / "envs" / target.recipe.key / "compiled" / digest([model.sha256, job.setups])[:20]
+            )
         try:
             loaded = runner.load(job, beside)
         except NotStarted as failure:
@@ -79,6 +87,7 @@ class Session:
             loaded.get("compute_precision"),
             loaded.get("provider"),
             loaded.get("versions", {}),
+            proves_device=target.kind.proves_device(target.where),
         )
         self._outputs = [case.renamed.get(port.name, port.name) for port in model.graph.outputs]
         self._pending: Sequence[Sample] = ()

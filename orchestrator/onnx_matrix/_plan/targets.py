@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,9 @@ class Target:
     recipe: Recipe | None = None
     plugin: str | None = None
     catalogue: Catalogue | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """These two are as in Where."""
 
     @property
     def id(self) -> str:
@@ -53,7 +56,7 @@ class Target:
 
     @property
     def where(self) -> Where:
-        return Where(self.info.version, self.info.device, self.info.provider, self.plugin)
+        return Where(self.info.version, self.info.device, self.info.provider, self.plugin, self.dims, self.shapes)
 
     @functools.cached_property
     def asked(self) -> Asked:
@@ -132,7 +135,7 @@ class Target:
         # Whole parts only: onnxruntime-1.2 is not the start of onnxruntime-1.24.
         runtime, dash, rest = name.replace("@", "-").partition("-")
         name = ALIASES.get(runtime, runtime) + dash + rest
-        return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", "."))
+        return own.startswith(name) and (name[-1] in "-." or own[len(name) : len(name) + 1] in ("", "-", ".", "+"))
 
 
 def slowest_first(targets: Iterable[Target]) -> list[Target]:

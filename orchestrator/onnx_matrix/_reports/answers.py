@@ -26,6 +26,8 @@ PHRASES = {
     "samples_rejected": "samples that the baseline refuses",
     "near_tie": "generated tokens that differ at a near tie",
     "simulated": "only simulated",
+    "lower_precision": "judged at the device's lower precision",
+    "device_unproven": "may have run on the CPU",
     "unknown_optimizer": "an unknown name in disabled_optimizers",
     "probe_unconfirmed": "a probe differed once, but not in a fresh process",
 }

@@ -211,6 +211,10 @@ def placement_notes(ruling: Ruling, facts: Facts) -> list[str]:
     notes = ["simulated on the CPU: its times say nothing about real hardware"] if facts.simulated else []
     if ruling.status == "ok" and facts.nodes_on_cpu:
         notes.append(f"partial offload: {counted(facts.nodes_on_cpu, 'node')} ran on the CPU provider")
+    if name := facts.lower_precision:
+        notes.append(f"the device computes float32 in {name}, so the default tolerance is that of {name}")
+    if not facts.proves_device:
+        notes.append(f"{facts.provider} may move any part to the CPU, and nothing shows whether it did")
     return notes
 
 

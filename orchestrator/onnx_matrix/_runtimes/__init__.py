@@ -83,5 +83,10 @@ def telemetry_off() -> dict[str, str]:
     return {name: value for kind in runtimes().values() for name, value in kind.telemetry_off.items()}
 
 
+def stub_packages() -> list[str]:
+    providers = (provider for kind in runtimes().values() for provider in kind.providers.values())
+    return [name for provider in providers for row in provider.packagings for name in row.built_here]
+
+
 def is_runtime_package(name: str) -> bool:
     return name.startswith(tuple(kind.packaging.distribution for kind in runtimes().values()))

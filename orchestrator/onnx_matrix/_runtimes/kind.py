@@ -43,6 +43,8 @@ class Packaging:
     """Distributions that overwrite each other, this one among them."""
     executable_stack: str | None = None
     on_windows: Callable[[str], list[str]] = lambda version: []
+    built_here: tuple[str, ...] = ()
+    """Requirements' names whose makers publish only a stub, which fetches the wheel when it is built."""
 
     def own_names(self) -> list[str]:
         """The packages that together are the runtime."""
@@ -81,6 +83,10 @@ class Where(NamedTuple):
     device: str = "cpu"
     provider: str | None = None
     plugin: str | None = None
+    dims: Mapping[str, int] = MappingProxyType({})
+    """The sizes to fix, by name, where shapes must be static."""
+    shapes: Mapping[str, Sequence[int]] = MappingProxyType({})
+    """The same, as each input's shape, with -1 where it stays free."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +192,17 @@ class RuntimeKind:
     def snippet(self, where: Where, settings: Settings, path: str) -> str | None:
         """Code that loads the model as the runner does, and defines ``run(feed)``."""
         return None
+
+    def unfit(self, where: Where, settings: Settings) -> str | None:
+        """Why this release cannot be asked for this, and the mend."""
+        return None
+
+    def needs_static_shapes(self, where: Where) -> bool:
+        return where.device == "npu"
+
+    def proves_device(self, where: Where) -> bool:
+        """False where the runtime may move work to the CPU, and nothing shows it."""
+        return True
 
     def fell_back_inside(self, log: str) -> bool:
         """Whether a provider moved the work to the CPU, under its own name."""

@@ -46,6 +46,7 @@ class OpenVino(RuntimeKind):
     def snippet(self, where: Where, settings: Settings, path: str) -> str:
         setup = _setup(where, settings)
         sharing = "shared_memory" if where.version.startswith("2023.0") else "share_inputs"
+        model = "model" if setup.shapes else repr(path)
         lines = [
             f"import {'openvino.runtime' if where.version.startswith('2023.0') else 'openvino'} as ov",
             "",
@@ -54,7 +55,8 @@ class OpenVino(RuntimeKind):
             "config = {",
             *(f"    {key!r}: {value!r}," for key, value in setup.config.items()),
             "}",
-            f"request = core.compile_model({path!r}, {where.device.upper()!r}, config).create_infer_request()",
+            *([f"model = core.read_model({path!r})", f"model.reshape({setup.shapes!r})"] if setup.shapes else []),
+            f"request = core.compile_model({model}, {where.device.upper()!r}, config).create_infer_request()",
             "",
             "",
             "def run(feed):",
@@ -64,7 +66,7 @@ class OpenVino(RuntimeKind):
         return "\n".join(lines)
 
     def axes(self, where: Where, settings: Settings, tune: Tune, most_threads: int) -> Iterator[Axis]:
-        left_to_openvino = settings.compute_precision == "default" or where.device != "cpu"
+        left_to_openvino = not settings.wants_model_precision or where.device not in ("cpu", "gpu")
         own = {**({_PRECISION: None} if left_to_openvino else {}), **settings.properties}
         for key, changes in option_axes("properties", _TUNED, own, tune):
             yield Axis(key, changes, needs_threads=key == "NUM_STREAMS", lowers_precision=key == _PRECISION)
@@ -74,10 +76,13 @@ def _setup(where: Where, settings: Settings) -> OpenVinoSetup:
     config = {key: as_text(value, "YES", "NO") for key, value in settings.properties.items()}
     # Pinned, every process would take the first cores, whatever else runs there.
     cpu = {"INFERENCE_NUM_THREADS": str(settings.threads or 1), "ENABLE_CPU_PINNING": "NO"}
-    if settings.compute_precision != "default" and not {_PRECISION, _MODE} & set(config):
-        # The default is bfloat16 where the CPU has it, and the hint alone leaves dynamic quantisation on.
-        cpu |= {_PRECISION: "f32", _MODE: "ACCURACY"}
+    # The default is bfloat16 where the CPU has it and float16 on a GPU. The hint alone leaves dynamic quantisation on.
+    is_exact = settings.wants_model_precision and not {_PRECISION, _MODE} & set(config)
+    exact = {_PRECISION: "f32", _MODE: "ACCURACY"} if is_exact else {}
+    shapes = {name: list(shape) for name, shape in where.shapes.items()}
     if where.device == "auto":
         # AUTO would serve the first inferences from the CPU while it compiles for another device.
-        return OpenVinoSetup({"ENABLE_STARTUP_FALLBACK": "NO", **config}, cpu)
-    return OpenVinoSetup({**cpu, **config} if where.device == "cpu" else config)
+        passed_on = {_MODE: "ACCURACY"} if is_exact else {}
+        return OpenVinoSetup({"ENABLE_STARTUP_FALLBACK": "NO", **passed_on, **config}, cpu | exact, shapes)
+    # An NPU has no float32.
+    return OpenVinoSetup({**{"cpu": cpu | exact, "gpu": exact}.get(where.device, {}), **config}, shapes=shapes)

@@ -31,6 +31,10 @@ class Settings:
         custom_ops = [text if is_module(text) else str(resolved_path(text, folder)) for text in entry.custom_ops]
         return cls(entry.threads or threads, compute_precision=entry.compute_precision, custom_ops=custom_ops, **tables)
 
+    @property
+    def wants_model_precision(self) -> bool:
+        return self.compute_precision != "default"
+
     def table(self, name: str) -> Mapping[str, Option]:
         options: Mapping[str, Option] = getattr(self, name)
         return options

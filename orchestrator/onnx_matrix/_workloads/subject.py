@@ -17,6 +17,7 @@ from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.hub import hub_path
 from onnx_matrix._plan.model_files import ModelSpec
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._samples import RECORDING_MARK, Sample
 from onnx_matrix._tensors import Values, values_sha256
@@ -26,6 +27,7 @@ from onnx_matrix._workloads.feed import Feed, make_feed
 from onnx_matrix._workloads.fitting import Fitter
 from onnx_matrix._workloads.measures import measure_for
 from onnx_matrix._workloads.spool import Spool
+from onnx_matrix._workloads.static import constant_sizes
 from onnx_matrix_schemas.cells import Agreed, ModelInfo, Origin
 from onnx_matrix_schemas.matrix import Model, Tolerance
 
@@ -68,6 +70,18 @@ class Subject:
         state = frozenset(self.workload.feedback.values())
         traits = replace(traits, state=traits.state | state) if len(state) < len(self.model.graph.outputs) else traits
         return Policy(traits, self.entry.tolerance or Tolerance(), self.agreement)
+
+    @functools.cached_property
+    def _constant_sizes(self) -> tuple[dict[str, int], dict[str, list[int]]]:
+        # A decoder's shapes grow with each call.
+        return ({}, {}) if self.workload.decoder else constant_sizes(self.model.graph, self.workload.samples)
+
+    def fitted(self, target: Target, entry: Model | None = None) -> Target:
+        """With this model's own settings, and its shapes where the device needs them."""
+        target = target.for_model(entry or self.entry)
+        if not target.kind.needs_static_shapes(target.where):
+            return target
+        return replace(target, dims=self._constant_sizes[0], shapes=self._constant_sizes[1])
 
     @property
     def is_streamed(self) -> bool:

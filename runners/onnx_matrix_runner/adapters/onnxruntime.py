@@ -74,6 +74,8 @@ def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
         setattr(options, key, value)
     for key, member in choice.setup.enums.items():
         setattr(options, key, operator.attrgetter(member)(ort))
+    for name, size in choice.setup.dims.items():
+        options.add_free_dimension_override_by_name(name, size)
     for key, text in choice.setup.config.items():
         options.add_session_config_entry(key, text)
     for path in (
@@ -146,6 +148,8 @@ class OrtSession(Session):
     def describe(self) -> wire.Loaded:
         choice = self._choice
         facts = wire.Loaded(device_used=choice.device, simulated=choice.simulated, versions=choice.versions)
+        if choice.setup.precision:
+            facts["compute_precision"] = choice.setup.precision
         if choice.accelerated:
             nodes: Counter[str] = Counter()
             if hasattr(self._session, "get_provider_graph_assignment_info"):

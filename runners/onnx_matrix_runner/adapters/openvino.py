@@ -50,7 +50,12 @@ class OpenVinoAdapter(Adapter):
         config = dict(setup.config)
         if job.profile_dir:
             config["PERF_COUNT"] = "YES"
-        return OpenVinoSession(self._ov, core, functools.partial(core.compile_model, job.path, device, config), job)
+        model: Any = job.path
+        if shapes := {name: shape for name, shape in setup.shapes.items() if name in job.input_names}:
+            model = core.read_model(job.path)
+            used = {name for port in model.inputs for name in port.get_names()}
+            model.reshape({name: shape for name, shape in shapes.items() if name in used})
+        return OpenVinoSession(self._ov, core, functools.partial(core.compile_model, model, device, config), job)
 
 
 class OpenVinoSession(Session):
@@ -131,7 +136,7 @@ class OpenVinoSession(Session):
             else:
                 hint = self._compiled.get_property("INFERENCE_PRECISION_HINT")
         except RuntimeError:
-            return {"device_used": device}
+            return {"device_used": device, "compute_precision": "f16"} if "npu" in device else {"device_used": device}
         return {"device_used": device, "compute_precision": hint.get_type_name()}
 
     def _infer_and_count(self, infer: Callable[[], Any]) -> None:

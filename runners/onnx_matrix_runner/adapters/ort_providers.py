@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import importlib.util
+import importlib
 import os
 import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from onnx_matrix_runner.adapters import DeviceAbsent, NotStarted
@@ -73,7 +75,7 @@ class Providers:
 
     def choose(self, job: Job) -> Choice:
         choice = Choice(CPU, "cpu") if job.provider is None and job.device == "cpu" else self.find(job)
-        choice.setup = OrtSetup(**job.setups.get(short_name(choice.name), job.setups[""]))
+        choice.setup = OrtSetup(**job.setups.get(short_name(choice.name), job.setup))
         for key, function in choice.setup.plugin_paths.items():
             choice.setup.provider_options[key] = getattr(self.plugin(str(job.plugin)), function)()
         if prepare := _PREPARATIONS.get(short_name(choice.name)):
@@ -130,22 +132,21 @@ def _qnn(providers: Providers, choice: Choice, job: Job) -> None:
 
 
 def _cuda(providers: Providers, choice: Choice, job: Job) -> None:
-    if choice.ep_device is not None:
-        return
-    try:
-        has_gpu = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0
-    except OSError:
-        has_gpu = False
-    if not has_gpu:
-        raise DeviceAbsent("an NVIDIA GPU", ["cpu"])
+    os.environ.update(choice.setup.variables)
+    for pattern in choice.setup.libraries:
+        for library in sorted(Path(providers.ort.__file__).parents[1].glob(pattern)):
+            with contextlib.suppress(OSError):  # The provider says so itself, if it needs this one.
+                ctypes.CDLL(str(library))
     if hasattr(providers.ort, "preload_dlls"):
         providers.ort.preload_dlls()
 
 
 def _tensorrt(providers: Providers, choice: Choice, job: Job) -> None:
     _cuda(providers, choice, job)
-    if importlib.util.find_spec("tensorrt_libs"):
-        importlib.import_module("tensorrt_libs")  # Loads the libraries of NVIDIA's wheel.
+    options = choice.setup.provider_options
+    if job.cache_dir and not any("cache" in key for key in options):
+        os.makedirs(job.cache_dir, exist_ok=True)
+        options.update(trt_engine_cache_enable="True", trt_engine_cache_path=job.cache_dir)
 
 
 def _webgpu(providers: Providers, choice: Choice, job: Job) -> None:

@@ -28,7 +28,7 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
     lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
     probe = _probe_behind(cell, found.kind)
     threads = probe.finding.threads if probe and probe.finding else None
-    case = Case(subject.model, plan.target(cell.target).for_model(subject.entry))
+    case = Case(subject.model, subject.fitted(plan.target(cell.target)))
     seen = observe(lab, case.on_threads(threads) if threads else case, _sample(out, cell, found, subject, probe))
     fault = Fault(lab, subject.policy, seen, found, deadline)
     fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
@@ -37,7 +37,7 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
         return fault if fault.state(fault.seen) == BAD else None
     name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
     if name and name != cell.target:
-        _set_against(fault, plan.target(name).for_model(subject.entry))
+        _set_against(fault, subject.fitted(plan.target(name)))
     elif fault.kind == "mismatch":
         _find_what_it_differs_from(fault)
     if found.kind == "heavier":

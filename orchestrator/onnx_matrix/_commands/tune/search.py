@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_matrix._check.worst import ruling_for
 from onnx_matrix._commands.tune.space import axes
@@ -49,6 +49,7 @@ class Search:
         self._choose_by, self._deadline = time.monotonic() + budget_s / 2, time.monotonic() + budget_s
         self._tried: list[Candidate] = []
         self._untried, self._checkable = 0, True
+        self._precision: str | None = None
         self._anchor: Candidate | None = None
         """What the others are timed against: the defaults, or if those cannot run, the first that can."""
 
@@ -92,6 +93,9 @@ class Search:
             f"tuning {self._case.model.name} on {self._target.id}: {described(settings.redacted().document())}"
         )
         seen = observe(self._lab, self._case.with_settings(settings), self._reference.sample)
+        # A trial that lowers the precision must not widen its own tolerance.
+        self._precision = self._precision if settings else seen.evidence.facts.compute_precision
+        seen.evidence.facts = replace(seen.evidence.facts, compute_precision=self._precision)
         ruling = ruling_for(self._lab, self._subject, seen, self._reference)
         failure, accuracy = seen.evidence.failure, ruling.accuracy
         trial = Trial(

@@ -108,7 +108,7 @@ class _Tuner:
     def _tune(self, spec: ModelSpec, subject: Subject) -> dict[Target, Tuned]:
         """Returns each target that can run it rightly, with its best settings."""
         results = {}
-        for target in (target.for_model(spec.entry) for target in self._plan.targets):
+        for target in map(subject.fitted, self._plan.targets):
             if can_run(target):
                 search = Search(self._lab, subject, target, self._reference(subject, target), self._budget_s)
                 result, change = search.run(self._plan.matrix.tune)
@@ -141,7 +141,7 @@ class _Tuner:
         sample = subject.workload.samples[0]
 
         def opinion(target: Target) -> Observation:
-            return observe(self._lab, Case(subject.model, target.for_model(subject.entry)), sample)
+            return observe(self._lab, Case(subject.model, subject.fitted(target)), sample)
 
         def verdict(seen: Observation, reference: Observation) -> str:
             return examine(self._lab, seen, reference, subject.policy).verdict

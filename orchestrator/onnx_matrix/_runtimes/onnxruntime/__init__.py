@@ -21,7 +21,7 @@ from onnx_matrix._runtimes.kind import (
     built_in_adapter,
     option_axes,
 )
-from onnx_matrix._runtimes.onnxruntime import packages, session
+from onnx_matrix._runtimes.onnxruntime import packages, providers, session
 from onnx_matrix._runtimes.onnxruntime.optimisers import OrtOptimisers
 from onnx_matrix._runtimes.settings import Option, Settings
 from onnx_matrix_schemas.matrix import Runtime, Tune
@@ -33,7 +33,6 @@ _TUNED: Mapping[str, Sequence[Option]] = {
     "io_binding": [False, True],
     _SPINNING: [True, False],
 }
-_PRELOAD = "if hasattr(ort, 'preload_dlls'):\n    ort.preload_dlls()"
 
 
 class OnnxRuntime(RuntimeKind):
@@ -42,7 +41,14 @@ class OnnxRuntime(RuntimeKind):
     devices = ("cpu", "gpu", "npu", "auto")
     has_profiler = True
     packaging = packages.PLAIN
-    keys: tuple[str, ...] = ("provider", "session_options", "provider_options", "allow_partial", "custom_ops")
+    keys: tuple[str, ...] = (
+        "provider",
+        "session_options",
+        "provider_options",
+        "allow_partial",
+        "custom_ops",
+        "compute_precision",
+    )
     providers: Mapping[str, Provider] = packages.PROVIDERS
     gpu_provider = "cuda"
     telemetry_off = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1"})
@@ -127,10 +133,16 @@ class OnnxRuntime(RuntimeKind):
         return vars(session.setup_for(where, settings, by_device=bool(where.plugin)))
 
     def snippet(self, where: Where, settings: Settings, path: str) -> str:
-        preamble = _PRELOAD if where.provider in ("cuda", "tensorrt") else ""
-        return session.snippet(
-            where, session.setup_for(where, settings, bool(where.plugin)), path, bool(where.plugin), preamble
-        )
+        return session.snippet(where, session.setup_for(where, settings, bool(where.plugin)), path, bool(where.plugin))
+
+    def unfit(self, where: Where, settings: Settings) -> str | None:
+        return providers.unfit(where, settings)
+
+    def needs_static_shapes(self, where: Where) -> bool:
+        return where.device == "npu" or where.provider == "qnn"
+
+    def proves_device(self, where: Where) -> bool:
+        return where.provider != "coreml" or where.device in ("cpu", "auto")
 
     def fell_back_inside(self, log: str) -> bool:
         return "falling back to ov cpu" in log.lower()

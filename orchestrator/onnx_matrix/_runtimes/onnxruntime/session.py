@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
-
 from onnx_matrix._errors import spelling_hint
 from onnx_matrix._runtimes.kind import Where
+from onnx_matrix._runtimes.onnxruntime import providers
 from onnx_matrix._runtimes.settings import Option, Settings, as_text, is_module
 from onnx_matrix_schemas.setups import OrtSetup
 
@@ -28,6 +27,16 @@ _TYPE_WORDS = {list: "a list of names", int: "a whole number", bool: "true or fa
 _PROVIDER_NAMES = {"cuda": "CUDA", "tensorrt": "Tensorrt", "directml": "Dml", "openvino": "OpenVINO", "qnn": "QNN"}
 _PROVIDER_NAMES |= {"webgpu": "WebGpu", "coreml": "CoreML", "rocm": "ROCM", "migraphx": "MIGraphX", "azure": "Azure"}
 _PROVIDER_NAMES |= {"xnnpack": "Xnnpack", "vitisai": "VitisAI", "nvtensorrtrtx": "NvTensorRTRTX", "cann": "CANN"}
+_PRELOAD = """\
+import contextlib, ctypes, os, pathlib
+
+os.environ.update({variables!r})
+for pattern in {libraries!r}:
+    for library in sorted(pathlib.Path(ort.__file__).parents[1].glob(pattern)):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(library))
+if hasattr(ort, 'preload_dlls'):
+    ort.preload_dlls()"""
 _PLAIN_RUN = "def run(feed):\n    return session.run(None, feed)"
 _BOUND_RUN = """\
 binding = session.io_binding()
@@ -54,21 +63,10 @@ def option_problem(key: str, value: Option) -> str | None:
 
 def setup_for(where: Where, settings: Settings, by_device: bool) -> OrtSetup:
     """``by_device`` where the provider is picked among get_ep_devices(), as plugins are."""
-    threads = settings.threads or 1
-    setup = OrtSetup(attributes={"intra_op_num_threads": threads})
+    setup = OrtSetup(attributes={"intra_op_num_threads": settings.threads or 1}, dims=dict(where.dims))
     for text in settings.custom_ops:
         (setup.custom_op_modules if is_module(text) else setup.custom_op_libraries).append(text)
-    if where.provider == "openvino":
-        setup.provider_options = _openvino_options(where, threads, by_device)
-    elif where.provider == "qnn" and "backend_type" not in settings.provider_options:
-        _choose_qnn_backend(setup, where, by_device)
-    elif where.provider == "tensorrt":
-        setup.helpers = ["CUDAExecutionProvider"]
-    elif where.provider == "directml":
-        setup.attributes["enable_mem_pattern"] = False
-    for key, value in settings.provider_options.items():
-        setup.provider_options[key] = as_text(value, "True", "False")
-        setup.plugin_paths.pop(key, None)
+    providers.configure(setup, where, settings, by_device)
     for key, value in settings.session_options.items():
         _set(setup, key, value)
     return setup
@@ -85,25 +83,13 @@ def _set(setup: OrtSetup, key: str, value: Option) -> None:
         setup.attributes[key] = value
 
 
-def _openvino_options(where: Where, threads: int, by_device: bool) -> dict[str, str]:
-    if by_device:
-        return {"load_config": json.dumps({"CPU": {"INFERENCE_NUM_THREADS": str(threads)}})}
-    names_precision = where.version.startswith(("1.15", "1.16", "1.17")) and where.device != "npu"
-    return {"device_type": where.device.upper() + "_FP32" * names_precision, "num_of_threads": str(threads)}
-
-
-def _choose_qnn_backend(setup: OrtSetup, where: Where, by_device: bool) -> None:
-    backend = "gpu" if where.device == "gpu" else "htp"
-    if where.plugin:
-        setup.plugin_paths["backend_path"] = f"get_qnn_{backend}_path"
-    elif not by_device:
-        setup.provider_options["backend_path"] = f"Qnn{backend.title()}.dll"
-    elif backend == "gpu":
-        setup.provider_options["backend_type"] = backend
-
-
 def snippet(where: Where, setup: OrtSetup, path: str, by_device: bool, preamble: str = "") -> str:
-    lines = ["import onnxruntime as ort", *preamble.splitlines(), "", "options = ort.SessionOptions()"]
+    lines = ["import onnxruntime as ort", *preamble.splitlines()]
+    lines += (
+        _PRELOAD.format(variables=setup.variables, libraries=setup.libraries).splitlines() if setup.libraries else []
+    )
+    lines += ["", "options = ort.SessionOptions()"]
+    lines += [f"options.add_free_dimension_override_by_name({name!r}, {size})" for name, size in setup.dims.items()]
     lines += [f"options.{key} = {value!r}" for key, value in setup.attributes.items()]
     lines += [f"options.{key} = ort.{member}" for key, member in setup.enums.items()]
     lines += [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in setup.config.items()]

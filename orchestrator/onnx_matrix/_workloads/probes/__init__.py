@@ -16,14 +16,14 @@ from onnx_matrix._workloads.subject import Subject
 __all__ = ["Probe", "probes_for"]
 
 
-def probes_for(subject: Subject, sample: Sample, seed: int) -> list[Probe]:
-    """In the order in which one session takes them, after ``sample``."""
+def probes_for(subject: Subject, sample: Sample, seed: int, keeps_shapes: bool = False) -> list[Probe]:
+    """In the order in which one session takes them. With ``keeps_shapes``, only those of sizes change a shape."""
     with np.errstate(all="ignore"):
         start = Start(subject, sample, seed)
         sizes, first, other = Sizes(start), start.feed, values.other_values(start)
         differing, resized = start.probe("other values", [other], ("overflow",)), list(sizes.ordinary())
         # Values provoke as much in a short text as in a long one, at a fraction of the cost.
-        short = sizes.shortened(resized)
+        short = None if keeps_shapes else sizes.shortened(resized)
         light = Start(subject, replace(sample, calls=short.sample.calls), seed, start.elements) if short else start
         edgy, extreme = list(values.ordinary(light)), list(values.extreme(light))
         reused = (light.feed, light.feed, values.other_values(light) if short else other)
