@@ -1,4 +1,4 @@
-"""The environment that uv runs in: the user's index and certificate settings, and nothing that changes packages."""
+"""The user's index and certificate settings, as uv takes them, and nothing of theirs that changes packages."""
 
 from __future__ import annotations
 
@@ -6,29 +6,43 @@ import configparser
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import tomli
 
+from onnx_matrix._errors import EnvError
 from onnx_matrix._files import local_file
-from onnx_matrix._text import remember_credentials
+from onnx_matrix._text import decoded, remember_credentials
 
 _CHANGE_THE_PACKAGES = {"UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_RESOLUTION", "UV_PRERELEASE"}
+_CHANGE_THE_PACKAGES |= {"UV_FORK_STRATEGY", "UV_TORCH_BACKEND"}
 _CHANGE_THE_PLACE = {"UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT", "UV_WORKING_DIR", "VIRTUAL_ENV", "CONDA_PREFIX"}
 _UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
 _UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
+_UV_LOCATIONS = {"index-url", "extra-index-url", "find-links", "cache-dir"}
+_UV_KEPT = {
+    *_UV_INDEX_KEYS,
+    *_UV_LOCATIONS,
+    *("index-strategy", "keyring-provider", "allow-insecure-host", "native-tls", "system-certs", "offline"),
+    *("http-proxy", "https-proxy", "no-proxy", "no-cache", "link-mode", "concurrent-downloads"),
+    *("python-downloads", "python-preference", "python-install-mirror", "python-downloads-json-url"),
+}
 
 
 def uv_environment() -> dict[str, str]:
     dropped = _CHANGE_THE_PACKAGES | _CHANGE_THE_PLACE | {"UV_REQUIRE_HASHES", "UV_COMPILE_BYTECODE", "FORCE_COLOR"}
+    dropped |= {"UV_CONFIG_FILE", "UV_NO_CONFIG"}  # uv_settings() follows these.
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
     # uv runs in a folder of ours, where a relative path would mean something else.
-    for name in ("UV_CONFIG_FILE", "UV_CACHE_DIR", "SSL_CERT_FILE", "UV_FIND_LINKS"):
+    for name in ("UV_CACHE_DIR", "SSL_CERT_FILE", "UV_FIND_LINKS"):
         if environment.get(name):
             environment[name] = ",".join(_anchored(item) for item in environment[name].split(","))
     for name, value in _from_pip().items():
         if value:
             environment.setdefault(name, value)
+    if not ("UV_NATIVE_TLS" in environment or {"native-tls", "system-certs"} & {*uv_settings()}):
+        environment.setdefault("UV_SYSTEM_CERTS", "1")
     return {**environment, "NO_COLOR": "1"}
 
 
@@ -43,7 +57,7 @@ def _from_pip() -> dict[str, str]:
     for value in pip.values():
         remember_credentials(value)
     variables = {
-        "SSL_CERT_FILE": _anchored(pip.get("cert", "")),
+        "SSL_CERT_FILE": _anchored(pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE", "")),
         "SSL_CLIENT_CERT": _anchored(pip.get("client-cert", "")),
         "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
         "HTTPS_PROXY": pip.get("proxy", ""),
@@ -57,8 +71,8 @@ def _from_pip() -> dict[str, str]:
     return variables
 
 
-def _anchored(location: str) -> str:
-    return location if not location or "://" in location else str(Path(location).expanduser().absolute())
+def _anchored(location: str, folder: Path = Path()) -> str:
+    return location if not location or "://" in location else str((folder / Path(location).expanduser()).absolute())
 
 
 def _locations(text: str) -> list[str]:
@@ -91,25 +105,58 @@ def _pip_files() -> list[Path]:
     if chosen == os.devnull:
         return []
     name, legacy = ("pip.ini", "pip") if sys.platform == "win32" else ("pip.conf", ".pip")
-    folders = [Path(item) for item in platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep)]
-    folders.append(Path("/etc"))
+    if sys.platform == "darwin":
+        support = Path("Library", "Application Support", "pip")
+        folders = [Path("/opt/homebrew/share/pip"), "/" / support]
+        user = Path.home() / support if (Path.home() / support).is_dir() else Path.home() / ".config" / "pip"
+    else:
+        folders = [
+            *map(Path, platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep)),
+            Path("/etc"),
+        ]
+        user = platformdirs.user_config_path("pip", False, roaming=True)
     if not (chosen and os.path.exists(chosen)):
-        folders += [Path.home() / legacy, platformdirs.user_config_path("pip", False, roaming=True)]
+        folders += [Path.home() / legacy, user]
     return [*(folder / name for folder in [*folders, Path(sys.prefix)]), *([Path(chosen)] if chosen else [])]
 
 
 def _uv_has_an_index() -> bool:
-    user = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME") or Path.home() / ".config"
-    files = [Path(user, "uv", "uv.toml"), Path(os.environ.get("PROGRAMDATA", "/etc"), "uv", "uv.toml")]
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        files = [Path(chosen)]
-    found = any(os.environ.get(name) for name in _UV_INDEX_VARIABLES)
-    for path in files:
+    settings = uv_settings()
+    return any(map(os.environ.get, _UV_INDEX_VARIABLES)) or bool(_UV_INDEX_KEYS & {*settings, *settings.get("pip", ())})
+
+
+def uv_settings() -> dict[str, Any]:
+    """What the user's uv.toml files say about where packages come from. Overrides and the like are left behind."""
+    merged: dict[str, Any] = {}
+    for path in filter(Path.is_file, _uv_files()):
         try:
-            text = path.read_text(encoding="utf-8-sig")
-            settings = tomli.loads(text)
-        except (OSError, ValueError):
-            continue
-        remember_credentials(text)
-        found = found or bool(_UV_INDEX_KEYS & {*settings, *settings.get("pip", ())})
-    return found
+            remember_credentials(text := decoded(path.read_bytes()))
+            settings = _kept(tomli.loads(text), path.parent)
+        except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+            raise EnvError(f"{path}: cannot be read ({error}); mend it, or set UV_NO_CONFIG=1") from None
+        for key, value in settings.items():
+            merged[key] = merged.get(key, []) + value if isinstance(value, list) else merged.get(key, value)
+    return merged
+
+
+def _kept(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    kept = {key: value for key, value in table.items() if key in _UV_KEPT}
+    for key in _UV_LOCATIONS & kept.keys():
+        value = kept[key]
+        kept[key] = [_anchored(item, folder) for item in value] if isinstance(value, list) else _anchored(value, folder)
+    for index in kept.get("index", ()):
+        index["url"] = _anchored(index["url"], folder)
+    return kept | ({"pip": _kept(table["pip"], folder)} if "pip" in table else {})
+
+
+def _uv_files() -> list[Path]:
+    """In uv's order: an earlier file wins."""
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        return [Path(chosen)]
+    if os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+        return []
+    if sys.platform == "win32":
+        return [Path(os.environ.get(name, ""), "uv", "uv.toml") for name in ("APPDATA", "PROGRAMDATA")]
+    shared = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    user = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return [Path(user, "uv", "uv.toml"), *[*filter(Path.is_file, (Path(at, "uv", "uv.toml") for at in shared))][:1]]

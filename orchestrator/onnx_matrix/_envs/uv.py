@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import json
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from uv import find_uv_bin
 
-from onnx_matrix._envs.index_settings import index_flags, uv_environment
+from onnx_matrix._envs.index_settings import index_flags, uv_environment, uv_settings
 from onnx_matrix._errors import EnvError
-from onnx_matrix._files import cache_folder, digest, write_atomic
 from onnx_matrix._process import run_to_end
+from onnx_matrix._runtimes import stub_packages
 from onnx_matrix._text import one_line, scrub
 
 _LONGEST_CALL_S = 3600
-# uv looks upward for a project and applies its overrides. These two files end that search.
-_FENCE = {"uv.toml": b"", "pyproject.toml": b'[project]\nname = "fence"\nversion = "0"\n'}
+# uv's own defaults are older systems, for which the newest runtimes have no wheels.
+_PLATFORMS = {"linux": "x86_64-manylinux_2_35"}
+_MACOS = "14.0"
+_OMITTED = "omitted.txt"
 _INDEX_TROUBLE = re.compile(r"could not be queried|network was disabled|401|403 Forbidden|Failed to fetch")
 
 
@@ -32,19 +36,15 @@ def resolve(
     requirements: Sequence[str], python: str, platform: str | None, *, alone: bool = False, omit: Sequence[str] = ()
 ) -> dict[str, str]:
     """Name to version, for a Python that need not be installed. ``alone`` leaves out dependencies."""
+    stubs = [text for text in requirements if _is_stub(text)]
+    wheels = [text for text in requirements if text not in stubs]
     arguments = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python-version", python]
-    arguments += ["--only-binary", ":all:", "--prerelease", "explicit", "--no-python-downloads", *index_flags()]
-    if platform:
-        arguments += ["--python-platform", platform]
-    if alone:
-        arguments.append("--no-deps")
-    if omit:
-        excludes = _home() / f"omit-{digest(omit)[:12]}.txt"
-        if not excludes.exists():
-            write_atomic(excludes, "\n".join(omit).encode())
-        arguments += ["--excludes", excludes.name]
+    arguments += ["--prerelease", "explicit", "--no-python-downloads", *index_flags()]
+    arguments += ["--python-platform", _PLATFORMS.get(platform, platform)] if platform else []
+    pins = _call([*arguments, "--only-binary", ":all:", "--excludes", _OMITTED, *["--no-deps"] * alone], wheels, omit)
+    pins += _call([*arguments, "--no-deps"], stubs) if stubs else ""
     packages: dict[str, str] = {}
-    for line in _call(arguments, requirements).splitlines():
+    for line in pins.splitlines():
         if line[:1].isalnum():
             pin = Requirement(line.rstrip(" \\"))
             packages[canonicalize_name(pin.name)] = _version_in(pin.url) if pin.url else str(pin.specifier)[2:]
@@ -56,9 +56,15 @@ def create_venv(folder: Path, python: str) -> None:
 
 
 def install(python: Path, pins: Sequence[str], *, into: Path | None = None, fresh: bool = False) -> None:
-    arguments = ["pip", "install", "-r", "-", "--python", str(python), "--no-deps", "--only-binary", ":all:"]
+    arguments = ["pip", "install", "-r", "-", "--python", str(python), "--no-deps"]
     arguments += [*index_flags(), *(["--target", str(into)] if into else []), *(["--no-cache"] if fresh else [])]
-    _call(arguments, pins)
+    _call([*arguments, "--only-binary", ":all:"], [pin for pin in pins if not _is_stub(pin)])
+    if stubs := [*filter(_is_stub, pins)]:
+        _call(arguments, stubs)
+
+
+def _is_stub(requirement: str) -> bool:
+    return canonicalize_name(Requirement(requirement).name) in stub_packages()
 
 
 def installed_pythons() -> dict[str, str]:
@@ -78,20 +84,19 @@ def _version_in(url: str) -> str:
         return "direct"
 
 
-def _home() -> Path:
-    folder = cache_folder("uv-home")
-    for name, content in _FENCE.items():
-        if not (folder / name).exists():
-            write_atomic(folder / name, content)
-    return folder
-
-
-def _call(arguments: Sequence[str], requirements: Sequence[str] = ()) -> str:
+def _call(arguments: Sequence[str], requirements: Sequence[str] = (), omit: Sequence[str] = ()) -> str:
+    # With their metadata given, stubs are not built just to be resolved.
+    settings = {**uv_settings(), "dependency-metadata": [{"name": name} for name in stub_packages()]}
     try:
-        command = [find_uv_bin(), *arguments]
-        code, out, err = run_to_end(
-            command, uv_environment(), _home(), "\n".join(requirements).encode(), _LONGEST_CALL_S
-        )
+        # Not in the cache, which gets shared: the settings may hold a password.
+        with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as folder:
+            Path(folder, "uv.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
+            Path(folder, _OMITTED).write_text("\n".join(omit), encoding="utf-8")
+            command = [find_uv_bin(), *arguments, "--config-file", "uv.toml"]
+            variables = {"MACOSX_DEPLOYMENT_TARGET": _MACOS} if "macos" in arguments else {}
+            code, out, err = run_to_end(
+                command, variables | uv_environment(), Path(folder), "\n".join(requirements).encode(), _LONGEST_CALL_S
+            )
     except OSError as error:
         raise EnvError(f"uv could not run: {error}") from error
     if code == 0:

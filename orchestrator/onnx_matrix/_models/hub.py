@@ -6,6 +6,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from onnx_matrix._errors import BadInput
 from onnx_matrix._files import cache_folder, safe_name
@@ -19,7 +20,11 @@ def hub_path(source: str, progress: Progress) -> Path:
     """A model comes with its external data."""
     address = hub_address(source)
     assert address
-    repo, revision, file = address["repo"], address["revision"], PurePosixPath(address["file"])
+    repo, revision, file = (
+        address["repo"],
+        address["revision"] and unquote(address["revision"]),
+        PurePosixPath(address["file"]),
+    )
     root = cache_folder("hub") / safe_name(f"{repo}@{revision or 'main'}")
 
     def fetched(name: PurePosixPath) -> Path:
@@ -39,8 +44,10 @@ def hub_path(source: str, progress: Progress) -> Path:
 def _fetch(repo: str, revision: str | None, name: str, destination: Path) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import truststore
     from huggingface_hub import hf_hub_download
 
+    truststore.inject_into_ssl()
     try:
         blob = Path(hf_hub_download(repo, name, revision=revision)).resolve()
     except Exception as error:
@@ -48,6 +55,8 @@ def _fetch(repo: str, revision: str | None, name: str, destination: Path) -> Non
         raise BadInput(
             f"hf://{repo}/{name} could not be fetched: {said}; check the name, network and HF_TOKEN"
         ) from error
+    finally:
+        truststore.extract_from_ssl()  # A program that calls us keeps its own ssl.
     # The hub's cache is made of symlinks, and runtimes refuse external data behind one.
     destination.parent.mkdir(parents=True, exist_ok=True)
     temporary = destination.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
