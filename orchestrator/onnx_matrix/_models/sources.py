@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 BUILTINS = ("encoder", "cnn", "control_flow")
-_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?/(?P<file>.+)")
+# As the hub's own addresses: a pull request or a conversion as it is, and any other slash as %2F.
+_REVISION = r"(?:@(?P<revision>refs/(?:pr|convert|heads|tags)/[\w.-]+|[\w.%+-]+))?"
+_HUB = re.compile(rf"hf://(?P<repo>[\w.-]+/[\w.-]+){_REVISION}/(?P<file>.+)")
 
 
 def hub_address(source: str) -> re.Match[str] | None:

@@ -80,7 +80,7 @@ class Catalogue:
         """Oldest first, and perhaps none."""
         found: list[str] = []
         for packaging in self.packagings:
-            found += self._walk(packaging, f">={oldest}", found)
+            found += self._walk(packaging, f">={oldest.public}", found)
         return sorted(set(found), key=Version)
 
     def release(self, version: str, *, refresh: bool = False) -> Release:
@@ -90,7 +90,10 @@ class Catalogue:
             self._wheel_hashes(),
             self.platform,
         ]
-        identity += [self.python or pythons.OURS, [[row.distribution, row.companions] for row in self.packagings]]
+        identity += [
+            self.python or pythons.OURS,
+            [[row.distribution, row.needs(version, self.platform)] for row in self.packagings],
+        ]
         remembered = cache_folder("resolved") / f"{digest(identity)[:24]}.json"
         if not refresh:
             with contextlib.suppress(OSError, ValueError, TypeError):
@@ -155,7 +158,7 @@ class Catalogue:
             new: list[str] = []
             while not (spec == "latest" and new):
                 if spec == "latest":
-                    clauses = [f">={version},!={_exactly(packaging, version)}" for version in seen]
+                    clauses = [f">={Version(version).public},!={_exactly(packaging, version)}" for version in seen]
                 else:
                     clauses = [spec, *(f"!={_exactly(packaging, version)}" for version in [*seen, *new])]
                 version = self._newest(packaging, ",".join([f">={packaging.oldest}", *clauses]), python)
@@ -184,8 +187,6 @@ class Catalogue:
                 except uv.NoSolution as error:
                     conflict = conflict or (error if self._newest(packaging, clause, python) else None)
                     continue
-                if packaging.distribution not in packages:
-                    raise EnvError(f"uv left out {packaging.distribution}; remove the override from your uv.toml")
                 if len(clashing := sorted(packaging.rivals & set(packages))) > 1:
                     raise MatrixError(f"{' and '.join(clashing)} would overwrite each other; remove what asks for one")
                 return Release(version, python, packages, packaging.plugin_among(packages))
