@@ -46,6 +46,11 @@ def uv_environment() -> dict[str, str]:
     return {**environment, "NO_COLOR": "1"}
 
 
+def index_identity() -> object:
+    """All that decides which releases there are."""
+    return {name: value for name, value in uv_environment().items() if name.startswith("UV_")}, uv_settings()
+
+
 def index_flags() -> list[str]:
     """The one pip setting that uv takes only as a flag."""
     no_index = _pip_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")

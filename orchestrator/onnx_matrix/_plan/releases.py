@@ -8,12 +8,14 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from onnx_matrix._envs import pythons, uv
+from onnx_matrix._envs.index_settings import index_identity
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._errors import EnvError, MatrixError
 from onnx_matrix._files import cache_folder, digest, file_sha256, local_file, write_atomic
@@ -77,10 +79,17 @@ class Catalogue:
         return next(filter(None, found), None)
 
     def since(self, oldest: Version) -> list[str]:
-        """Oldest first, and perhaps none."""
-        found: list[str] = []
+        """Oldest first, and perhaps none. uv names one release a call, so it is asked only for those not seen today."""
+        rows = [(row.distribution, row.oldest) for row in self.packagings]
+        key = [rows, [*map(str, self.user_packages)], self.python, self.platform, index_identity(), date.today()]
+        remembered, seen = cache_folder("resolved") / f"list-{digest(key)[:24]}.json", []
+        with contextlib.suppress(OSError, ValueError):
+            seen = json.loads(remembered.read_bytes())
+        found = [version for version in seen if Version(version) >= oldest]
         for packaging in self.packagings:
             found += self._walk(packaging, f">={oldest.public}", found)
+        with contextlib.suppress(OSError):
+            write_atomic(remembered, json.dumps([*{*seen, *found}]).encode())
         return sorted(set(found), key=Version)
 
     def release(self, version: str, *, refresh: bool = False) -> Release:

@@ -7,6 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from onnx_matrix._commands.explain.culprit import faulty_pattern, fusion, slow_operator
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.releases import ReleaseSearch
@@ -159,7 +161,7 @@ class _Investigator:
         if key not in self._published:
             fault.say("listing releases")
             try:
-                self._published[key] = bad.catalogue.unpinned().versions(">=0")
+                self._published[key] = bad.catalogue.unpinned().since(Version("0"))
             except Error as error:
                 fault.missed("release_list", error)
                 self._published[key] = [
