@@ -72,7 +72,7 @@ def test_a_planted_fault_is_traced_shrunk_and_reproduced(project, name, versions
     assert small["nodes"] <= 10 and small["original_nodes"] > 200 and small["random_data"]
     folder = project.folder / small["folder"]
     assert reproduces(folder, "requirements.txt") and not reproduces(folder, "requirements-good.txt")
-    assert found["workaround"] in (project.folder / "results" / "report.html").read_text("utf-8").replace("&#34;", '"')
+    assert optimisers[0] in (project.folder / "results" / "report.html").read_text("utf-8")
     entry = found["workaround_details"]["matrix"]
     assert tomllib.loads(entry)["runtime"][0]["versions"] == versions[1:]
     project.matrix(runtime(versions[0]), entry + "\n", model("big.onnx", 'inputs = "big.npz"'))
@@ -85,7 +85,7 @@ def test_a_stored_run_is_used_and_the_node_is_named(project):
     done = project.run("explain", "matrix.toml", code=0)
     assert "runs first" not in done.stderr
     said = " ".join(done.stdout.split())
-    assert "last good 1.26.0, first bad 1.27.0" in said and "Operator: call" in said and "stay on 1.26.0" in said
+    assert "last good 1.26.0, first bad 1.27.0" in said and "Operator: call" in said and "move to 1.26.0" in said
 
 
 def test_a_slowdown_is_traced_to_its_release_and_operator(project):

@@ -78,7 +78,8 @@ def explain_findings(
 
 def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation], deadline: float) -> bool:
     """A release without one fault may have another, or break another model. So the advice is pin's."""
-    searched = [found for found in explained if found.tried and found.runtime == plan.target(found.target).info.runtime]
+    # pin judges against the baseline, so where that is the wrong side it would advise a release with the same fault.
+    searched = [found for found in explained if found.tried and found.wrong_side != "baseline"]
     lines = [line for line in lines_of(plan) if any(plan.target(found.target) in line for found in searched)]
     if not lines or time.monotonic() > deadline:
         return False
