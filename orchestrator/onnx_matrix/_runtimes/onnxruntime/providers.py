@@ -66,8 +66,9 @@ def _qnn(setup: OrtSetup, where: Where, settings: Settings, by_device: bool) -> 
         options["backend_path"] = f"Qnn{backend.title()}.dll"
     elif backend == "gpu":
         options["backend_type"] = backend
-    # The HTP has no wider float, whatever its options say.
-    setup.precision = "f16" if "htp" in backend else None
+    # The HTP has no wider float, whatever its options say. Its simulator has, until it is told which chip to be.
+    is_a_chip = where.device != "cpu" or "soc_model" in options
+    setup.precision = "f16" if "htp" in backend and is_a_chip else None
 
 
 def _cuda(setup: OrtSetup, where: Where, settings: Settings, by_device: bool) -> None:
