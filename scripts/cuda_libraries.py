@@ -1,40 +1,33 @@
-"""On a Linux machine with no NVIDIA driver: the CUDA provider of each release must find all that it needs but that.
+"""On Linux: with the libraries that the runner loads first, each release's CUDA provider lacks nothing but the driver.
 
-It installs about 12 GB.
+It needs no GPU, and installs about 12 GB.
 """
 
+import os
 import re
+import subprocess
 import sys
 
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._models.builtin import builtin_path
-from onnx_matrix._models.file import ModelFile
+from onnx_matrix._envs.venvs import Environments
 from onnx_matrix._plan.overrides import matrix_of
 from onnx_matrix._plan.targets import Resolver
 from onnx_matrix._progress import Progress
-from onnx_matrix._text import one_line
-from onnx_matrix_schemas.matrix import Measure
-
-ONLY_THE_DRIVER = re.compile(r"libcuda\.so\.1: cannot open|CUDA driver version is insufficient")
 
 
 def main() -> int:
     file = matrix_of(["builtin:cnn"], sys.argv[1:] or ["1.20", "1.24", "1.27", "latest"], ["gpu"])
-    model, wrong = ModelFile.read("cnn", builtin_path("cnn")), 0
-    with Lab(Measure(), Progress()) as lab:
-        for target in Resolver(file, for_this_host=False).targets():
-            try:
-                with lab.start(target) as runner:
-                    Session(runner, Case(model, target))
-                said = "it started, so this machine has a driver"
-            except Failure as failure:
-                said = str(failure)
-            found = ONLY_THE_DRIVER.search(said)
-            wrong += not found
-            print(f"{target.id}: {found[0] if found else one_line(said, 600)}", flush=True)
-    return int(wrong > 0)
+    lacking = set()
+    for target in Resolver(file, for_this_host=False).targets():
+        [site] = Environments(Progress()).get(target.recipe).python.parents[1].glob("lib/*/site-packages")
+        patterns = target.kind.setup(target.where, target.settings)["libraries"]
+        first = " ".join(str(path) for pattern in patterns for path in sorted(site.glob(pattern)))
+        provider = site / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
+        # The loader itself is asked, since 1.20 and 1.21 crash as they start without a driver.
+        said = subprocess.check_output(["ldd", provider], env={"PATH": os.defpath, "LD_PRELOAD": first}, text=True)
+        own = set(re.findall(r"(\S+) => not found", said))
+        print(f"{target.id} lacks {', '.join(sorted(own)) or 'nothing'}", flush=True)
+        lacking |= own
+    return int(bool(lacking - {"libcuda.so.1"}))
 
 
 if __name__ == "__main__":

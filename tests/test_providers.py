@@ -1,4 +1,5 @@
 import platform
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_runner.adapters.ort_providers import Choice
 from onnx_matrix_runner.adapters.windowsml import CatalogProviders
 from onnx_matrix_schemas.wire import Job
-from samples import NEW, TRACES, fault, model, runtime
+from samples import NEW, OLD, TRACES, fault, model, runtime
 
 TWO = model(TRACES / "models" / "two_partitions.onnx", "tolerance = { atol = 0.1, cosine = 0.9 }")
 linux = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="recorded on Linux x86-64")
@@ -64,6 +65,37 @@ def test_an_absent_gpu_is_skipped_unless_it_is_required(project):
     assert {"onnxruntime-gpu", "nvidia-cuda-runtime"} <= set(cells[1]["packages"]) and "onnxruntime" not in cells[1][
         "packages"
     ]
+
+
+@linux
+def test_free_dimensions_are_fixed_for_qnn_and_a_boolean_option_takes_effect(project):
+    qnn = 'provider = "qnn"\ndevices = "cpu"\nallow_partial = false\n'
+    dumping = (
+        f"provider_options = {{ soc_model = 60, dump_json_qnn_graph = true, json_qnn_graph_dir = '{project.folder}' }}"
+    )
+    project.matrix(
+        runtime(OLD), runtime("1.32.0", extra=qnn + dumping), model("builtin:cnn", "dims = { batch_size = 2 }")
+    )
+    report = project.json("matrix.toml", code=0)
+    cell = report["cells"][1]
+    assert (list(placed(cell)), cell["accuracy"]["verdict"], cell["compute_precision"]) == (["QNN"], "match", "f16")
+    assert cell["accuracy"]["max_rel_error"] > 1e-4, "so float32's tolerance would have failed it"
+    assert "lower_precision" in [item["kind"] for item in report["answers"][1]["caveats"]]
+    assert len(cell["probes"]) > 9 and list(project.folder.glob("*QNN*.json"))
+
+
+@linux
+def test_a_provider_whose_libraries_do_not_load_fails_on_a_host_with_its_device(project):
+    """The driver is a stand-in that only says that there is a GPU. The runtime and its loader are real."""
+    venv, uv = project.folder / "mine", [sys.executable, "-m", "uv"]
+    subprocess.run([*uv, "venv", "-q", "-p", sys.executable, venv], check=True)
+    subprocess.run([*uv, "pip", "install", "-q", "-p", venv, f"onnxruntime-gpu=={OLD}"], check=True)
+    driver = ["cc", "-shared", "-x", "c", "-", "-o", project.folder / "libcuda.so.1"]
+    subprocess.run(driver, input=b"int cuInit(unsigned flags) { return 0; }", check=True)
+    project.environment["LD_LIBRARY_PATH"] = str(project.folder)
+    project.matrix('[[runtime]]\nname = "ort"\ninterpreter = "mine"\ndevices = "gpu"\n', model("builtin:cnn"))
+    [cell] = project.cells(code=1)
+    assert cell["status"] == "load_error" and "cannot open shared object file" in cell["message"]
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="windowsml runs only on Windows")

@@ -50,7 +50,8 @@ def job(kind, where, settings):
 
 def recording_ort(monkeypatch, provider):
     """Stands in for providers that this machine lacks. It only writes down what it is asked."""
-    ort, asked = MagicMock(__version__="1.27.0"), {}
+    ort, asked = MagicMock(__version__="1.27.0", __file__=__file__), {}
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # A snippet may set it.
 
     class Options(SimpleNamespace):
         def add_session_config_entry(self, key, value):
