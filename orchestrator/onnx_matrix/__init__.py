@@ -91,9 +91,12 @@ def _run(matrix: _Path, out: _Path | None, versions: Sequence[str], select: Sequ
 
     from onnx_matrix._commands.run import execute
     from onnx_matrix._progress import Progress
+    from onnx_matrix._store.folder import ResultsFolder
 
     plan, options = _planned(matrix, out, versions)
-    return execute(plan, dataclasses.replace(options, select=_listed(select), resume=resume), Progress())
+    report = execute(plan, dataclasses.replace(options, select=_listed(select), resume=resume), Progress())
+    ResultsFolder(options.out).mark_heard(report.id)
+    return report
 
 
 def _planned(matrix: _Path, out: _Path | None, versions: Sequence[str]) -> tuple[Plan, Options]:

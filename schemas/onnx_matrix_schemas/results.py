@@ -208,6 +208,8 @@ class RunHeader(Record):
     tool_version: str = ""
     started: Moment
     finished: Moment | None = None
+    follows: Moment | None = None
+    """When the run before it had finished, which a clock that goes back can make later than its own start."""
     state: Literal["running", "complete", "interrupted"] = "running"
     command: list[str] = []
     matrix_sha256: str = ""

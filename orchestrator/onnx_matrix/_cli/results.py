@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 _FORMATS = ("html", "md", "json", "csv", "junit")
 
 
-def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
+def show_result(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
     if chrome_trace:
         from onnx_matrix._profiles import perfetto
 
@@ -30,7 +33,19 @@ def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | Non
         from onnx_matrix._cli.summary import show_report
 
         show_report(report, folder)
-    click.get_current_context().exit(report.exit_code)
+
+
+def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
+    """For a run that was just made. Once it counts as heard, no signal may take its exit code's place."""
+    from onnx_matrix._store.folder import ResultsFolder
+
+    show_result(report, folder, as_json, chrome_trace)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    sys.stdout.flush()
+    ResultsFolder(folder).mark_heard(report.id)
+    # Python takes a while to wind down, and a kill in that time would use up the alarm.
+    os._exit(report.exit_code)
 
 
 @click.command()
@@ -62,7 +77,8 @@ def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> 
         # The folder's own reports stay those of the newest run.
         out = results.path / "reports" / (run.id if run_id else "all")
     built = publish(run, results, flags["formats"] or _FORMATS, out)
-    finish(built, out or results.path, flags["as_json"], flags["chrome_trace"])
+    show_result(built, out or results.path, flags["as_json"], flags["chrome_trace"])
+    click.get_current_context().exit(built.exit_code)
 
 
 @click.command()

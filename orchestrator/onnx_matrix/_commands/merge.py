@@ -24,6 +24,8 @@ def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
         "--out",
         str(out),
     ]
+    with results.locked():
+        results.mark_unheard(run.id)
     store_whole(results, run)
     results.take_feeds(run.cells, sources)
     results.warnings += [warning for source in sources for warning in source.warnings]
