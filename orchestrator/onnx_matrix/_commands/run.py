@@ -16,7 +16,7 @@ from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.plan import Plan, make_plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._progress import Progress
-from onnx_matrix._reports.publish import publish
+from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
 from onnx_matrix._text import redact
@@ -79,6 +79,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
             recorder = Recorder(folder, run)
         except StoreError as error:
             raise MatrixError(str(error)) from error
+        withdraw(folder, UNFINISHED)
 
         def store(cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
             options.amend(cells)
@@ -93,7 +94,7 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         except BaseException:
             # Each finished cell is in the journal already, even if the disk is now too full for more.
             with contextlib.suppress(StoreError):
-                recorder.close(complete=False)
+                publish(recorder.close(complete=False), folder)
             raise
     run.warnings = list(dict.fromkeys([*run.warnings, *sweep.warnings, *folder.warnings]))
     run = recorder.close(complete=True)

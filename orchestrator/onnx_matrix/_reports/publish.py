@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from onnx_matrix._store.documents import unwritable
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix_schemas.results import Report, Run
+
+UNFINISHED = "A run has begun and has not finished. If it was stopped, --resume finishes it."
 
 
 def as_json(report: Report) -> str:
@@ -35,6 +38,22 @@ FORMATS: dict[str, tuple[str, Callable[[Report, History], bytes]]] = {
     "csv": ("report.csv", lambda report, _: spreadsheet(report)),
     "junit": ("junit.xml", lambda report, _: junit(report)),
 }
+
+
+def withdraw(folder: ResultsFolder, notice: str) -> None:
+    """Sets the earlier reports aside, so that none looks current if this command is killed."""
+    aside = folder.path / "reports" / "previous"
+    # Where that fails, so will the results, with a message.
+    with contextlib.suppress(OSError):
+        if (folder.path / FORMATS["json"][0]).exists():
+            aside.mkdir(parents=True, exist_ok=True)
+            notice += " The earlier reports are in reports/previous."
+            for name in (name for name, _ in FORMATS.values() if (folder.path / name).exists()):
+                (folder.path / name).replace(aside / name)
+            write_atomic(folder.path / FORMATS["md"][0], f"{notice}\n".encode())
+            write_atomic(
+                folder.path / FORMATS["html"][0], f"<!doctype html><title>onnx-matrix</title><p>{notice}".encode()
+            )
 
 
 def publish(run: Run, folder: ResultsFolder, formats: Iterable[str] = FORMATS, into: Path | None = None) -> Report:

@@ -27,8 +27,10 @@ from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._progress import Progress
 from onnx_matrix._reports import comment
+from onnx_matrix._reports.publish import withdraw
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._store.documents import unwritable
+from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._text import decoded
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Matrix, Runtime
@@ -52,6 +54,7 @@ def default_folder(matrix: Path) -> Path:
 def gate_change(file: MatrixFile, change: Change, options: Options, progress: Progress) -> Report:
     path = change.comment or options.out / "comment.md"
     path.unlink(missing_ok=True)  # A gate that is stopped must not leave an earlier verdict.
+    withdraw(ResultsFolder(options.out), "The newest gate has no report: it did not finish, or had nothing to run.")
     repository = Repository(file.folder, change.base)
     old = _old_matrix(file, repository)
     pairs = list(_runtime_pairs(old, file, repository, change.pins))

@@ -17,7 +17,7 @@ from onnx_matrix._lab.variants import prepared
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports.publish import publish
+from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
 from onnx_matrix._sweep.basis import cell_basis, subject_basis
@@ -49,6 +49,7 @@ class Trials:
         run = new_run(plan, {}, options)
         run.incidental, run.targets = True, []
         self._recorder = Recorder(self.folder, run)
+        withdraw(self.folder, UNFINISHED)
         self._prepared = functools.lru_cache(_SUBJECTS_KEPT)(lambda spec: prepared(spec, lab))
         self._bases: dict[str, str | None] = {}
         self._used: dict[tuple[str, str], Cell] = {}
