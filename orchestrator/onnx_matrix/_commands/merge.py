@@ -10,7 +10,7 @@ from onnx_matrix._errors import Error
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import join
-from onnx_matrix._store.recorder import store_whole
+from onnx_matrix._store.recorder import put_last, store_whole
 from onnx_matrix_schemas.results import Report, Run
 
 
@@ -25,6 +25,7 @@ def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
         str(out),
     ]
     with results.locked():
+        put_last(results, run)
         results.mark_unheard(run.id)
     store_whole(results, run)
     results.take_feeds(run.cells, sources)

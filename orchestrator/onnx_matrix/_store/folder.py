@@ -206,5 +206,6 @@ def _belongs(other: Summary, runs: list[Run]) -> bool:
     if other.merged_from or last.merged_from:
         return False
     if other.shard and last.shard and (other.matrix_sha256, other.shard[1]) == (last.matrix_sha256, last.shard[1]):
-        return other.shard not in [run.shard for run in runs] and last.started - other.started < _SHARDS_WITHIN_S
-    return other.finished is not None and other.finished > min(run.started for run in runs)
+        return other.shard not in [run.shard for run in runs] and abs(last.started - other.started) < _SHARDS_WITHIN_S
+    is_before = other.finished is None or other.finished in [run.follows for run in runs]
+    return not is_before and (other.finished or 0) > min(run.started for run in runs)

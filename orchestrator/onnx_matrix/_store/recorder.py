@@ -21,23 +21,44 @@ from onnx_matrix_schemas.results import Run
 
 # A merge rewrites the whole file. Spacing merges by their own cost keeps a large sweep linear.
 _WORK_BETWEEN_MERGES = 20
+_ID_TIME = "%Y%m%dT%H%M%S%f"
 
 
 def new_run_id(started: float) -> str:
-    return f"{datetime.fromtimestamp(started, UTC):%Y%m%dT%H%M%S%f}"[:-3] + f"-{uuid.uuid4().hex[:6]}"
+    return f"{datetime.fromtimestamp(started, UTC):{_ID_TIME}}"[:-3] + f"-{uuid.uuid4().hex[:6]}"
+
+
+def _time_in(run_id: str) -> float:
+    try:
+        return datetime.strptime(run_id[:18], _ID_TIME).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return 0
+
+
+def put_last(folder: ResultsFolder, run: Run) -> None:
+    """Ids give the order of runs. After the clock went back, a new one is moved past the newest."""
+    last = next(folder.summaries(), None)
+    if last is None or run.id in folder.run_ids():
+        return
+    run.follows = last.finished
+    # An older night that is merged late stays older.
+    if run.id < last.id and (not run.merged_from or _time_in(last.id) > time.time()):
+        run.id = f"{new_run_id(_time_in(last.id) + 0.0015)[:18]}-{run.id.partition('-')[2]}"
 
 
 class Recorder:
     def __init__(self, folder: ResultsFolder, run: Run) -> None:
-        self.run, self._folder, self._journal = run, folder, folder.runs / run.id
+        self.run, self._folder = run, folder
         self._guard = threading.Lock()
         self._cells = {(cell.model, cell.target): cell for cell in run.cells}
         self._unmerged = list(run.cells)
         self._next_merge = 0.0
-        self._alive = FileLock(self._journal / "lock", thread_local=False)
         with folder.locked():
             # Now, so that results of a newer format stop the run before it starts.
             _latest_cells(folder)
+            put_last(folder, run)
+            self._journal = folder.runs / run.id
+            self._alive = FileLock(self._journal / "lock", thread_local=False)
             try:
                 self._journal.mkdir(exist_ok=True)
                 self._alive.acquire(timeout=5)
@@ -89,11 +110,12 @@ def store_whole(folder: ResultsFolder, run: Run) -> None:
 def merge_into_latest(folder: ResultsFolder, run: Run, cells: list[Cell]) -> None:
     """The caller holds the folder's lock."""
     header, stored = _latest_cells(folder)
+    is_newest = str(header.get("id", "")) <= run.id
     for cell in cells:
         before = stored.get((cell.model, cell.target), {}).get("finished")
-        if not isinstance(before, int | float) or before <= (cell.finished or 0):
+        if is_newest or not isinstance(before, int | float) or before <= (cell.finished or 0):
             stored[cell.model, cell.target] = cell.model_dump(exclude_defaults=True)
-    if str(header.get("id", "")) <= run.id:
+    if is_newest:
         header = run.model_dump(exclude={"cells"})
     write_document(folder.latest, {**header, "cells": [stored[key] for key in sorted(stored)]}, durable=True)
 
