@@ -158,7 +158,7 @@ class ResultsFolder:
                     raise
                 self.warnings.append(str(error))
             if not ids:
-                return everything
+                return _of_its_newest_run(everything)
         runs = [self.read_run(ids[-1])]
         for other in self.summaries(before=ids[-1]):
             if not _belongs(other, runs):
@@ -199,6 +199,19 @@ class ResultsFolder:
         for path in self.path.glob("feeds/*"):
             if path.stat().st_mtime < oldest:
                 path.unlink()
+
+
+def _of_its_newest_run(everything: Run) -> Run:
+    """results.msgpack has the newest run's header, and cells of every run."""
+    own, since = {None, everything.id, *everything.merged_from}, max(everything.started, everything.follows or 0)
+
+    def belongs(cell: Cell) -> bool:
+        is_of_another_shard = everything.shard and cell.model in everything.planned.keys() - {
+            *(everything.own_models or ())
+        }
+        return cell.run in own or (cell.finished or 0) > since - _SHARDS_WITHIN_S * bool(is_of_another_shard)
+
+    return everything.model_copy(update={"cells": [*filter(belongs, everything.cells)]})
 
 
 def _belongs(other: Summary, runs: list[Run]) -> bool:

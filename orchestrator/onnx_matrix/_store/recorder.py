@@ -37,6 +37,8 @@ def _time_in(run_id: str) -> float:
 
 def put_last(folder: ResultsFolder, run: Run) -> None:
     """Ids give the order of runs. After the clock went back, a new one is moved past the newest."""
+    if folder.latest.exists() and not folder.run_ids():
+        folder.write_run(folder.newest())  # Only that file was kept, and the history goes on from it.
     last = next(folder.summaries(), None)
     if last is None or run.id in folder.run_ids():
         return
