@@ -7,7 +7,11 @@ import os
 import re
 from urllib.parse import unquote
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|_KEY$|_PAT$|_AUTH$", re.I)
+# Each ends a word: a tokenizer is no token. Nor is the place where a secret is kept.
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASSW[A-Z]*|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)(?![A-Z])|_(KEY|PAT|AUTH)$"
+)
+_PLACE_NAME = re.compile(r"_(DIR|DIRECTORY|FOLDER|PATH|FILE|HOME|CACHE)$")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"(https?://[^\s?]+\?)[^\s)'\"`]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -39,11 +43,16 @@ def remember_credentials(url: str) -> None:
 def _environment_secrets() -> frozenset[str]:
     for value in os.environ.values():
         remember_credentials(value)
-    return frozenset(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    return frozenset(value for name, value in os.environ.items() if is_secret_name(name) and not _is_a_place(value))
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
+    return bool(_SECRET_NAME.search(words)) and not _PLACE_NAME.search(words)
+
+
+def _is_a_place(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
 
 
 def redact(text: str) -> str:
