@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from onnx_matrix._cli import deciding, results, running, setup
+from onnx_matrix._cli.streams import forgiving
 from onnx_matrix._errors import Error, MatrixError
 from onnx_matrix._text import printable, redact
 
@@ -28,8 +29,6 @@ class _RunByDefault(click.Group):
             click.echo("Interrupted. Finished cells are stored; --resume finishes a run.", err=True)
             ctx.exit(130)
         except (Error, OSError) as error:
-            if isinstance(error, BrokenPipeError):
-                raise
             for problem in error.problems if isinstance(error, MatrixError) else [str(error)]:
                 click.echo(f"error: {printable(redact(problem))}", err=True)
             started = ctx.invoked_subcommand in ("run", "explain", "tune", "pin", "gate", "conform") and not isinstance(
@@ -75,9 +74,7 @@ def _interrupt(*_: object) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     # The parent does no linear algebra, and idle BLAS threads would spin beside the runners.
     # A recorded application must get its environment as it was.
     if sys.argv[1:2] != ["record"]:
