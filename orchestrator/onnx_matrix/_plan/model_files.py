@@ -9,6 +9,7 @@ import math
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -155,15 +156,23 @@ def model_files(text: str, folder: Path) -> dict[Path, str]:
 
 
 def _models_under(folder: Path) -> list[Path]:
-    found = []
-    for at, folders, names in os.walk(folder):
+    return [
+        path for path in walked(folder) if not path.name.startswith(".") and path.suffix and not os.path.isdir(path)
+    ]
+
+
+def walked(folder: Path) -> Iterator[Path]:
+    """Every file, and the folders that are not entered: hidden, linked or unreadable."""
+    unreadable: list[OSError] = []
+    for at, folders, names in os.walk(folder, onerror=unreadable.append):
         # Venvs hold sample models, and a results folder holds reproductions.
         if at != str(folder) and {"pyvenv.cfg", "results.msgpack"} & set(names):
             folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(at, name) for name in names if not name.startswith(".")]
-    return found
+        closed = [name for name in folders if name.startswith(".") or os.path.islink(os.path.join(at, name))]
+        folders[:] = [name for name in folders if name not in closed]
+        yield from (Path(at, name) for name in (*names, *closed))
+    yield from (Path(error.filename) for error in unreadable)
 
 
 def _name_from(path: str) -> str:

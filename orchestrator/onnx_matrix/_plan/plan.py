@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import digest
+from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
 from onnx_matrix._plan.targets import Resolver, Target, can_run
@@ -95,7 +96,12 @@ def make_plan(resolver: Resolver) -> Plan:
         if not (any(names_model(mark, m.name) for m in models) and any(t.is_called(mark.target) for t in targets))
     ]
     unused = [problem for problem in plug_in_problems() if all(target.info.error != problem for target in targets)]
-    warnings = [*dict.fromkeys(resolver.warnings), *idle, *(f"T{problem[1:]}." for problem in unused)]
+    warnings = [
+        *dict.fromkeys(resolver.warnings),
+        *idle,
+        *left_out(models),
+        *(f"T{problem[1:]}." for problem in unused),
+    ]
     return Plan(file, targets, models, _baselines(file, targets), warnings)
 
 

@@ -148,6 +148,8 @@ def read_arrays(path: Path) -> dict[str, Array]:
 def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:
     files = [(folder / f"{role}_{index}.pb", port) for index, port in enumerate(ports)]
     read = [(port.name, *_read_proto(file, port)) for file, port in files if file.exists()]
+    if extra := sorted({*folder.glob(f"{role}_*.pb")} - {file for file, _ in files}):
+        notes.append(f"{folder.name} holds {extra[0].name}, which is past the model's {role}s; not used")
     by_name = {port.name: port for port in ports}
     # By position, unless every file carries the name of a port.
     named = len({own for _, own, _ in read} & set(by_name)) == len(read)

@@ -22,6 +22,7 @@ from onnx_matrix._errors import MatrixError
 from onnx_matrix._files import cache_folder, digest, write_atomic
 from onnx_matrix._judge.brought import there_before
 from onnx_matrix._judge.verdicts import KINDS, kinds_of
+from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._plan.plan import Plan
@@ -63,6 +64,7 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         models = [olds.with_before(spec, entries) for spec in model_specs(entries, file.folder, 2 * len(pairs))]
         sides = Sides(file, pairs, bool(olds.touched), progress)
         plan = Plan(file, sides.targets, models, sides.baselines, only=sides.cells(models, olds.touched, olds.new))
+        plan.warnings = left_out(models)
         assumed = list(dict.fromkeys([*repository.notes, *sides.notes]))
         again = [*options.command, "--base", change.base, *(word for p in change.pins for word in ("--pins", str(p)))]
         gate = Gate(base=change.base, commit=repository.commit, command=again, assumed=assumed)
