@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from onnx_matrix._reports import explanations
+from onnx_matrix._text import one_line
 from onnx_matrix_schemas.cells import Host
 from onnx_matrix_schemas.results import Explanation, TargetInfo
 
@@ -15,11 +18,17 @@ _SYMPTOMS = {
 }
 
 
+def _title(found: Explanation) -> str:
+    """People read this file raw as well, so names are set as code, never escaped."""
+    name = one_line(found.operator or "A model")
+    return name if re.fullmatch(r"[A-Za-z0-9 +()]*", name) else "`{}`".format(name.replace("`", "'"))
+
+
 def bug_report(found: Explanation, bad: TargetInfo, good: TargetInfo | None, observed: str | float, host: Host) -> str:
     """``observed`` is what went wrong, or for a slowdown its ratio."""
     observed = observed if isinstance(observed, str) else f"{observed:.2f} times as long as on the good release"
     facts = [
-        f"- {name}: {text}"
+        f"    {name}: {one_line(text)}"
         for name, text in explanations.lines(found)
         if name not in ("Reproduction", "Advice", "Shown by")
     ]
@@ -27,7 +36,7 @@ def bug_report(found: Explanation, bad: TargetInfo, good: TargetInfo | None, obs
     passing = f"It passes with `requirements-good.txt` ({good.version})." if good else "No good release is known."
     return "\n".join(
         [
-            f"# {found.operator or 'A model'} {_SYMPTOMS[found.kind]} in {bad.runtime} {since}\n",
+            f"# {_title(found)} {_SYMPTOMS[found.kind]} in {bad.runtime} {since}\n",
             "## What happens\n",
             *(f"    {line}" for line in observed.splitlines()),
             "\n## To reproduce\n",
@@ -36,6 +45,6 @@ def bug_report(found: Explanation, bad: TargetInfo, good: TargetInfo | None, obs
             f"It fails on {bad.version}. {passing}\n",
             "## What is known\n",
             *facts,
-            f"- Seen on: {host.platform}, {host.processor}, device {bad.device}\n",
+            f"    Seen on: {host.platform}, {host.processor}, device {bad.device}\n",
         ]
     )
