@@ -73,7 +73,11 @@ def _replace(source: Path, destination: Path) -> None:
 def resolved_path(text: str, folder: Path) -> Path:
     """A path as a user wrote it, with ~ and either kind of slash."""
     path = folder / os.path.expanduser(text)
-    return path if os.path.lexists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
+    # A name that is not UTF-8 is written as messages show it.
+    raw = folder / re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), os.path.expanduser(text))
+    if found := next(filter(os.path.lexists, (path, raw)), None):
+        return found
+    return folder / os.path.expanduser(text.replace("\\", "/"))
 
 
 def local_file(url: str) -> Path | None:

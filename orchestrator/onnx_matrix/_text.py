@@ -67,6 +67,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def as_unicode(text: str) -> str:
+    """Spells out the bytes of a file name that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def scrub(text: str) -> str:
     """What a runtime or installer printed, fit to be stored."""
     return printable(redact(_COLOUR.sub("", text).replace("\r\n", "\n"))).strip()

@@ -10,7 +10,7 @@ from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import BUILTINS
 from onnx_matrix._plan.model_files import data_sets_of, model_files
 from onnx_matrix._reports.toml_text import toml_value
-from onnx_matrix._text import one_line
+from onnx_matrix._text import as_unicode, one_line
 from onnx_matrix._workloads.dimensions import Dimensions
 
 _MOST_ENTRIES = 20
@@ -51,7 +51,7 @@ def starter_matrix(models: Path, matrix: Path) -> tuple[str, int]:
 
 def _relative(path: Path, folder: Path) -> str:
     try:
-        return toml_value(Path(os.path.relpath(path, folder)).as_posix())
+        return toml_value(as_unicode(Path(os.path.relpath(path, folder)).as_posix()))
     except ValueError:  # On another drive.
         return toml_value(path.absolute().as_posix())
 

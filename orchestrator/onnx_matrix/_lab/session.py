@@ -55,7 +55,7 @@ class Session:
         if problem := target.kind.unfit(target.where, target.settings):
             raise Failure("env_error", problem, "load")
         job = wire.Job(
-            path=str(model.path if target.kind.follows_links else model.unlinked_path()),
+            path=str(model.loadable_path() if target.kind.follows_links else model.unlinked_path()),
             output_types=[port.type.tensor_type.elem_type for port in model.graph.outputs],
             input_names=[port.name for port in model.graph.inputs],
             device=target.info.device,

@@ -13,6 +13,7 @@ from onnx_matrix._errors import BadInput
 from onnx_matrix._files import cache_folder, digest, file_sha256
 from onnx_matrix._models.graph import Graph, Stamp, check_external_data, read_graph, stamp_of
 from onnx_matrix._models.traits import Traits, traits_of
+from onnx_matrix._text import as_unicode
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +49,20 @@ class ModelFile:
     def changed_on_disk(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self.stamps.items())
 
+    def loadable_path(self) -> Path:
+        """The user's own, unless it is not UTF-8, which runtimes refuse."""
+        return self.path if as_unicode(str(self.path)) == str(self.path) else self._copy()
+
     def unlinked_path(self) -> Path:
-        """For the onnx library, which refuses external data behind any kind of link. Runtimes get the user's path."""
+        """For the onnx library, which refuses external data behind any kind of link."""
         if self.as_onnx:
             return self.as_onnx
-        names = [os.path.relpath(path, self.path.parent) for path in self.stamps]
         linked = (path.resolve() != path.absolute() or path.stat().st_nlink > 1 for path in list(self.stamps)[1:])
-        if not any(linked) or any(".." in Path(name).parts for name in names):
+        return self._copy() if any(linked) else self.loadable_path()
+
+    def _copy(self) -> Path:
+        names = [f"model{self.path.suffix}", *(os.path.relpath(path, self.path.parent) for path in [*self.stamps][1:])]
+        if any(".." in Path(name).parts for name in names):
             return self.path
         folder = cache_folder("unlinked") / self.sha256[:32]
         for name, source in zip(names, self.stamps, strict=True):

@@ -21,6 +21,7 @@ from onnx_matrix._models.sources import BUILTINS, hub_address
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._runtimes.settings import TABLES
+from onnx_matrix._text import as_unicode
 from onnx_matrix_schemas.matrix import Model
 
 
@@ -177,7 +178,7 @@ def walked(folder: Path) -> Iterator[Path]:
 
 def _name_from(path: str) -> str:
     """The path without its suffix; a file that is only called model is named after its folder."""
-    plain = PurePosixPath(path.replace("\\", "/")).with_suffix("")
+    plain = PurePosixPath(re.sub(r"\\(?!udc[89a-f])", "/", path)).with_suffix("")
     parts = [*plain.parts]
     # Exporters write MODEL/onnx/model.onnx.
     for generic in ("model", "onnx") if plain.name == "model" else ():
@@ -198,7 +199,7 @@ def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
     files = model_files(entry.path, folder)
     named = [
         dataclasses.replace(
-            spec, name=_file_name(entry, file, relative, len(files)), source=str(file), alone=not relative
+            spec, name=as_unicode(_file_name(entry, file, relative, len(files))), source=str(file), alone=not relative
         )
         for file, relative in files.items()
     ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from onnx_matrix._errors import MatrixError
 from onnx_matrix._plan.matrix_file import MatrixFile, read_matrix, validated
 from onnx_matrix._runtimes import DEFAULT_RUNTIME
+from onnx_matrix._text import as_unicode
 from onnx_matrix_schemas.matrix import ALIASES, Matrix, Runtime
 
 
@@ -21,7 +22,9 @@ def matrix_of(sources: Sequence[str], runtimes: Sequence[str] = (), devices: Seq
     )
     if runtimes and not any(source.lower().endswith(".toml") for source in sources):
         entries = [_entry(text, devices, DEFAULT_RUNTIME) for text in runtimes]
-        return validated({"runtime": entries, "model": [{"path": source} for source in sources]}, Path.cwd())
+        return validated(
+            {"runtime": entries, "model": [{"path": as_unicode(source)} for source in sources]}, Path.cwd()
+        )
     if are_models and not runtimes:
         raise MatrixError(f"{sources[0]}: name the runtimes to try, such as: -r onnxruntime@1.24 -r openvino")
     if sources[1:] or (devices and not runtimes):

@@ -14,7 +14,7 @@ from onnx_matrix._reports.junit import junit
 from onnx_matrix._reports.markdown import markdown
 from onnx_matrix._reports.page import page
 from onnx_matrix._reports.spreadsheet import spreadsheet
-from onnx_matrix._store.documents import unwritable
+from onnx_matrix._store.documents import as_stored, unwritable
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix_schemas.results import Report, Run
@@ -57,7 +57,7 @@ def withdraw(folder: ResultsFolder, notice: str) -> None:
 
 
 def publish(run: Run, folder: ResultsFolder, formats: Iterable[str] = FORMATS, into: Path | None = None) -> Report:
-    history = History(run, folder)
+    history = History(as_stored(run), folder)
     report = history.report()
     report.warnings = list(dict.fromkeys([*report.warnings, *folder.warnings]))
     for name, render in (FORMATS[name] for name in formats):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgpack
 from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import StoreError
@@ -24,10 +25,22 @@ class Damaged(StoreError):
 
 def write_document(path: Path, document: Document, *, durable: bool = False) -> None:
     try:
-        data = msgpack.packb({"format": FORMAT, **document}, unicode_errors="backslashreplace")
-        write_atomic(path, data, durable=durable)
+        write_atomic(path, _packed({"format": FORMAT, **document}), durable=durable)
     except OSError as error:
         raise unwritable(path, error) from error
+
+
+def as_stored(record: Model) -> Model:
+    """The bytes of file names that are not UTF-8 come back spelled out."""
+    try:
+        record.model_dump_json()
+    except PydanticSerializationError:
+        return record.model_validate(msgpack.unpackb(_packed(record.model_dump())))
+    return record
+
+
+def _packed(document: Document) -> bytes:
+    return bytes(msgpack.packb(document, unicode_errors="backslashreplace"))
 
 
 def unwritable(path: Path, error: OSError) -> StoreError:

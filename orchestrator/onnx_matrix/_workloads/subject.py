@@ -21,6 +21,7 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
 from onnx_matrix._samples import RECORDING_MARK, Sample
 from onnx_matrix._tensors import Values, values_sha256
+from onnx_matrix._text import as_unicode
 from onnx_matrix._workloads import generated_chains, given
 from onnx_matrix._workloads.chains import Decoder, feedback_of, first_state
 from onnx_matrix._workloads.feed import Feed, make_feed
@@ -116,7 +117,7 @@ def prepare(
     limits = entry.tolerance or entry.agreement
     info = ModelInfo(
         source=entry.path,
-        path=str(model.path),
+        path=as_unicode(str(model.path)),
         sha256=model.sha256,
         tolerance_sha256=digest(limits.model_dump(exclude_defaults=True)) if limits else None,
         against_sha256=against.sha256 if against else None,
