@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeGuard
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from onnx_matrix._pieces import in_a_file
 from onnx_matrix_schemas import wire
 
 Array = NDArray[Any]
@@ -68,7 +70,8 @@ def from_wire(value: wire.Value) -> Value:
         return np.array(value["data"], dtype=object).reshape(value["shape"])
     if value["type"] in wire.NUMPY_TYPES:
         return np.frombuffer(value["data"], wire.NUMPY_TYPES[value["type"]]).reshape(value["shape"])
-    return numpy_helper.to_array(TensorProto(data_type=value["type"], dims=value["shape"], raw_data=value["data"]))
+    raw = bytes(value["data"])
+    return numpy_helper.to_array(TensorProto(data_type=value["type"], dims=value["shape"], raw_data=raw))
 
 
 def to_wire(value: Value) -> wire.Value:
@@ -83,8 +86,22 @@ def to_wire(value: Value) -> wire.Value:
         texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item) for item in value.flat]
         return wire.tensor(wire.STRING, value.shape, texts)
     if element_type in wire.NUMPY_TYPES:
-        return wire.tensor(element_type, value.shape, value.astype(value.dtype.newbyteorder("="), copy=False).tobytes())
+        native = value.astype(value.dtype.newbyteorder("="), copy=False)
+        return wire.tensor(
+            element_type, value.shape, native.tobytes() if value.nbytes < wire.BULK_BYTES else _raw(native)
+        )
     return wire.tensor(element_type, value.shape, numpy_helper.from_array(value).raw_data)
+
+
+def _raw(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
+
+
+def put_aside(value: Value) -> Value:
+    """The same value, in a file if it is large."""
+    if not isinstance(value, np.ndarray) or value.nbytes < wire.BULK_BYTES or value.dtype.kind == "O":
+        return value
+    return np.frombuffer(in_a_file([_raw(value)]), value.dtype).reshape(value.shape)
 
 
 def values_to_wire(values: Values) -> dict[str, wire.Value]:
@@ -96,4 +113,19 @@ def values_from_wire(values: Mapping[str, wire.Value]) -> dict[str, Value]:
 
 
 def values_sha256(values: Values) -> str:
-    return hashlib.sha256(msgpack.packb(values_to_wire(values), unicode_errors="surrogateescape")).hexdigest()
+    """Of their msgpack form, which is never made whole."""
+    packer, total = msgpack.Packer(unicode_errors="surrogateescape"), hashlib.sha256()
+
+    def add(item: object) -> None:
+        if isinstance(item, dict):
+            total.update(packer.pack_map_header(len(item)))
+            for part in itertools.chain.from_iterable(item.items()):
+                add(part)
+        elif isinstance(item, memoryview):
+            total.update(b"\xc6" + len(item).to_bytes(4))
+            total.update(item)
+        else:
+            total.update(packer.pack(item))
+
+    add(values_to_wire(values))
+    return total.hexdigest()

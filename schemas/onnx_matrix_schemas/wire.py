@@ -6,11 +6,14 @@ A value is a map with a ``kind``:
     sequence  items
     map       keys, values
     none      an empty optional
+
+A large tensor's data follows the map, where an extension value with its length stands for it.
 """
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, TypedDict
 
@@ -19,6 +22,7 @@ import msgpack
 Message = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 2 * 1024**3
+BULK_BYTES = 8 * 1024**2
 STRING = 8
 # The element types that numpy has; all others travel as bits.
 NUMPY_TYPES = {
@@ -137,20 +141,43 @@ class WireError(Exception):
     """The stream does not hold a message."""
 
 
-def tensor(element_type: int, shape: Any, data: bytes | list[str]) -> Value:
+def tensor(element_type: int, shape: Any, data: bytes | memoryview | list[str]) -> Value:
     return {"kind": "tensor", "type": element_type, "shape": [int(size) for size in shape], "data": data}
 
 
 def send(stream: IO[bytes], message: Message) -> None:
-    body = msgpack.packb(message, unicode_errors="surrogateescape")
-    _check_size(len(body))
-    stream.write(_LENGTH.pack(len(body)))
-    stream.write(body)
+    bulk: list[bytes] = []
+    body = msgpack.packb(_without_bulk(message, bulk), unicode_errors="surrogateescape")
+    _check_size(len(body) + sum(map(len, bulk)))
+    for part in (_LENGTH.pack(len(body)), body, *bulk):
+        stream.write(part)
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> Message | None:
-    """Return the next message, or None when the other side has gone, even in the middle of one."""
+def _without_bulk(item: Any, bulk: list[bytes]) -> Any:
+    if isinstance(item, dict):
+        data = item.get("data") if item.get("kind") == "tensor" else ()
+        if not isinstance(data, bytes | memoryview):
+            return {key: _without_bulk(value, bulk) for key, value in item.items()}
+        if len(data) < BULK_BYTES:
+            return item
+        bulk.append(item["data"])
+        return {**item, "data": msgpack.ExtType(0, _LENGTH.pack(len(data)))}
+    is_nested = isinstance(item, list) and item and isinstance(item[0], dict | list)
+    return [_without_bulk(part, bulk) for part in item] if is_nested else item
+
+
+def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    _check_size(size)
+    while size:
+        if not (chunk := stream.read(min(size, BULK_BYTES))):
+            raise EOFError
+        size -= len(chunk)
+        yield chunk
+
+
+def receive(stream: IO[bytes], keep: Callable[[Iterable[bytes]], object] = b"".join) -> Message | None:
+    """The next message, or None when the other side has gone, even in the middle of one. ``keep`` takes large data."""
     header = stream.read(_LENGTH.size)
     if len(header) < _LENGTH.size:
         return None
@@ -160,8 +187,14 @@ def receive(stream: IO[bytes]) -> Message | None:
     if len(body) < size:
         return None
     try:
-        message = msgpack.unpackb(body, unicode_errors="surrogateescape")
-    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        message = msgpack.unpackb(
+            body,
+            unicode_errors="surrogateescape",
+            ext_hook=lambda _, length: keep(_chunks(stream, *_LENGTH.unpack(length))),
+        )
+    except EOFError:
+        return None
+    except (ValueError, TypeError, struct.error, msgpack.UnpackException) as error:
         raise WireError(f"unreadable message: {error}") from error
     if not isinstance(message, dict):
         raise WireError("a message must be a map")

@@ -18,7 +18,7 @@ from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Values
+from onnx_matrix._tensors import Array, Values, put_aside
 
 # Two sound implementations of a function differ by a few steps of float32.
 _NUDGE = np.float32(1 + 4 * 2**-23)
@@ -66,7 +66,11 @@ def _nudged(sample: Sample) -> Sample:
     def moved(feed: Values) -> Values:
         return {
             **feed,
-            **{name: np.asarray(np.asarray(feed[name]) * _NUDGE) for name in nudgeable(sample) if name in feed},
+            **{
+                name: put_aside(np.asarray(np.asarray(feed[name]) * _NUDGE))
+                for name in nudgeable(sample)
+                if name in feed
+            },
         }
 
     with np.errstate(over="ignore"):

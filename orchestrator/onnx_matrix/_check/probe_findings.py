@@ -20,7 +20,7 @@ from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._reports import causes
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Values
-from onnx_matrix._workloads.probes import Probe
+from onnx_matrix._workloads.probes import Probe, is_too_large
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, ProbeFinding, ProbeResult
 
 _SECOND_CALL = "second call"
@@ -50,7 +50,9 @@ class ProbeJudge:
                 cell.probes.append(result)
                 if result.finding and result.name == _SECOND_CALL:
                     return  # A session that does not repeat itself would fail every other probe too.
-        if self._mine.probing.over_budget:
+        if is_too_large(self._mine.seen.sample):
+            cell.notes.append(causes.TOO_LARGE_TO_PROBE)
+        elif self._mine.probing.over_budget:
             cell.notes.append(causes.probes_left_out(self._mine.probing.over_budget))
 
     def _results(self) -> Iterator[tuple[Probe, Evidence]]:

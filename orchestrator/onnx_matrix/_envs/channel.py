@@ -9,14 +9,16 @@ import queue
 import re
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 from onnx_matrix import _host, _limits
-from onnx_matrix._files import cache_folder, digest, write_atomic
+from onnx_matrix._files import cache_folder, cache_root, digest, write_atomic
 from onnx_matrix._judge.evidence import Failure
+from onnx_matrix._pieces import in_a_file, let_go
 from onnx_matrix._process import Child, check_not_stopping, signal_name
 from onnx_matrix._runtimes import runtimes, telemetry_off
 from onnx_matrix._text import is_secret_name, scrub
@@ -179,7 +181,8 @@ class Channel:
         try:
             while (request := self._requests.get()) is not None:
                 wire.send(self._child.stdin, request)
-                while (reply := wire.receive(self._child.stdout)) and "stage" in reply:
+                let_go()
+                while (reply := wire.receive(self._child.stdout, _kept)) and "stage" in reply:
                     self._replies.put(reply)
                 if not reply:
                     break
@@ -199,6 +202,13 @@ class Channel:
             while chunk := os.read(stream.fileno(), 1 << 16):
                 # Windows builds of ONNX Runtime log in UTF-16.
                 self._log = (self._log + chunk.replace(b"\0", b""))[-2 * self.log_limit :]
+
+
+def _kept(chunks: Iterable[bytes]) -> memoryview:
+    try:
+        return in_a_file(chunks)
+    except OSError as error:
+        raise wire.WireError(f"no room for a large output in {cache_root()} ({error.strerror})") from error
 
 
 @functools.cache

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx_matrix._judge import tolerance
 from onnx_matrix._judge.tolerance import Precision
+from onnx_matrix._pieces import pieces
 from onnx_matrix._tensors import Array
 from onnx_matrix_schemas.cells import ERROR_EDGES, OutputAccuracy, OutputCause, WorstElement
 from onnx_matrix_schemas.matrix import Limits
@@ -27,6 +28,8 @@ class Rules:
     least_atol: float = 0
     is_state: bool = False
     """It has no classes to rank, so a model-wide top_k asks only that it is not lost."""
+    largest: float | None = None
+    """The whole tensor's largest value, where only a piece of it is compared."""
 
 
 class Pair:
@@ -76,6 +79,12 @@ def rms(sizes: Array) -> float:
     return min(largest * math.sqrt(float(np.mean(np.square(sizes / largest)))), largest) if largest else 0.0
 
 
+def whole_rms(array: Array) -> float:
+    return math.hypot(
+        *(rms(Pair(part, part).reference) * math.sqrt(part.size / array.size) for _, [part] in pieces(array))
+    )
+
+
 def error_counts(errors: Array) -> list[int]:
     beyond = [errors.size, *(int(np.count_nonzero(errors > edge)) for edge in ERROR_EDGES), 0]
     return [more - fewer for more, fewer in itertools.pairwise(beyond)]
@@ -96,6 +105,7 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
     place = pair.error
     if failed := test.first_failed(result):
         result.verdict, (result.cause, result.wrong, place) = "mismatch", failed
+    if failed or rules.largest is not None:
         result.error_counts = error_counts(pair.error)
     worst = int(place.argmax())
     result.worst = worst_element(got, wanted, worst)
@@ -107,7 +117,8 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
 class _Test:
     def __init__(self, pair: Pair, rules: Rules) -> None:
         self._pair, self._precision, self._limits = pair, rules.precision, rules.limits
-        self._floor = max(tolerance.residue(pair.reference, rules.precision.share), rules.least_atol)
+        largest = tolerance.largest_counted(pair.reference) if rules.largest is None else rules.largest
+        self._floor = max(tolerance.residue(largest, rules.precision.share), rules.least_atol)
         self._rtol = rules.precision.rtol if rules.limits.rtol is None else rules.limits.rtol
         self._atol: Array | None = None
         limits, self._is_state = rules.limits, rules.is_state

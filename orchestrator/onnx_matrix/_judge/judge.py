@@ -10,6 +10,7 @@ from onnx_matrix._judge.evidence import LOWER_PRECISIONS, Evidence, Policy
 from onnx_matrix._judge.outputs import as_table, compare, worst_of
 from onnx_matrix._judge.rounding import allow_for_rounding
 from onnx_matrix._judge.verdicts import BROKEN
+from onnx_matrix._pieces import pieces
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Value, Values, holds_floats
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
@@ -137,7 +138,7 @@ def _is_all_nan(value: Value) -> bool:
     value = as_table(value)
     if isinstance(value, list):
         return bool(value) and all(map(_is_all_nan, value))
-    return holds_floats(value) and bool(value.size) and bool(np.isnan(value).all())
+    return holds_floats(value) and bool(value.size) and all(np.isnan(part).all() for _, [part] in pieces(value))
 
 
 def _summed_up(outputs: list[OutputAccuracy], reference: str | None) -> Accuracy:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from onnx_matrix._judge.evidence import Policy
 from onnx_matrix._judge.floats import Pair, Rules, compare_floats, worst_element
 from onnx_matrix._judge.order import in_one_order
-from onnx_matrix._judge.tolerance import PROBE_TAIL, precision_of
+from onnx_matrix._judge.tolerance import PROBE_TAIL, largest_counted, precision_of
+from onnx_matrix._pieces import PIECE, pieces
 from onnx_matrix._tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
 from onnx_matrix_schemas.cells import Difference, OutputAccuracy
 from onnx_matrix_schemas.matrix import Limits
@@ -86,16 +90,39 @@ class _Comparing:
         policy, element_type = self._policy, element_type_of(got.dtype)
         own = policy.own_limits(name)
         if not is_float(element_type):
-            return _exact(name, got, wanted, own)
+            return _in_pieces(got, wanted, functools.partial(_exact, name, own=own))
         precision = precision_of(element_type, policy.traits.half_type)
         if policy.is_for_probe:
             precision = precision._replace(tail=PROBE_TAIL)
         if self._from_data_set:
             precision = precision._replace(rtol=max(precision.rtol, _DATA_SET_RTOL))
         is_state = name in policy.traits.state and not (own and own.top_k)
-        return compare_floats(
-            name, got, wanted, Rules(precision, policy.limits(name), _DATA_SET_ATOL * self._from_data_set, is_state)
-        )
+        rules = Rules(precision, policy.limits(name), _DATA_SET_ATOL * self._from_data_set, is_state)
+        if got.size > PIECE:
+            sizes = (np.abs(part.astype(np.result_type(np.float32, part.dtype))) for _, [part] in pieces(wanted))
+            rules = dataclasses.replace(rules, largest=max(map(largest_counted, sizes)))
+        by_row = bool(rules.limits.cosine or rules.limits.top_k)
+        return _in_pieces(got, wanted, functools.partial(compare_floats, name, rules=rules), by_row)
+
+
+def _in_pieces(
+    got: Array, wanted: Array, compare_piece: Callable[[Array, Array], OutputAccuracy], whole_rows: bool = False
+) -> OutputAccuracy:
+    parts = []
+    for start, (one, other) in pieces(got, wanted, whole_rows=whole_rows):
+        parts.append(part := compare_piece(one, other))
+        if part.worst and one.size < got.size:
+            place = start + int(np.ravel_multi_index(part.worst.index, one.shape))
+            part.worst.index = [int(index) for index in np.unravel_index(place, got.shape)]
+    if len(parts) == 1:
+        return parts[0]
+    whole = worst_of(sorted(parts, key=lambda part: (part.cause != "not_finite", -(part.max_abs_error or 0))))
+    whole.size, whole.wrong = got.size, sum(part.wrong or 0 for part in parts if part.cause == whole.cause)
+    if whole.rms_error:
+        whole.rms_error = math.hypot(*((p.rms_error or 0) * math.sqrt((p.size or 0) / got.size) for p in parts))
+    counts = zip(*(part.error_counts for part in parts), strict=True)
+    whole.error_counts = [*map(sum, counts)] if whole.verdict == "mismatch" else []
+    return whole
 
 
 def _other_structure(got: Value, wanted: Value) -> Difference | None:

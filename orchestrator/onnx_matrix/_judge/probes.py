@@ -10,6 +10,7 @@ from onnx_matrix._judge.evidence import Evidence, Policy
 from onnx_matrix._judge.judge import Ruling, judge
 from onnx_matrix._judge.outputs import as_table
 from onnx_matrix._judge.rounding import could_be_rounding
+from onnx_matrix._pieces import pieces
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import Value, Values, holds_floats
 from onnx_matrix_schemas.cells import Accuracy
@@ -45,7 +46,7 @@ def _is_finite(value: Value) -> bool:
     value = as_table(value)
     if isinstance(value, list):
         return all(map(_is_finite, value))
-    return not holds_floats(value) or bool(np.isfinite(value).all())
+    return not holds_floats(value) or all(np.isfinite(part).all() for _, [part] in pieces(value))
 
 
 def _same(one: object, other: object) -> bool:
@@ -53,7 +54,9 @@ def _same(one: object, other: object) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         if (one.dtype, one.shape) != (other.dtype, other.shape):
             return False
-        return bool((one == other).all()) if one.dtype.kind == "O" else one.tobytes() == other.tobytes()
+        if one.dtype.kind == "O":
+            return bool((one == other).all())
+        return all(a.tobytes() == b.tobytes() for _, (a, b) in pieces(one, other))
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same, one, other))
     if isinstance(one, dict) and isinstance(other, dict):

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from onnx_matrix._judge.evidence import Evidence, Noise, Policy
-from onnx_matrix._judge.floats import Pair, rms
+from onnx_matrix._judge.floats import whole_rms
 from onnx_matrix._judge.outputs import as_table, compare
 from onnx_matrix._samples import Sample
 from onnx_matrix._tensors import holds_floats
@@ -37,7 +37,7 @@ def noise_between(
             for result in compare(after, before, policy):
                 table = as_table(before[result.name])
                 if result.rms_error and isinstance(table, np.ndarray):
-                    is_noise = source == "nudged" or result.rms_error <= _MOST_NOISE * rms(Pair(table, table).reference)
+                    is_noise = source == "nudged" or result.rms_error <= _MOST_NOISE * whole_rms(table)
                     found[result.name] = max(found.get(result.name, 0), result.rms_error * is_noise)
     return Noise(source, found)
 

@@ -17,6 +17,8 @@ from onnx_matrix._tensors import holds_floats
 from onnx_matrix_schemas.cells import ERROR_EDGES, LABELS, Accuracy, Agreed, Generation
 
 KEPT = 3
+# Pooling takes forty bytes a value, which a mere suggestion is not worth beyond this.
+_MOST_POOLED = 2**23
 _WORSE = {"max_abs_error": max, "max_rel_error": max, "cosine": min}
 
 
@@ -95,7 +97,9 @@ class Tally:
         """For the agreement that is suggested, which must measure as the pasted line will."""
         for name in {item.name for item in accuracy.outputs if item.verdict == "mismatch"}:
             values = [outputs.get(name) for outputs in (*evidence.calls, *reference.calls)]
-            if len(values) == 2 * len(sample.calls) and all(holds_floats(value) and value.size for value in values):
+            if len(values) == 2 * len(sample.calls) and all(
+                holds_floats(v) and 0 < v.size <= _MOST_POOLED for v in values
+            ):
                 pooled = self._pooled.setdefault(name, Measurement(Agreed(metric="cosine", output=name)))
                 pooled.add(sample, evidence.calls, reference.calls)
 

@@ -51,10 +51,13 @@ def usual(sizes: Array) -> float:
     return float(np.partition(sizes, place, axis=None)[place]) if sizes.size else 0.0
 
 
-def residue(reference: Array, share: float) -> float:
+def largest_counted(reference: Array) -> float:
+    return float(reference.max(initial=0, where=reference < _FILL))
+
+
+def residue(largest: float, share: float) -> float:
     """What rounding leaves where values cancel. No tolerance is smaller."""
-    largest = float(reference.max(initial=0, where=reference < _FILL)) or 1
-    return share * _RESIDUE * min(largest, _LARGEST_COUNTED)
+    return share * _RESIDUE * min(largest or 1, _LARGEST_COUNTED)
 
 
 def bands(sizes: Array, floor: float) -> Iterator[Array]:

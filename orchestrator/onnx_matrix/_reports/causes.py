@@ -234,6 +234,9 @@ def only_in_the_stream(source: str) -> str:
     return f"{source} shows its fault only after many other samples, and not in a fresh process"
 
 
+TOO_LARGE_TO_PROBE = "inputs past 32 MiB are not probed with other values or sizes; add an entry with smaller dims"
+
+
 def probes_left_out(count: int) -> str:
     return f"{counted(count, 'probe')} did not fit the budget of time or memory; --rigorous allows more time"
 

@@ -81,7 +81,10 @@ class Generator:
             array, how = _within(bounds, port.name, shape, element_type, random)
         else:
             array, how = self._guess(port.name, shape, element_type, random)
-        return np.broadcast_to(array, shape).astype(dtype_of(element_type)), how
+        is_whole = isinstance(array, np.ndarray) and list(array.shape) == shape
+        return (array if is_whole else np.broadcast_to(array, shape)).astype(
+            dtype_of(element_type), copy=not is_whole
+        ), how
 
     def _map(self, key_type: int, random: np.random.Generator) -> Value:
         attributes = [item for node in self._graph.proto.graph.node for item in node.attribute]

@@ -6,20 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_matrix import _limits
 from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._tensors import Values, bytes_in
 from onnx_matrix._workloads.probes import values
 from onnx_matrix._workloads.probes.sizes import Sizes
 from onnx_matrix._workloads.probes.start import Against, Probe, Start
 from onnx_matrix._workloads.subject import Subject
 
-__all__ = ["Probe", "probes_for"]
+__all__ = ["Probe", "is_too_large", "probes_for"]
+
+
+def is_too_large(sample: Sample) -> bool:
+    """To make other feeds from: each takes several times its size while it is made."""
+    return sum(map(bytes_in, sample.calls[0].values())) > _limits.PROBED_INPUT_BYTES
 
 
 def probes_for(subject: Subject, sample: Sample, seed: int, keeps_shapes: bool = False) -> list[Probe]:
     """In the order in which one session takes them. With ``keeps_shapes``, only those of sizes change a shape."""
     with np.errstate(all="ignore"):
         start = Start(subject, sample, seed)
+        if is_too_large(sample):
+            return _threads(start, [])
         sizes, first, other = Sizes(start), start.feed, values.other_values(start)
         differing, resized = start.probe("other values", [other], ("overflow",)), list(sizes.ordinary())
         # Values provoke as much in a short text as in a long one, at a fraction of the cost.

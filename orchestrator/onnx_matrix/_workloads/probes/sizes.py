@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from onnx_matrix._errors import BadInput
-from onnx_matrix._tensors import Array, Values
+from onnx_matrix._tensors import Array, Values, put_aside
 from onnx_matrix._workloads.chains import token_input
 from onnx_matrix._workloads.generate import Generator
 from onnx_matrix._workloads.probes.start import Input, Probe, Start
@@ -116,4 +116,4 @@ class Sizes:
         resized = np.array(varied(self._start, item, array, generator)) if array.size else array
         given = tuple(slice(size) for size in item.array.shape)
         resized[given] = array[given]
-        return resized
+        return np.asarray(put_aside(resized))

@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnx_matrix._tensors import Array, Values, holds_floats
+from onnx_matrix._tensors import Array, Value, Values, holds_floats, put_aside
 from onnx_matrix._workloads.generate import Generator
 from onnx_matrix._workloads.probes.reach import Hazard
 from onnx_matrix._workloads.probes.start import Input, Probe, Start
@@ -79,7 +79,11 @@ def extreme(start: Start) -> Iterator[Probe]:
 
 
 def _changed(start: Start, items: Iterable[Input], change: Callable[[Input], Array]) -> Values:
-    return {**start.feed, **{item.name: np.asarray(change(item)) for item in items}}
+    return {**start.feed, **{item.name: _kept(item, np.asarray(change(item))) for item in items}}
+
+
+def _kept(item: Input, array: Array) -> Value:
+    return array if array is item.array else put_aside(array)
 
 
 def _limits(array: Array) -> Any:
