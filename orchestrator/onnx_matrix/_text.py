@@ -26,7 +26,9 @@ def decoded(data: bytes) -> str:
     """A text file as editors, shells and spreadsheets save it. Raises UnicodeError."""
     from charset_normalizer import from_bytes
 
-    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1)
+    # A few symbols can look more like language in another encoding, but no other is valid UTF-8 by chance.
+    best = min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in data, default=None)
     if best is None:
         raise UnicodeError("this is not text; save the file as UTF-8")
     return str(best)
