@@ -33,7 +33,7 @@ _NOTE = "note.txt"
 
 def prepared(spec: ModelSpec, lab: Lab) -> tuple[Subject, Subject]:
     """The row's subject, and the float32 original that it was derived from."""
-    original = prepare(spec, lab.settings.seed, lab.progress, functools.partial(_read, lab))
+    original = prepare(spec, lab.settings.seed, lab.progress, functools.partial(_read, lab), lab.settings.timeout)
     if spec.precision == "fp32":
         return original, original
     variant = _variant_of(original, spec, lab)

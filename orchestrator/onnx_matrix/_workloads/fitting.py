@@ -37,6 +37,7 @@ class Fitter:
     tokenizer: Path | None
     seed: int
     notes: list[str]
+    timeout: float
 
     @functools.cached_property
     def source(self) -> Source:
@@ -47,7 +48,7 @@ class Fitter:
         needed = [
             port for port in self.graph.inputs if port.name not in supplied and not port.type.HasField("optional_type")
         ]
-        return Source(self.spec, self.graph, needed, self.notes)
+        return Source(self.spec, self.graph, needed, self.notes, self.timeout)
 
     def spooled(self) -> Spool:
         spool = Spool()
@@ -55,7 +56,7 @@ class Fitter:
             spool.append(self._sample(row).packed())
             if len(spool) > _limits.SAMPLES or spool.size > _limits.SAMPLES_BYTES:
                 raise BadInput(
-                    f"{self.source.path}: past the limit of ten million samples or 16 GiB, at {row.source}; use fewer"
+                    f"{self.source.path}: past the limit of a million samples or 16 GiB, at {row.source}; use fewer"
                 )
         if not len(spool):
             raise BadInput(

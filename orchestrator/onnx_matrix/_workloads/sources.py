@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
-import runpy
-import sys
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import ValueInfoProto
 
+from onnx_matrix import _limits
 from onnx_matrix._errors import BadInput, spelling_hint
 from onnx_matrix._files import resolved_path
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._plan.model_files import ModelSpec, loader_of, matches
 from onnx_matrix._samples import RECORDING_MARK
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._text import counted
 from onnx_matrix._workloads import given, tables
 from onnx_matrix._workloads.columns import Columns
+from onnx_matrix._workloads.loader import loaded
 from onnx_matrix._workloads.rows import Row
 
 _ARRAYS = (".npz", ".npy")
@@ -34,6 +32,7 @@ class Source:
     needed: Sequence[ValueInfoProto]
     """The inputs that only the samples can give."""
     notes: list[str]
+    timeout: float
 
     @property
     def path(self) -> Path:
@@ -60,6 +59,10 @@ class Source:
         if self.spec.entry.labels:
             raise BadInput(f"{path}: lines of text have no labels; use a table with a column called text")
         for number, line in enumerate(re.finditer(r"^.*$", tables.text_of(path), re.M), 1):
+            if len(line[0]) > _limits.LINE_CHARACTERS:
+                raise BadInput(
+                    f"{path}, line {number}: past the limit of a million characters; put each sample on a line"
+                )
             if line[0].strip():
                 yield Row(f"{path.name}, line {number}", line[0].strip())
 
@@ -99,21 +102,9 @@ class Source:
         )
 
     def _generated(self, path: Path, function: str) -> Iterator[Row]:
-        with _as_users_code(path):
-            if callable(made := runpy.run_path(str(path)).get(function)):
-                made = made()
-            items = None if made is None else iter(made)
-        if items is None:
-            raise BadInput(
-                f"{path}: there is no function {function} that yields samples; "
-                f"write one, or name it as {path.name}:NAME"
-            )
-        for number in itertools.count(1):
-            with _as_users_code(path):
-                item = next(items, _END)
-            if item is _END:
-                return
-            yield self._item(f"{path.name}, sample {number}", item)
+        with contextlib.closing(loaded(path, function, self.timeout)) as items:
+            for number, item in enumerate(items, 1):
+                yield self._item(f"{path.name}, sample {number}", item)
 
     def _item(self, source: str, item: object) -> Row:
         if isinstance(item, tuple) and len(item) == 2:
@@ -124,9 +115,6 @@ class Source:
         return row._replace(content=str(only["text"])) if self.spec.entry.tokenizer and "text" in only else row
 
 
-_END = object()
-
-
 def _content(item: object) -> str | list[Mapping[str, object]]:
     if isinstance(item, str):
         return item
@@ -135,24 +123,6 @@ def _content(item: object) -> str | list[Mapping[str, object]]:
         call if isinstance(call, Mapping) else {"arr_0": call}
         for call in (item if isinstance(item, list) and is_chain else [item])
     ]
-
-
-@contextlib.contextmanager
-def _as_users_code(path: Path) -> Iterator[None]:
-    """It may import what lies beside it, and what it prints must not spoil --json."""
-    sys.path.insert(0, str(path.parent))
-    try:
-        with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(path.parent):
-            yield
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
-        mend = "; install it beside onnx-matrix" if isinstance(error, ModuleNotFoundError) else ""
-        raise BadInput(
-            f"{place}: the loader raised {type(error).__name__}: {one_line(str(error), 300)}{mend}"
-        ) from None
-    finally:
-        sys.path.remove(str(path.parent))
 
 
 def _is_data_set(path: Path) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -97,15 +98,20 @@ def locate(source: str, progress: Progress, folder: Path = Path()) -> Path:
 
 
 def prepare(
-    spec: ModelSpec, seed: int, progress: Progress, read: Callable[[str, Path], ModelFile] = ModelFile.read
+    spec: ModelSpec,
+    seed: int,
+    progress: Progress,
+    read: Callable[[str, Path], ModelFile] = ModelFile.read,
+    timeout: float = math.inf,
 ) -> Subject:
+    """``timeout`` is the time that a loader may take for one sample."""
     model, entry, notes = read(spec.name, locate(spec.source, progress)), spec.entry, list[str]()
     feedback = feedback_of(entry, model.graph)
     decoder = Decoder.of(model.graph, feedback) if entry.generate or any("past" in name for name in feedback) else None
     if entry.samples:
         progress.status(f"reading the samples of {spec.name}")
         tokenizer = locate(entry.tokenizer, progress, spec.folder) if entry.tokenizer else None
-        workload, feed = _given(Fitter(spec, model.graph, feedback, decoder, tokenizer, seed, notes))
+        workload, feed = _given(Fitter(spec, model.graph, feedback, decoder, tokenizer, seed, notes, timeout))
     else:
         workload, feed = _made(spec, model.graph, Workload("given", (), (), feedback, decoder), seed, notes)
     against = read(entry.against, locate(entry.against, progress, spec.folder)) if entry.against else None

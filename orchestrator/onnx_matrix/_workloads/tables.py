@@ -30,16 +30,24 @@ class Table(NamedTuple):
 def text_of(path: Path) -> str:
     try:
         if path.stat().st_size > _limits.TEXT_BYTES:
-            raise BadInput(f"{path}: past the limit of 1 GiB for samples as text; use Parquet, or fewer rows")
-        return re.sub(r"\r+\n?", "\n", decoded(path.read_bytes()).removeprefix("\ufeff").removesuffix("\x1a"))
+            raise BadInput(f"{path}: past the limit of 256 MiB for samples as text; use Parquet, or fewer rows")
+        data = path.read_bytes()
+        _check_count(path, max(data.count(b"\n"), data.count(b"\r")) - 1, "lines")
+        return re.sub(r"\r+\n?", "\n", decoded(data).removeprefix("\ufeff").removesuffix("\x1a"))
     except (OSError, UnicodeError) as error:
         raise BadInput(f"{path}: cannot be read ({getattr(error, 'strerror', error)})") from None
+
+
+def _check_count(path: Path, count: int, what: str) -> None:
+    if count > _limits.SAMPLES:
+        raise BadInput(f"{path}: {count:,} {what} are past the limit of a million samples; use fewer")
 
 
 def read_columns(path: Path) -> Table | None:
     """None unless all its arrays have the same number of rows."""
     arrays = read_arrays(path)
     lengths = {len(array) if array.ndim else 0 for array in arrays.values()}
+    _check_count(path, min(lengths, default=0), "rows")
     return Table(list(arrays), zip(*arrays.values(), strict=True)) if len(lengths) == 1 and min(lengths) else None
 
 
@@ -75,9 +83,9 @@ def _query(database: Any, path: Path, copy: Path) -> Any:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         # DuckDB reads a path as a glob.
-        return database.execute(
-            "from read_parquet(?, hive_partitioning = false)", [re.sub(r"[*?[]", r"[\g<0>]", str(path))]
-        )
+        table, named = "from read_parquet(?, hive_partitioning = false)", [re.sub(r"[*?[]", r"[\g<0>]", str(path))]
+        _check_count(path, database.execute(f"select count(*) {table}", named).fetchone()[0], "rows")
+        return database.execute(table, named)
     if not (text := text_of(path)).strip():
         raise BadInput(f"{path}: the file is empty; it needs a row for each sample")
     text = re.sub(r"(?m)^ +$", "", text)

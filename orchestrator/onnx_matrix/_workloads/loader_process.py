@@ -1,0 +1,58 @@
+"""Runs a user's loader: ``python -m THIS FILE FUNCTION``. It writes a pickled (kind, content) for each step."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+
+def _plain(item: object) -> object:
+    """So that the parent need not import the loader's libraries."""
+    if isinstance(item, Mapping):
+        return {_plain(key): _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return (list if isinstance(item, list) else tuple)(map(_plain, item))
+    if item is None or type(item) in (bytes, int, float, bool):
+        return item
+    if isinstance(item, str):
+        return str(item)
+    array = np.asarray(item)
+    if array.dtype.kind == "O" and not all(type(value).__module__ in ("builtins", "numpy") for value in array.flat):
+        raise TypeError(f"it gave a {type(item).__name__}; give arrays, numbers or text")
+    return array
+
+
+def _steps(path: str, function: str) -> Iterator[bytes]:
+    try:
+        if callable(made := runpy.run_path(path).get(function)):
+            made = made()
+        if made is None:
+            yield pickle.dumps(("absent", None))
+            return
+        for item in made:
+            yield pickle.dumps(("item", _plain(item)))
+        yield pickle.dumps(("end", None))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        yield pickle.dumps(("raised", (lines[-1] if lines else None, type(error).__name__, str(error))))
+
+
+def main(path: str, function: str) -> None:
+    # What the loader prints must not get among the samples.
+    with os.fdopen(os.dup(1), "wb") as channel:
+        os.dup2(2, 1)
+        sys.path.insert(0, os.path.dirname(path))
+        for step in _steps(path, function):
+            sys.stdout.flush()
+            channel.write(step)
+            channel.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
