@@ -118,7 +118,7 @@ def test_a_fault_in_recording_does_not_harm_the_application(project):
     script = """
 import glob, shutil, numpy, onnxruntime
 session = onnxruntime.InferenceSession("negate.onnx")
-shutil.rmtree(glob.glob("out/.recording-*/spool")[0])
+shutil.rmtree(glob.glob("out/.recording/spool")[0])
 print(session.run(None, {"x": numpy.ones(4, "f")})[0][0])
 """
     done = record(project, python_of(project, NEW), script)

@@ -18,9 +18,9 @@ from typing import IO, NamedTuple, TypeVar
 if sys.platform == "win32":
     from onnx_matrix._windows_job import Job
 else:
-    from onnx_matrix._watchdog import Watchdog
+    from onnx_matrix._watchdog import GROUPS, TREES, Watchdog
 
-    _watchdog = Watchdog()
+    _watchdog = Watchdog(GROUPS)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -168,7 +168,11 @@ def run_into(
 
 def run_in_front(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], object]) -> int:
     """Run it with our own terminal, stdin and stdout. Return its exit code as a shell would give it."""
-    with subprocess.Popen(command, env=environment, close_fds=False) as process:
+    with subprocess.Popen(command, env=environment, close_fds=False) as process, contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            watchdog = Watchdog(TREES)
+            watchdog.watch(process.pid)
+            stack.callback(watchdog.forget, process.pid)
         # The terminal sends Ctrl-C to it as well, and what that means is for it to decide.
         handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: process.terminate()}
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError
+from onnx_matrix._locks import held
 from onnx_matrix._process import run_in_front
 
 _HOOK = "_onnx_matrix_recording"
@@ -33,15 +34,17 @@ class Recorded:
 
 
 def record_application(command: Sequence[str], out: Path) -> Recorded:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    # Inside the folder, so that the user's data goes nowhere else.
+    scratch = out.resolve() / ".recording"
+    was_stopped = scratch.is_dir() and not (out / "matrix.toml").exists()
+    if out.exists() and not was_stopped and (not out.is_dir() or any(out.iterdir())):
         raise MatrixError(f"{out} exists and is not an empty folder; give --out a new one, or remove it")
     if not (program := shutil.which(command[0])):
         raise MatrixError(f"{command[0]}: no such program; name one after --, as in -- python app.py")
-    out.mkdir(parents=True, exist_ok=True)
-    # Inside the folder, so that the user's data goes nowhere else.
-    with tempfile.TemporaryDirectory(prefix=".recording-", dir=out.resolve(), ignore_cleanup_errors=True) as scratch:
-        hook, spool = Path(scratch, "hook"), Path(scratch, "spool")
+    with _alone_in(scratch):
+        hook, spool = scratch / "hook", scratch / "spool"
         _install_hook(hook, spool)
+        earlier = list(spool.glob("*/*.call"))
         path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
         # Importing onnx takes a second, which the application should not wait for at either end.
         importing = functools.partial(import_module, "onnx_matrix._commands.record.replay")
@@ -49,10 +52,14 @@ def record_application(command: Sequence[str], out: Path) -> Recorded:
         from onnx_matrix._commands.record.replay import write_replay
 
         done.notes = sorted({note.read_text("utf-8") for note in spool.glob("*.note")})
+        if earlier:
+            done.notes.append(f"{out} held a recording that was stopped; its calls are kept with these")
         try:
-            done.calls = write_replay(spool, out, done.notes)
+            done.calls = write_replay(spool, scratch / "staged", out, done.notes)
         except OSError as error:
-            done.notes.append(f"the recording could not be written: {error}")
+            done.notes.append(f"the recording could not be written: {error}; its calls wait for the next one in {out}")
+            return done
+    shutil.rmtree(scratch, ignore_errors=True)
     if done.calls:
         done.matrix = out / "matrix.toml"
     elif not done.notes:
@@ -60,11 +67,21 @@ def record_application(command: Sequence[str], out: Path) -> Recorded:
     return done
 
 
+@contextlib.contextmanager
+def _alone_in(scratch: Path) -> Iterator[None]:
+    def refuse() -> None:
+        raise MatrixError(f"{scratch.parent}: another recording is being made there; give --out a new folder")
+
+    scratch.mkdir(parents=True, exist_ok=True)
+    with held(scratch / "lock", refuse):
+        yield
+
+
 def _install_hook(hook: Path, spool: Path) -> None:
     runner = find_spec("onnx_matrix_runner")
     assert runner and runner.origin
-    shutil.copytree(Path(runner.origin).with_name("recording"), hook / _HOOK)
-    spool.mkdir()
+    shutil.copytree(Path(runner.origin).with_name("recording"), hook / _HOOK, dirs_exist_ok=True)
+    spool.mkdir(exist_ok=True)
     limits = {"calls": _limits.RECORDED_CALLS, "shapes": _limits.RECORDED_SHAPES, "size": _limits.RECORDED_BYTES}
     (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **limits}), "utf-8")
     (hook / "sitecustomize.py").write_text(f"import {_HOOK}\n\n{_HOOK}.start()\n", "utf-8")

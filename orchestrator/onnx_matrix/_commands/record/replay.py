@@ -26,18 +26,23 @@ _HEADER = """\
 """
 
 
-def write_replay(spool: Path, out: Path, notes: list[str]) -> dict[str, int]:
-    """Return the count of calls that were kept of each model."""
+def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict[str, int]:
+    """Return the count of calls that were kept of each model. Each folder is made in ``staged``, so it comes whole."""
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
     uses, counts, models = uses_in(spool), dict[str, int](), []
     for use in uses:
         name = _free_name(use, counts)
         try:
-            file, inputs = _write_model(use, out / name)
+            file, inputs = _write_model(use, staged / name)
         except (BadInput, FileNotFoundError) as error:
-            shutil.rmtree(out / name, ignore_errors=True)
+            shutil.rmtree(staged / name, ignore_errors=True)
             notes.append(f"{use.path or name} was left out, as it could not be copied whole as an ONNX model: {error}")
             continue
-        counts[name] = _write_calls(use, out / name / "calls", inputs)
+        counts[name] = _write_calls(use, staged / name / "calls", inputs)
+        if (out / name / "calls" / RECORDING_MARK).exists():  # From a recording that was stopped.
+            (out / name).replace(staged / f".{name}")
+        (staged / name).replace(out / name)
         shared = _shared_settings([other for other in uses if other.entry == use.entry])
         own = {
             table: {key: value for key, value in values.items() if key not in shared[table]}
