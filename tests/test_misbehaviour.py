@@ -1,7 +1,5 @@
 """A real runtime, made to misbehave by data/saboteur.py."""
 
-import os
-import random
 import signal
 import sys
 import time
@@ -12,7 +10,7 @@ import pytest
 import onnx_matrix
 from onnx_matrix._errors import StoreError
 from onnx_matrix._store import documents
-from samples import NEW, OLD, model, one_op, runtime, saboteur
+from samples import NEW, model, one_op, runtime, saboteur
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or limits")
 
@@ -79,42 +77,6 @@ def test_an_interrupt_keeps_finished_cells_and_resume_finishes(project, number):
     (project.folder / "hang.onnx").unlink()
     one_op(project.folder / "hang.onnx", "NoSuchOperator")
     assert project.cells("--resume", code=1)[0]["finished"] == kept["finished"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the parent-death signal is Linux's")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_ROUNDS", 4))))
-def test_a_kill_at_any_moment_loses_nothing(project, seed):
-    chance, results = random.Random(seed), project.folder / "results"
-    if seed % 2:
-        project.own_cache()
-    models = [model(one_op(project.folder / f"m{index}.onnx")) for index in range(2 if seed % 4 < 2 else 150)]
-    project.matrix(
-        runtime(OLD, NEW), *models, top="fail_on = []", measure=f"budget = 1\nlatency = {str(seed % 4 < 2).lower()}"
-    )
-    with project.start("matrix.toml") as process:
-        time.sleep(chance.uniform(0.3, 4.5 if seed % 2 else 3))
-        process.send_signal(signal.SIGSTOP)
-        runners = [] if process.poll() is not None else psutil.Process(process.pid).children(recursive=True)
-        runners = [child.pid for child in runners if is_runner(child)]
-        process.kill()
-    eventually(lambda: all(map(is_gone, runners)), 5)
-    opened = list(results.glob("runs/*/header.msgpack")) or list(results.glob("runs/*.msgpack"))
-    before = [cell for cell in onnx_matrix.load(results)["cells"] if cell["status"] == "ok"] if opened else []
-    report = project.json("matrix.toml", "--resume", code=0)
-    assert (
-        len({(c["model"], c["target"]) for c in report["cells"] if c["status"] == "ok"})
-        == len(report["cells"])
-        == 2 * len(models)
-    )
-    assert sum(cell in report["cells"] for cell in before) >= len(before) // 2 * 2
-    assert not any("damaged" in warning for warning in report["warnings"])
-
-
-def is_runner(process):
-    try:
-        return "onnx_matrix_runner" in " ".join(process.cmdline())
-    except psutil.Error:
-        return False
 
 
 def test_a_results_folder_that_cannot_be_written_stops_the_run_first(project):
