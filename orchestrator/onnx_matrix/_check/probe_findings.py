@@ -53,7 +53,7 @@ class ProbeJudge:
         if is_too_large(self._mine.seen.sample):
             cell.notes.append(causes.TOO_LARGE_TO_PROBE)
         elif self._mine.probing.over_budget:
-            cell.notes.append(causes.probes_left_out(self._mine.probing.over_budget))
+            cell.notes.append(causes.PROBES_LEFT_OUT)
 
     def _results(self) -> Iterator[tuple[Probe, Evidence]]:
         sample, evidence = self._mine.seen.sample, self._mine.seen.evidence

@@ -235,10 +235,7 @@ def only_in_the_stream(source: str) -> str:
 
 
 TOO_LARGE_TO_PROBE = "inputs past 32 MiB are not probed with other values or sizes; add an entry with smaller dims"
-
-
-def probes_left_out(count: int) -> str:
-    return f"{counted(count, 'probe')} did not fit the budget of time or memory; --rigorous allows more time"
+PROBES_LEFT_OUT = "some probes did not fit the budget of time or memory; --rigorous allows more time"
 
 
 def refused_samples(source: str, said: str) -> str:
