@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from onnx_matrix import _host
-from onnx_matrix._judge.latency import summarise
+from onnx_matrix._judge.latency import margin_for, summarise
 from onnx_matrix._judge.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._judge.statistics import Design, Luck, compare_speed, t_quantile
 from onnx_matrix._judge.steps import find_steps
@@ -156,3 +156,10 @@ def test_the_host_lock_is_fair_and_says_what_it_waits_for(tmp_path, monkeypatch)
     waiter.join()
     assert order == ["holder", "waiter", "holder again"]
     assert "Waiting for another run" in said[0]
+
+
+@pytest.mark.parametrize(("ms", "ratio", "verdict"), [(0.01, 1.25, "same"), (0.01, 2, "slower"), (1, 1.25, "slower")])
+def test_a_few_microseconds_are_no_slowdown(ms, ratio, verdict):
+    baseline = [Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[ms]])]
+    logs = [[math.log(ratio) + step / 1000 for step in range(8)]] * 4
+    assert compare_speed(logs, Design(margin_for(baseline, 0.05), UNKNOWN_LUCK)).verdict == verdict

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnx_matrix._judge.latency import drift, log_ratios, luck_of
+from onnx_matrix._judge.latency import drift, log_ratios, luck_of, margin_for
 from onnx_matrix._judge.statistics import Design, compare_speed, estimate, is_settled
 from onnx_matrix._judge.weights import weigh
 from onnx_matrix._lab.lab import Lab
@@ -76,7 +76,8 @@ class _Race:
 
     @property
     def _design(self) -> Design:
-        return Design(self._lab.settings.margin, luck_of(self._baseline.blocks), LOOKS, self._contest.comparisons)
+        blocks = self._baseline.blocks
+        return Design(margin_for(blocks, self._lab.settings.margin), luck_of(blocks), LOOKS, self._contest.comparisons)
 
     @property
     def _fewest_blocks(self) -> int:
@@ -108,7 +109,7 @@ class _Race:
             contender.weighed = weigh(blocks, baseline, result.ratio or 1, self._contest.comparisons)
             if not contender.weighed.is_settled and len(blocks) < _MOST_BLOCKS_TO_WEIGH:
                 return False
-        return is_enough and is_settled(result, self._lab.settings.margin)
+        return is_enough and is_settled(result, self._design.margin)
 
     def _block(self, checked: Mapping[Contender, Checked]) -> None:
         everyone = [self._baseline, *self._active]
