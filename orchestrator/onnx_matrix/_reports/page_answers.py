@@ -59,7 +59,7 @@ def _blocker(reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str]
         return Blocker(cell.model, "unknown", one_line(said, 220), "")
     found, cause = explained.get((cell.model, cell.target, reason.kind)), []
     if found:
-        cause = [found.operator, found.first_bad and f"since {found.first_bad}"]
+        cause = [found.operator, found.first_bad and f"{'since' if found.operator else 'Since'} {found.first_bad}"]
         cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]
     said = one_line(wording.predicate(cell, kind, width=140).partition(". Probes that show it")[0], 260)
     return Blocker(cell.model, kind or "unknown", said, "".join(f"{part}. " for part in cause if part).strip())

@@ -122,7 +122,8 @@ def accounting(cell: Cell) -> str | None:
     whole = milliseconds(profile.change_ms)
     if top is None:
         explained = min(1, max(0, 1 - (profile.rest_ms or 0) / profile.change_ms))
-        return f"no one operator accounts for the added {whole}; together they explain {explained:.0%} of it"
+        together = f"; together they explain {explained:.0%} of it" if explained >= 0.1 else ", nor do all together"
+        return f"no one operator accounts for the added {whole}{together}"
     share = "enough to explain" if (top.explains or 0) >= 0.995 else f"which is {top.explains:.0%} of"
     return f"{top.op} adds {milliseconds(top.delta_ms or 0)}, {share} the added {whole}"
 

@@ -40,7 +40,8 @@ function errorPlots(accuracy, workload) {
 
 function outputsOf(accuracy, workload) {
   const worst = (item) => item.worst && (item.max_abs_error !== 0 || item.wrong > 0) && `${item.worst.actual}, not ${item.worst.reference}, at [${item.worst.index}]`;
-  const allowed = (item) => Object.entries(item.tolerance).map(([name, value]) => `${name} ${figures(value)}`).join(", ");
+  const isByTask = (accuracy.agreement?.at_least ?? accuracy.agreement?.most_drop) != null;
+  const allowed = (item) => isByTask ? "by the agreement" : Object.entries(item.tolerance).map(([name, value]) => `${name} ${figures(value)}`).join(", ");
   const worstFirst = accuracy.outputs.toSorted((one, other) => (other.verdict === "mismatch") - (one.verdict === "mismatch"));
   return [
     table(["Output", "Verdict", "Largest error", "Cosine", "Worst value", "Allowed"], worstFirst.map((item) =>

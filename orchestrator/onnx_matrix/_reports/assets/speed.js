@@ -16,7 +16,7 @@ function speedPart(cell, baseline) {
     ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")],
   ].filter(([, key]) => latency[key] != null);
   return part("Speed, load and memory",
-    paragraph(theirs && `The speed is ${{ same: "the same", inconclusive: "undecided" }[latency.verdict] ?? latency.verdict}, from ${counted(latency.samples, "call")}. ${latency.reason ?? ""}`, "quiet"),
+    paragraph(theirs && `${{ same: "The same speed", inconclusive: "Undecided", slower: "Slower", faster: "Faster" }[latency.verdict] ?? "Measured"}, from ${counted(latency.samples, "call")}. ${latency.reason ?? ""}`, "quiet"),
     theirs
       ? table(["Measure", "Baseline", "Here", "Ratio and interval"], rows.map(([name, key, shown, comparison, note]) => [name, theirs[key] != null && shown(theirs[key]), [shown(latency[key]), note], compared(comparison)]))
       : table(["Measure", "Here"], rows.map(([name, key, shown, , note]) => [name, [shown(latency[key]), note]])),
