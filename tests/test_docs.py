@@ -16,7 +16,7 @@ from onnx_matrix_schemas import matrix
 from onnx_matrix_schemas.json_schemas import json_schema
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 BLOCK = re.compile(r"^```(toml|sh|python)\n(.*?)^```", re.M | re.S)
 
 

@@ -181,7 +181,9 @@ def test_against_compares_two_files_by_each_measure_of_vectors(project):
 
 
 def test_the_suggested_agreement_for_int8_search_passes_when_pasted(project):
-    sentences = re.findall(r"[A-Z][a-z ,]{30,120}\.", (DATA.parent.parent / "docs" / "judging.md").read_text("utf-8"))
+    sentences = re.findall(
+        r"[A-Z][a-z ,]{30,120}\.", (DATA.parent.parent / "docs" / "reference" / "judging.md").read_text("utf-8")
+    )
     (project.folder / "lines.txt").write_text("\n".join(sentences[:12]))
     hub = "hf://Xenova/all-MiniLM-L6-v2"
     entry = model(f"{hub}/onnx/model_quantized.onnx", f'samples = "lines.txt"\ntokenizer = "{hub}/tokenizer.json"')

@@ -1,4 +1,4 @@
-"""The rules of docs/judging.md, each as examples and as a property."""
+"""The rules of docs/reference/judging.md, each as examples and as a property."""
 
 import ml_dtypes
 import numpy as np

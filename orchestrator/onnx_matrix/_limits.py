@@ -1,4 +1,4 @@
-"""Limits, each well above real use. docs/matrix.md lists them."""
+"""Limits, each well above real use. docs/reference/matrix.md lists them."""
 
 MATRIX_BYTES = 4 * 1024**2
 CELLS = 100_000

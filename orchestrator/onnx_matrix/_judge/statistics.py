@@ -1,4 +1,4 @@
-"""Verdicts from log ratios: those of each round, block by block. docs/latency.md gives the reasons."""
+"""Verdicts from log ratios: those of each round, block by block. docs/reference/latency.md gives the reasons."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How far a float may be from its reference by default. docs/judging.md gives each rule with its reason."""
+"""How far a float may be from its reference by default. docs/reference/judging.md gives each rule with its reason."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layout of a results folder, and reading it. docs/results.md describes the files."""
+"""The layout of a results folder, and reading it. docs/reference/results.md describes the files."""
 
 from __future__ import annotations
 

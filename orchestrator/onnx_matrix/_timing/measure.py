@@ -1,4 +1,4 @@
-"""Spends rounds and processes until each target is decided. docs/latency.md gives the method."""
+"""Spends rounds and processes until each target is decided. docs/reference/latency.md gives the method."""
 
 from __future__ import annotations
 

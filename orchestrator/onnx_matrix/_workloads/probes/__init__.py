@@ -1,4 +1,4 @@
-"""Samples made to provoke the faults that one ordinary call never shows. docs/probes.md lists them."""
+"""Samples made to provoke the faults that one ordinary call never shows. docs/reference/probes.md lists them."""
 
 from __future__ import annotations
 
