@@ -1,9 +1,10 @@
+import shutil
 import sys
 
 import pytest
 
 import onnx_matrix
-from samples import NEW, OLD, fault, model, one_op, runtime, wheel
+from samples import DATA, NEW, OLD, fault, model, one_op, runtime, wheel
 
 CNN = model("builtin:cnn")
 
@@ -64,6 +65,15 @@ def test_a_lock_or_exact_versions_need_no_network(project):
     assert [cell["status"] for cell in project.cells(code=0)] == ["ok", "ok"]
     (project.folder / "matrix.lock").unlink()
     assert [cell["status"] for cell in project.cells(code=3)] == ["env_error", "ok"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the lock was written on Linux")
+def test_a_lock_of_the_first_release_still_pins(project):
+    shutil.copy(DATA / "format-1.lock", project.folder / "matrix.lock")
+    project.matrix(runtime("1.24", "1.27"), runtime("latest", name="openvino"), CNN)
+    offline(project)
+    targets = project.json("plan", code=0)["targets"]
+    assert [(t["version"], t["packages"]["numpy"]) for t in targets] == [(v, "2.4.6") for v in (OLD, NEW, "2026.5.1")]
 
 
 def test_a_version_that_the_index_lacks_costs_only_its_own_cells(project):
