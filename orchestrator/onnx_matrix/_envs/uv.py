@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ def resolve(
     stubs = [text for text in requirements if _is_stub(text)]
     wheels = [text for text in requirements if text not in stubs]
     arguments = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python-version", python]
+    # Otherwise uv first asks every Python on the path whether it is that one, which takes longer than resolving.
+    arguments += ["--python", sys.executable]
     arguments += ["--prerelease", "explicit", "--no-python-downloads", *index_flags()]
     arguments += ["--python-platform", _PLATFORMS.get(platform, platform)] if platform else []
     pins = _call([*arguments, "--only-binary", ":all:", "--excludes", _OMITTED, *["--no-deps"] * alone], wheels, omit)
