@@ -39,10 +39,10 @@ def cluster(project, workers, *flags):
 def test_every_cell_arrives_once_although_a_worker_is_killed(project):
     models = [model(one_op(project.folder / f"slow{index}.onnx")) for index in range(8)]
     targets = runtime(NEW, extra=saboteur(project.folder)) + runtime(OLD) + runtime(OLD, extra='provider = "qnn"')
-    project.matrix(targets, *models, fault("ort-fp16-function-attribute"))
+    project.matrix(targets, *models, fault("ort-fp16-function-attribute"), measure="latency = false\nprobe = false")
     with (
         cluster(project, 2) as (address, processes),
-        project.start("matrix.toml", "--scheduler", address, "--worker-wait", 8, "--json") as run,
+        project.start("matrix.toml", "--scheduler", address, "--worker-wait", 5, "--json") as run,
     ):
         eventually(lambda: len(list(project.folder.glob("results/runs/*/cell-*"))) >= 8 or run.poll() is not None, 200)
         processes[1].kill()

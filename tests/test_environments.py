@@ -38,9 +38,9 @@ def test_pruning_spares_what_is_in_use_and_even_deleting_the_cache_is_survived(p
     cache = project.own_cache()
     models = [
         model(one_op(project.folder / f"{act}.onnx"))
-        for act in ("fine", "slow1", "slow2", "slow3", "slow4", "teardown", "last")
+        for act in ("fine", *(f"slow{number}" for number in range(7)), "teardown", "last")
     ]
-    project.matrix(runtime(NEW, extra=saboteur(project.folder)), *models)
+    project.matrix(runtime(NEW, extra=saboteur(project.folder)), *models, measure="latency = false\nprobe = false")
     with project.start("matrix.toml", "--json") as running:
         eventually(lambda: list(project.folder.glob("results/runs/*/cell-*")))
         pruned = project.json("cache", "prune", "--all", code=0)

@@ -160,8 +160,7 @@ def test_explain_names_the_node_inside_a_body(project):
     for name, owner in owners.items():
         inputs = [port("x", FLOAT, [3, 5, 1]), *([port("flag", TensorProto.BOOL, [])] if name == "if" else [])]
         save(project.folder / f"{name}.onnx", [owner], inputs, [port("y", FLOAT, None)], **weights)
-    entries = [own(python_of(project, version)) for version in (NEW, EARLY)]
-    project.matrix(*entries, *(model(f"{name}.onnx") for name in owners))
+    project.matrix(runtime("1.19.0", EARLY), *(model(f"{name}.onnx") for name in owners))
     findings = project.json("explain", "matrix.toml")["findings"]
     assert [(found["operator"], found["nodes"], found["inside"]) for found in findings] == [
         ("Min", ["culprit"], ["outer"])

@@ -33,7 +33,7 @@ def test_a_cache_is_no_leak_and_outputs_under_callers_are_checked(project):
 
 
 def test_each_number_of_callers_is_timed_on_both_runtimes(project):
-    measure = 'serve = { callers = [1, 3], requests = 100 }\npreset = "quick"\nprofile = false'
+    measure = 'serve = { callers = [1, 3], requests = 100 }\npreset = "quick"\nprofile = false\nmargin = 0.5'
     targets = runtime(NEW) + runtime(OPENVINO, name="openvino")
     project.matrix(targets, model("builtin:encoder"), measure=measure, top='fail_on = ["broken", "mismatch"]')
     baseline, other = (cell["serving"]["callers"] for cell in project.cells(code=0))

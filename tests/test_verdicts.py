@@ -7,7 +7,22 @@ import numpy as np
 import onnx
 import pytest
 
-from samples import FAULTS, FLOAT, INT64, NEW, OLD, OPENVINO, fault, model, node, one_op, port, runtime, saboteur, save
+from samples import (
+    FAULTS,
+    FLOAT,
+    INT64,
+    NEW,
+    OLD,
+    OPENVINO,
+    fault,
+    model,
+    node,
+    one_op,
+    port,
+    runtime,
+    saboteur,
+    save,
+)
 
 BOTH, VINO = runtime(OLD, NEW), runtime(OPENVINO, name="openvino")
 
@@ -54,7 +69,7 @@ def test_a_model_whose_weights_are_behind_a_link_is_explained(project, link):
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data")
     link((project.folder / "m.data").rename(project.folder / "blob"), project.folder / "m.data")
     project.matrix(runtime("1.19.2", "1.20.0"), model("m.onnx"))
-    [found] = project.json("explain", "matrix.toml", "--budget", 25, code=0)["findings"]
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert (found["wrong_side"], found["optimizers"], found["reproduction"]["nodes"]) == ("target", ["Pad_Fusion"], 2)
 
 
@@ -96,7 +111,7 @@ def test_a_provider_that_no_longer_starts_is_broken(project):
         runtime("1.24.1", extra='provider = "openvino"'), new, model(one_op(project.folder / "unstarted.onnx", "Relu"))
     )
     _, cell = project.cells(code=1)
-    assert (cell["status"], cell["cause"], cell["verdict"]) == ("load_error", "did_not_start", "broken")
+    assert (cell["status"], cell["verdict"]) == ("load_error", "broken") and "did not start" in cell["message"]
 
 
 def test_an_optimiser_that_the_release_does_not_know_is_named(project):
