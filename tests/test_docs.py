@@ -74,7 +74,7 @@ def test_every_key_and_command_is_documented_and_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *PAGES):
         for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text("utf-8"))):
             assert (page.parent / file).exists(), (page.name, file)
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / file).read_text("utf-8").lower()
+            assert not anchor or f"#-{anchor}\n" in (page.parent / file).read_text("utf-8").lower().replace(" ", "-")
 
 
 def test_help_imports_nothing_heavy():
