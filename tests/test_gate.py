@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from pathlib import PurePosixPath
 
+import numpy as np
 import onnx
 import pytest
 from hypothesis import given
@@ -96,6 +97,21 @@ def test_a_changed_model_is_compared_with_its_old_self(repository, kept):
     old, new = repository.gate(1)["cells"]
     assert (old["target"], new["target"]) == (f"onnxruntime-{OLD}-cpu-before", f"onnxruntime-{OLD}-cpu")
     assert new["accuracy"]["max_rel_error"] == pytest.approx(0.25, rel=0.01)
+
+
+def test_a_model_is_held_to_expected_outputs_that_change(repository):
+    def expect(factor):
+        np.savez(repository.folder / "y.npz", y=np.full(300, factor, "f"))
+
+    np.savez(repository.folder / "x.npz", x=np.ones(300, "f"))
+    expect(2)
+    repository.project.matrix(UNPINNED, model("scale.onnx", 'inputs = "x.npz"\nexpected = "y.npz"'))
+    repository.commit()
+    expect(10)
+    assert repository.gate(1)["gate"]["changes"] == ["scale has other test data or limits"]
+    for factor, code in ((7, 1), (10, 0)):
+        scale(repository.folder / "scale.onnx", factor)
+        repository.gate(code)
 
 
 def test_a_model_and_its_runtime_can_change_together(repository):

@@ -14,6 +14,10 @@ def there_before(cell: Cell, old: Cell) -> list[Kind]:
     return [kind for kind in kinds_of(cell) if kind in kinds_of(old) and _is_old(kind, cell, old)]
 
 
+def fails_given_answers(cell: Cell) -> bool:
+    return bool(cell.accuracy and cell.accuracy.verdict == "mismatch" and cell.accuracy.cause != "unrepeatable")
+
+
 def _is_old(kind: Kind, cell: Cell, old: Cell) -> bool:
     if cell.status != old.status:
         return False

@@ -20,7 +20,7 @@ from onnx_matrix._commands.gate.targets import Sides
 from onnx_matrix._commands.run import Options, execute, new_run
 from onnx_matrix._errors import MatrixError
 from onnx_matrix._files import cache_folder, digest, write_atomic
-from onnx_matrix._judge.brought import there_before
+from onnx_matrix._judge.brought import fails_given_answers, there_before
 from onnx_matrix._judge.verdicts import KINDS, kinds_of
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
@@ -71,7 +71,7 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         gate.changes = [*sides.changes, *olds.changes]
         options = dataclasses.replace(options, incidental=True, gate=gate)
         if plan.only:
-            excuse = functools.partial(_excuse, plan.baselines, olds.new)
+            excuse = functools.partial(_excuse, plan.baselines, olds)
             command = [*options.command, *sides.as_flags()]
             report = execute(plan, dataclasses.replace(options, command=command, amend=excuse), progress)
         else:
@@ -127,13 +127,15 @@ def _refuse_an_unread_pin(package: str, repository: Repository, matrix: Name | N
         )
 
 
-def _excuse(baselines: Mapping[str, str], new_models: set[str], cells: Sequence[Cell]) -> None:
+def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: Sequence[Cell]) -> None:
     """Marks as known what the change did not bring."""
     by_key = {(cell.model, cell.target): cell for cell in cells}
     for cell in cells:
         old = by_key.get((cell.model, baselines[cell.target]))
-        is_comparable = old is not None and cell.model not in new_models
+        is_comparable = old is not None and cell.model not in olds.new
         kinds = kinds_of(cell) if old is cell else there_before(cell, old) if old and is_comparable else []
+        if old is not cell and cell.model in olds.retested and fails_given_answers(cell):
+            kinds = [kind for kind in kinds if kind != "mismatch"]
         if kinds:
             cell.known = cell.known or comment.THERE_BEFORE
             cell.known_kinds = [kind for kind in KINDS if kind in (*kinds, *cell.known_kinds)]

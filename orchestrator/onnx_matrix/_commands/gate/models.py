@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import mmap
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._errors import BadInput
 from onnx_matrix._files import file_sha256, resolved_path, safe_name
 from onnx_matrix._plan.matrix_file import MatrixFile
-from onnx_matrix._plan.model_files import Before, ModelSpec
+from onnx_matrix._plan.model_files import Before, ModelSpec, loader_of
 from onnx_matrix._runtimes.settings import TABLES
 from onnx_matrix_schemas.matrix import Model
 
@@ -25,6 +26,8 @@ class OldModels:
         self.new: set[str] = set()
         self.touched: set[str] = set()
         """All that must run, even where no runtime changed."""
+        self.retested: set[str] = set()
+        """Those with other data or limits. Their old selves were never held to these."""
 
     def with_before(self, spec: ModelSpec, entries: list[Model]) -> ModelSpec:
         old = self._old_entry(spec.entry, entries)
@@ -35,11 +38,27 @@ class OldModels:
         if old is None or source is None:
             self.new.add(spec.name)
             return self._noted(spec, "is new")
+        if self._has_another_test(spec, old):
+            self.retested.add(spec.name)
+            self._noted(spec, "has other test data or limits")
         if source != spec.source:
             return self._noted(dataclasses.replace(spec, before=Before(source, old)), "is another file")
         if any(getattr(old, table, None) != getattr(spec.entry, table, None) for table in TABLES):
             return self._noted(dataclasses.replace(spec, before=Before(source, old)), "has other settings")
         return spec
+
+    def _has_another_test(self, spec: ModelSpec, old: Model) -> bool:
+        entry, repository, apart = spec.entry, self._repository, {"path", "name", *TABLES}
+        if entry.model_dump(exclude=apart) != old.model_dump(exclude=apart):
+            return True
+        texts = [entry.samples and loader_of(entry.samples)[0], entry.tokenizer, entry.against]
+        paths = [spec.inputs, spec.expected, *spec.data_sets, *(resolved_path(t, spec.folder) for t in texts if t)]
+        names = [name for path in paths if path and (name := repository.name_of(path))]
+        return any(
+            name == changed or name in changed.parents or fnmatchcase(str(changed), str(name))
+            for name in names
+            for changed in repository.changed
+        )
 
     def _noted(self, spec: ModelSpec, what: str) -> ModelSpec:
         self.touched.add(spec.name)
