@@ -99,6 +99,15 @@ def test_a_changed_model_is_compared_with_its_old_self(repository, kept):
     assert new["accuracy"]["max_rel_error"] == pytest.approx(0.25, rel=0.01)
 
 
+def test_the_next_version_in_a_folder_is_compared_with_the_one_that_it_replaces(repository):
+    (repository.folder / "scale.onnx").rename(repository.folder / "scale-v1.onnx")
+    repository.project.matrix(UNPINNED, model("*.onnx"))
+    repository.commit()
+    (repository.folder / "scale-v1.onnx").unlink()
+    scale(repository.folder / "scale-v2.onnx", 2.5)
+    assert repository.gate(1)["gate"]["changes"] == ["scale-v2 is another file"]
+
+
 def test_a_model_is_held_to_expected_outputs_that_change(repository):
     def expect(factor):
         np.savez(repository.folder / "y.npz", y=np.full(300, factor, "f"))

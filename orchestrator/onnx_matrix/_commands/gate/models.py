@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import mmap
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -83,7 +84,7 @@ class OldModels:
             return old.path if is_moved else spec.source
         path = resolved_path(old.path, self._matrix.folder) if is_moved else Path(spec.source)
         name, real = repository.name_of(path), repository.name_of(path.resolve())
-        was = name and repository.old_name(name)
+        was = name and (repository.old_name(name) or self._with_another_number(name))
         if name is None or not (was or name in repository.files or self._is_in_changed_submodule(name)):
             repository.notes.append(f"git does not track {path}, so a change of that file would not be seen.")
             return str(path) if path.is_file() else None
@@ -93,6 +94,13 @@ class OldModels:
             return spec.source
         copy = self._written(was)
         return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
+
+    def _with_another_number(self, name: Name) -> Name | None:
+        """The removed file that this is the next version of. git sees no rename in a model that was trained again."""
+        repository = self._repository
+        alike = (old for old in repository.changed if re.sub(r"\d+", "", str(old)) == re.sub(r"\d+", "", str(name)))
+        gone = [old for old in alike if old in repository.old_files and not (repository.root / old).exists()]
+        return gone[0] if len(gone) == 1 else None
 
     def _is_in_changed_submodule(self, name: Name) -> bool:
         return any(parent in self._repository.changed for parent in name.parents)
