@@ -180,6 +180,26 @@ def test_what_cannot_be_judged_is_refused(repository):
     repository.commit()
     repository.write({"Dockerfile": f"RUN pip install onnxruntime=={NEW}"})
     assert "Dockerfile: it may change the version" in refused("main")
+    repository.write({"requirements.txt": "onnxruntime", "Dockerfile": f"RUN pip install onnxruntime=={OLD}"})
+    repository.commit()
+    repository.write({"Dockerfile": f"RUN pip install onnxruntime=={NEW}"})
+    assert "Dockerfile: it may change the version" in refused("main")
+    repository.commit()
+    repository.write({"requirements.txt": "onnxrunt"})
+    assert "requirements.txt: it named onnxruntime before this change" in refused("main")
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_project_that_is_moved_keeps_its_old_pin(repository, is_staged):
+    (repository.folder / "old").mkdir()
+    for name in ("matrix.toml", "scale.onnx", "requirements.txt"):
+        (repository.folder / name).rename(repository.folder / "old" / name)
+    repository.commit()
+    (repository.folder / "old").rename(repository.folder / "new")
+    repository.write({"new/requirements.txt": f"onnxruntime=={NEW}\n"})
+    repository.git("add", "-A") if is_staged else None
+    gate = repository.project.json("gate", "new/matrix.toml", "--base", "main", code=0)["gate"]
+    assert f"onnxruntime {OLD} becomes {NEW}, in new/requirements.txt" in gate["changes"]
 
 
 def versions(name, text):

@@ -6,13 +6,14 @@ import dataclasses
 import functools
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli
 
 from onnx_matrix._commands.gate.models import OldModels
+from onnx_matrix._commands.gate.pin_files import is_pin_file
 from onnx_matrix._commands.gate.project import Project
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
@@ -105,8 +106,10 @@ def _runtime_pairs(
     project = Project(repository, home.parent, {name for own in names for name in (*own.main, *own.beside)}, pins)
     for entry, own in zip(entries, names, strict=True):
         pairs = pairs_of(_old_entry(entry, old.matrix), entry, own, project, repository.notes)
-        if not (entry.versions or entry.interpreter or any(side.file or side.beside for side in pairs[0])):
-            _refuse_an_unread_pin(own.main[0], repository, repository.name_of(file.path) if file.path else None)
+        if not entry.interpreter and all(before == after for before, after in pairs):
+            _mind_unread_pins(
+                own.main[0], pairs[0][1], repository, {*project.read, file.path and repository.name_of(file.path)}
+            )
         yield from pairs
 
 
@@ -117,13 +120,19 @@ def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
     return min(alike, key=lambda other: (other != entry, other.label != entry.label), default=entry)
 
 
-def _refuse_an_unread_pin(package: str, repository: Repository, matrix: Name | None) -> None:
-    """With no version known, every bump would pass."""
-    pattern = re.sub("[-_]", "[-_]", package) + "[^a-z0-9]+[0-9]+[.][0-9]"
-    if files := [name for name in repository.changed_near(pattern) if name != matrix and name.suffix not in _PROSE]:
+def _mind_unread_pins(package: str, side: Side, repository: Repository, read: Collection[Name | None]) -> None:
+    """Unless a file that is read pins the release, a bump in another would pass."""
+    is_pinned, is_unknown = side.beside or (side.file and not side.is_range), not (side.file or side.entry.versions)
+    # Where something says which release is used, only what reads as a pin is a reason to doubt that.
+    between = "[^a-z0-9]+" if is_unknown and not is_pinned else "[^a-z0-9]*=[^a-z0-9]*"
+    near = repository.changed_near(re.sub("[-_]", "[-_]", package) + between + "[0-9]+[.][0-9]")
+    files = [name for name in near if name not in read and not is_pin_file(name) and name.suffix not in _PROSE]
+    if files and is_pinned:
+        repository.notes.append(f"{files[0]} changes a version of {package}, but is no kind of file that gate reads.")
+    elif files:
         raise MatrixError(
             f"{files[0]}: it may change the version of {package}, but is no kind of file that gate reads; pin it in "
-            "requirements.txt, pyproject.toml or a lock file, name such a file with --pins, or give the matrix versions"
+            "requirements.txt, pyproject.toml or a lock file, name such a file with --pins, or bump the matrix too"
         )
 
 

@@ -26,6 +26,10 @@ class Project:
         foreign = {name.parent for name in every if name.name in _NOT_OURS} - {home, *home.parents}
         self._files = [name for name in every if is_pin_file(name) and foreign.isdisjoint(name.parents)]
 
+    @property
+    def read(self) -> set[Name]:
+        return {name for name, _ in self._read}
+
     def _named(self, path: Path) -> Name:
         name = self._repository.name_of(path)
         if name is None or not (path.is_file() or name in self._repository.old_files):
@@ -34,14 +38,31 @@ class Project:
 
     def demands(self, names: Collection[str]) -> tuple[Demands, Demands]:
         """Before and after: from the nearest folder, going up from the matrix, that names any; or else from all."""
-        near = (
+        if self._chosen:
+            return self._of(self._chosen, names, True), self._of(self._chosen, names, False)
+        near = [
             [name for name in self._files if _owner(name) == folder] for folder in (self._home, *self._home.parents)
-        )
-        for files in [self._chosen] if self._chosen else (*near, self._files):
-            old, new = (self._of(files, names, is_old) for is_old in (True, False))
-            if old or new:
-                return old, new
-        return {}, {}
+        ]
+        old, new = (self._nearest(near, names, is_old) for is_old in (True, False))
+        if not (old or new):
+            return self._of(self._files, names, True), self._of(self._files, names, False)
+        # A project that was moved had its pins elsewhere, in files that are gone now.
+        gone = [name for name in self._files if not (self._repository.root / name).exists()]
+        is_moved = not any(_owner(name) == self._home for name in self._repository.old_files)
+        return (is_moved and self._of(gone, names, True)) or old, new
+
+    def _nearest(self, groups: Sequence[Sequence[Name]], names: Collection[str], is_old: bool) -> Demands:
+        return next(filter(None, (self._of(files, names, is_old) for files in groups)), {})
+
+    def refuse_a_lost_pin(self, before: Demands, after: Demands, package: str) -> None:
+        """A file that was emptied or cut short would pass for one that allows the newest release."""
+        for file in (file for file in before if file not in after):
+            is_a_damaged_lock = is_lock(file) and (self._repository.root / file).exists()
+            if not after or (is_a_damaged_lock and not any(d.exact for listed in after.values() for d in listed)):
+                raise MatrixError(
+                    f"{file}: it named {package} before this change, and no longer does; if it is cut short, restore "
+                    "it, or else give the matrix versions, or remove the runtime from it"
+                )
 
     def changed_elsewhere(self, names: Collection[str], used: Collection[Name]) -> list[Name]:
         others = [name for name in self._files if name in self._repository.changed and name not in used]

@@ -54,9 +54,15 @@ def pairs_of(old: Runtime, new: Runtime, names: Names, project: Project, notes: 
         return [(Side(old if old.interpreter else new, ""), Side(new, ""))]
     everything = [*names.main, *names.beside]
     before, after = project.demands(everything)
+    if not new.versions:
+        project.refuse_a_lost_pin(before, after, names.main[0])
     olds, news = _sides(old, names, before, []), _sides(new, names, after, notes)
     if not (news[0].file or news[0].beside or new.versions):
         notes.append(f"No pin file names {names.main[0]} and the matrix gives no versions, so the latest is assumed.")
+    if after and not (before or old.versions):
+        notes.append(f"No pin file named {names.main[0]} before this change, so the latest is assumed for then.")
+    if news[0].file and new.versions and new.versions != old.versions:
+        notes.append(f"The matrix's versions of {new.name} changed, but {news[0].file} says what ships, and is judged.")
     for file in project.changed_elsewhere(everything, {*before, *after}):
         notes.append(
             f"{file} changes {new.name} too, but is not the nearest to the matrix; name it with --pins to judge it."
