@@ -87,7 +87,7 @@ def test_too_much_is_refused_before_it_is_read(read, tmp_path, name):
         ("import nowhere", "install it beside onnx-matrix"),
         ("time.sleep(600)", r"load\.py, sample 2: the loader gave nothing within 3 s"),
         ("os._exit(9)", r"load\.py, sample 2: the loader exited with code 9"),
-        ("yield {'x': os}", "raised TypeError"),
+        ("yield os", "raised TypeError: it gave a module"),
         ("yield {'x': [1, 2, 3]}", r"load\.py, sample 2"),
     ],
 )
@@ -95,6 +95,20 @@ def test_a_loader_that_fails_is_named(read, body, said):
     text = f"import os, time\ndef samples():\n  print('hello'); yield {{'x': [1, 2]}}\n  {body}\n"
     with pytest.raises(BadInput, match=said):
         read("load.py:samples", text.encode(), timeout=3 if "sleep" in body else 60)
+
+
+def test_a_loader_may_use_processes_and_give_more_than_the_model_takes(read):
+    text = """
+import multiprocessing, pathlib
+def row(number):
+    return {"x": [number, 2], "path": pathlib.Path("a")}
+def samples():
+    with multiprocessing.Pool(2) as pool:
+        return pool.map(row, [0, 1])
+def one():
+    return row(5)
+"""
+    assert read("load.py:samples", text.encode()) == [[[0, 2]], [[1, 2]]] and read("load.py:one") == [[[5, 2]]]
 
 
 @seeded

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import pickle
-import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
+from importlib.machinery import SourceFileLoader
 
 import numpy as np
 
@@ -15,7 +16,7 @@ import numpy as np
 def _plain(item: object) -> object:
     """So that the parent need not import the loader's libraries."""
     if isinstance(item, Mapping):
-        return {_plain(key): _plain(value) for key, value in item.items()}
+        return {_plain(key): _field(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
         return (list if isinstance(item, list) else tuple)(map(_plain, item))
     if item is None or type(item) in (bytes, int, float, bool):
@@ -28,14 +29,33 @@ def _plain(item: object) -> object:
     return array
 
 
+def _field(value: object) -> object:
+    """Rows often carry more than the model takes, such as a path or a date."""
+    try:
+        return _plain(value)
+    except TypeError:
+        return str(value)
+
+
+def _imported(path: str) -> object:
+    """As a module with its own name, which multiprocessing needs to find its functions."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, path))
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _steps(path: str, function: str) -> Iterator[bytes]:
     try:
-        if callable(made := runpy.run_path(path).get(function)):
+        if callable(made := getattr(_imported(path), function, None)):
             made = made()
         if made is None:
             yield pickle.dumps(("absent", None))
             return
-        for item in made:
+        for item in [made] if isinstance(made, Mapping) else made:
             yield pickle.dumps(("item", _plain(item)))
         yield pickle.dumps(("end", None))
     except (Exception, SystemExit) as error:
