@@ -55,7 +55,7 @@ def decision(pin: Pin) -> str:
         return f"{pin.version} is the newest release{of_those_tried} that suits every model, against {pin.baseline}."
     if pin.unfinished and not pin.releases:
         return f"No release newer than {pin.version} was judged."
-    why = f"no newer release{of_those_tried} suits every model" if pin.releases else "there is no newer release"
+    why = f"no newer release{of_those_tried} suits every model" if pin.releases else "no newer one was there to try"
     own = f" It has findings of its own: {blockers(pin.baseline_reasons)}." if pin.baseline_reasons else ""
     return f"Stay on {pin.version}: {why}.{own}"
 

@@ -70,7 +70,7 @@ def uses_in(spool: Path) -> list[Use]:
     uses: dict[str, Use] = {}
     for file in sorted(spool.glob("*/session.json"), key=lambda file: file.stat().st_mtime_ns):
         # A process may have been killed in the middle of a file.
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, LookupError, TypeError):
             session = json.loads(file.read_bytes())
             copy, described = Path(session["model"]["copy"]), [session[key] for key in ("entry", "lists", "settings")]
             key = json.dumps([copy.name, described], sort_keys=True)
@@ -82,7 +82,7 @@ def uses_in(spool: Path) -> list[Use]:
 
 def _calls(folder: Path) -> Iterator[Call]:
     for path in sorted(folder.glob("*.call"), key=lambda path: int(path.stem)):
-        with contextlib.suppress(ValueError, OSError), path.open("rb") as file:
+        with contextlib.suppress(ValueError, LookupError, TypeError, OSError), path.open("rb") as file:
             header = json.loads(file.readline())
             call = Call(path, header["draw"], header["arrays"])
             if file.tell() + sum(call.sizes) == path.stat().st_size:
