@@ -12,6 +12,8 @@ from importlib.machinery import SourceFileLoader
 
 import numpy as np
 
+_IN_ARRAYS = (str, bytes, int, float, list, np.generic, np.ndarray, type(None))
+
 
 def _plain(item: object) -> object:
     """So that the parent need not import the loader's libraries."""
@@ -24,7 +26,7 @@ def _plain(item: object) -> object:
     if isinstance(item, str):
         return str(item)
     array = np.asarray(item)
-    if array.dtype.kind == "O" and not all(type(value).__module__ in ("builtins", "numpy") for value in array.flat):
+    if array.dtype.kind == "O" and not all(isinstance(value, _IN_ARRAYS) for value in array.flat):
         raise TypeError(f"it gave a {type(item).__name__}; give arrays, numbers or text")
     return array
 
