@@ -107,9 +107,8 @@ def _runtime_pairs(
     for entry, own in zip(entries, names, strict=True):
         pairs = pairs_of(_old_entry(entry, old.matrix), entry, own, project, repository.notes)
         if not entry.interpreter and all(before == after for before, after in pairs):
-            _mind_unread_pins(
-                own.main[0], pairs[0][1], repository, {*project.read, file.path and repository.name_of(file.path)}
-            )
+            matrix = repository.name_of(file.path) if file.path else None
+            _mind_unread_pins(own.main[0], pairs[0][1], repository, {*project.read, matrix})
         yield from pairs
 
 
