@@ -165,3 +165,6 @@ def test_explain_names_the_node_inside_a_body(project):
     assert [(found["operator"], found["nodes"], found["inside"]) for found in findings] == [
         ("Min", ["culprit"], ["outer"])
     ] * 3
+    # OpenVINO drops NaN as the early release does, and in the loop the reference takes no side.
+    assert [found["wrong_side"] for found in findings] == [None, None, "target"]
+    assert "word alone is not enough" in findings[0]["judgement"]

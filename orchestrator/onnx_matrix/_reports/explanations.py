@@ -26,6 +26,12 @@ _NOT_FOUND = {
     "no_part": "a reproduction (no part shows it alone)",
     "not_npz": "a reproduction (an .npz file cannot hold its values)",
 }
+# By how many sides the witnesses took.
+_UNDECIDED = (
+    "no independent witness takes one",
+    "on extreme values, another runtime's word alone is not enough",
+    "the witnesses disagree",
+)
 
 
 def not_found(what: str, *details: object) -> str:
@@ -73,7 +79,8 @@ def _judgement(found: Explanation) -> str:
         )
     names = " and ".join(item.witness for item in found.witnesses if item.agrees_with)
     if found.wrong_side is None:
-        why = "the witnesses disagree" if names else "no independent witness takes one"
+        taken = {item.agrees_with for item in found.witnesses if item.agrees_with}
+        why = _UNDECIDED[len(taken)]
         return f"Changed. Which side is right is not known: {why}."
     side = "Worse" if found.wrong_side == "target" else "Better: the baseline is the wrong side"
     return f"{side}, by the word of {names}."

@@ -34,7 +34,9 @@ def weigh(fault: Fault, targets: Sequence[Target]) -> None:
     else:
         assert fault.reference
         found.witnesses = list(_testimonies(fault, [fault.reference, fault.seen], targets))
-        found.wrong_side = wrong_side(found.witnesses, bad)
+        # On extreme values fast kernels cut the same corners, such as dropping NaN, so a runtime cannot decide alone.
+        if found.kind != "fragile" or found.witnesses[0].agrees_with:
+            found.wrong_side = wrong_side(found.witnesses, bad)
 
 
 def _testimonies(fault: Fault, sides: list[Observation], targets: Sequence[Target]) -> Iterator[Testimony]:
