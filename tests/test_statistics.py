@@ -14,6 +14,7 @@ from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._judge.weights import growth_kb_per_call, weigh
 from onnx_matrix._lab.room import Needs, living_together
 from onnx_matrix._progress import Progress
+from onnx_matrix._timing.block import settling_ms
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import LOOKS
 from onnx_matrix_runner.timing import warm_until_steady
@@ -163,3 +164,11 @@ def test_a_few_microseconds_are_no_slowdown(ms, ratio, verdict):
     baseline = [Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[ms]])]
     logs = [[math.log(ratio) + step / 1000 for step in range(8)]] * 4
     assert compare_speed(logs, Design(margin_for(baseline, 0.05), UNKNOWN_LUCK)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("usual_ms", "untimed_ms"),
+    [([], 2), ([0.02, 0.05], 2), ([0.25, 0.5], 6), ([0.9, 1.0], 12), ([0.1, 40], 12), ([30, 40], 0)],
+)
+def test_a_turn_settles_for_a_dozen_calls_unless_all_are_long(usual_ms, untimed_ms):
+    assert settling_ms(usual_ms, least=2) == untimed_ms

@@ -8,7 +8,7 @@ import math
 import random
 import statistics
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnx_matrix import _host
@@ -27,6 +27,15 @@ _ONE_THREAD = Pace(settle_ms=2, turn_ms=4)
 # Threads that spin would starve the next turn. Held, they cost no wait, and go on as in a steady loop.
 _THREADS_HELD, _THREADS_AWAITED = Pace(settle_ms=3, turn_ms=6, waits=False), Pace(settle_ms=20, turn_ms=40)
 _CROWD_TURN_MS, _LONGEST_CROWD_TURN = 30, 500
+_SETTLING_CALLS, _LONGEST_SETTLING_MS = 12, 12
+
+
+def settling_ms(usual_ms: Collection[float], least: float) -> float:
+    """How long a turn runs untimed. Caches and branch predictors learn by the call, and one runtime needs more calls
+    than another. What that costs is a fraction of a millisecond, and so is lost in a long call."""
+    if min(usual_ms, default=0) > 4 * least:
+        return 0
+    return max(least, min(_SETTLING_CALLS * max(usual_ms, default=0), _LONGEST_SETTLING_MS))
 
 
 class Checked(NamedTuple):
@@ -122,9 +131,7 @@ class Table:
         if callers := max((contender.callers for contender in self._runners), default=0):
             wanted = min(_LONGEST_CROWD_TURN, math.ceil(_CROWD_TURN_MS / max(usual_ms or 0, 1e-3)))
             return dataclasses.replace(pace, count=max(wanted, 3 * callers))
-        # A long call fills the caches in its first moments.
-        is_long = min(self._usual_ms.values(), default=0) > 4 * pace.settle_ms
-        return dataclasses.replace(pace, count=count, settle_ms=0 if is_long else pace.settle_ms)
+        return dataclasses.replace(pace, count=count, settle_ms=settling_ms(self._usual_ms.values(), pace.settle_ms))
 
     def _turn(self, contender: Contender, pace: Pace, feed: int) -> None:
         runner, block = self._runners[contender], contender.blocks[-1]
