@@ -22,7 +22,8 @@ request = ov.Core().compile_model(path, "CPU", config).create_infer_request()
 run = functools.partial(request.infer, share_inputs=True, share_outputs=True)
 """,
 }
-PAIRS = 7
+# A bare loop is one process with its luck, where a run takes several.
+RUNS, LOOPS_A_RUN = 7, 4
 
 
 def slow_first_call() -> tuple[object, list[int]]:
@@ -44,18 +45,21 @@ def large_tensors() -> tuple[object, list[int]]:
 
 
 met, targets = [], runtime("1.27.0") + runtime("2026.5.1", name="openvino")
+orchestrate(write_matrix(targets, model("builtin:cnn")), "--check-only")
+pythons = {name: python_of(name) for name in LOOPS}
 for path, shape in (slow_first_call(), large_tensors()):
     values = f"np.random.default_rng(0).standard_normal({shape}, np.float32)"
     feed = f"import numpy as np\npath = {str(path)!r}\nfeed = {{'x4': {values}}}\n"
     ours, bare, firsts = [], [], []
-    for seed in range(PAIRS):
+    for seed in range(RUNS):
         measure = f"seed = {seed}\nprofile = false\nprobe = false"
         timings = [
             cell["latency"] for cell in orchestrate(write_matrix(targets, model(path), measure=measure))["cells"]
         ]
-        loops = [bare_loop_ms(python_of(name), feed + code) for name, code in LOOPS.items()]
         ours.append([timings[1]["ratio"], *(timing["p50_ms"] for timing in timings)])
-        bare.append([loops[1] / loops[0], *loops])
+        for _ in range(LOOPS_A_RUN):
+            loops = [bare_loop_ms(pythons[name], feed + code, 0.5) for name, code in LOOPS.items()]
+            bare.append([loops[1] / loops[0], *loops])
         firsts.append(timings[1]["first_ms"])
     print(f"{path.stem}: OpenVINO's first call takes {statistics.median(firsts):.1f} ms")
     for place, name in enumerate(["the ratio", *(f"{name} in ms" for name in LOOPS)]):
