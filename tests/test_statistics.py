@@ -1,5 +1,8 @@
 import math
+import os
 import random
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -15,9 +18,10 @@ from onnx_matrix._judge.weights import growth_kb_per_call, weigh
 from onnx_matrix._lab.room import Needs, living_together
 from onnx_matrix._progress import Progress
 from onnx_matrix._timing.block import settling_ms
+from onnx_matrix._timing.conditions import Patience
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import LOOKS
-from onnx_matrix_runner.timing import warm_until_steady
+from onnx_matrix_runner.timing import turn, warm_until_steady
 from onnx_matrix_schemas.cells import Block, Comparison
 
 UNKNOWN_LUCK = Luck(0.005, worth=0)
@@ -172,3 +176,26 @@ def test_a_few_microseconds_are_no_slowdown(ms, ratio, verdict):
 )
 def test_a_turn_settles_for_a_dozen_calls_unless_all_are_long(usual_ms, untimed_ms):
     assert settling_ms(usual_ms, least=2) == untimed_ms
+
+
+def test_crowded_rounds_are_retaken_until_the_load_proves_to_stay():
+    alone, crowded, patience = {"ms": [3, 3], "queued_ms": 0.1}, {"ms": [8], "queued_ms": 4}, Patience()
+    assert not patience.retakes([alone, alone], 5)
+    assert patience.retakes([alone, crowded], 1.5)
+    patience.renew()
+    assert [patience.retakes([crowded], 1.5) for _ in range(2)] == [True, False]
+    patience.renew()
+    assert not patience.retakes([crowded], 0.01)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="only Linux counts the wait for a core")
+def test_a_turn_that_shares_its_core_is_crowded():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
+        try:
+            timed = turn(lambda: sum(range(500_000)), 0, 0, 30, watches_queue=True)
+        finally:
+            hog.kill()
+            os.sched_setaffinity(0, cores)
+    assert Patience().retakes([timed._asdict()], 0.1)

@@ -10,7 +10,8 @@ or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or 
     warm     count, seconds      untimed inferences until both are reached, on each feed in turn
     steady                       the same, until their times have stopped falling
     turn     feed, settle_ms, turn_ms, count, waits
-                                 timed inferences; with waits, replies once the runtime's threads are idle
+                                 timed inferences; with waits, replies once the runtime's threads are idle,
+                                 and without, says how long they queued for a core (Linux only)
     profile                      finish the profile of a job that was loaded with profile_dir
     unload                       drop the model
     fork                         serve from a copy of this process, until "leave"
@@ -110,13 +111,12 @@ class Server:
     def _op_turn(self, feed: int, settle_ms: float, turn_ms: float, count: int, waits: bool) -> Message:
         # No stage message here: it would wake the parent while the clock runs.
         if self._callers:
-            (samples, wall_ms), cpu_ms = self._caller.crowd(self._callers).timed(count, feed), 0.0
+            samples, wall_ms = self._caller.crowd(self._callers).timed(count, feed)
+            timed = timing.Timed(samples)
         else:
-            (samples, cpu_ms), wall_ms = (
-                timing.turn(self._bound[feed % len(self._bound)], settle_ms, turn_ms, count),
-                0.0,
-            )
-        return {"ms": samples, "cpu_ms": cpu_ms, "wall_ms": wall_ms, "quiet": not waits or timing.wait_until_quiet()}
+            infer, wall_ms = self._bound[feed % len(self._bound)], 0.0
+            timed = timing.turn(infer, settle_ms, turn_ms, count, watches_queue=not waits)
+        return {**timed._asdict(), "wall_ms": wall_ms, "quiet": not waits or timing.wait_until_quiet()}
 
     def _op_profile(self) -> Message:
         self._enter("profile")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import math
 import os
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 _LONGEST_SPIN_S = 1.0
 _WINDOW_MS, _STILL_FALLING, _MOST_WINDOWS = 10, 0.9, 30
@@ -43,8 +45,14 @@ def warm_until_steady(infers: Sequence[Infer], heartbeat: Callable[[], None]) ->
     return samples
 
 
-def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int) -> tuple[list[float], float]:
-    """The milliseconds of ``count`` inferences, or else of those that ``turn_ms`` takes; and their CPU time."""
+class Timed(NamedTuple):
+    ms: list[float]
+    cpu_ms: float = 0
+    queued_ms: float = 0
+
+
+def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_queue: bool) -> Timed:
+    """Times ``count`` inferences, or else as many as ``turn_ms`` takes."""
     clock, samples = time.perf_counter_ns, []
     gc.disable()
     try:
@@ -52,6 +60,7 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int) -> tuple[li
         until = clock() + settle_ms * 1e6
         while settle_ms and clock() < until:
             infer()
+        queued = _queued_ms() if watches_queue else 0
         cpu, until = time.process_time(), math.inf if count else clock() + turn_ms * 1e6
         for _ in range(count or _LONGEST_TURN):
             before = clock()
@@ -63,7 +72,17 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int) -> tuple[li
         cpu = time.process_time() - cpu
     finally:
         gc.enable()
-    return [max(sample, 1) / 1e6 for sample in samples], cpu * 1e3
+    queued = _queued_ms() - queued if watches_queue else 0
+    return Timed([max(sample, 1) / 1e6 for sample in samples], cpu * 1e3, queued)
+
+
+def _queued_ms() -> float:
+    """How long this process's threads have been ready to run, and had no core. Linux counts it."""
+    total = 0
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb") as counts:
+            total += int(counts.read().split()[1])
+    return total / 1e6
 
 
 def wait_until_quiet() -> bool:

@@ -128,6 +128,7 @@ class Ran(TypedDict, total=False):
 class Turn(TypedDict):
     ms: list[float]
     cpu_ms: float
+    queued_ms: float
     wall_ms: float
     quiet: bool
 

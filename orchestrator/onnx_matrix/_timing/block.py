@@ -8,6 +8,7 @@ import math
 import random
 import statistics
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,9 +18,10 @@ from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.session import Session
 from onnx_matrix._process import in_parallel
-from onnx_matrix._timing.conditions import LoadWatch, cpu_seconds, gpu_use, hold, share_one_core
+from onnx_matrix._timing.conditions import LoadWatch, Patience, cpu_seconds, gpu_use, hold, share_one_core
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix_schemas.cells import Block
+from onnx_matrix_schemas.wire import Turn
 
 _STORED_WARMUPS = 20
 # The machine's speed changes from moment to moment, so the shorter a turn, the more it shares with the one beside it.
@@ -79,8 +81,10 @@ def loaded(
 class Table:
     """The contenders of a block that are alive together. Each has a new Block as its last."""
 
-    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, checked: Mapping[Contender, Checked]) -> None:
-        self._lab, self._order, self._watch, self._checked = lab, order, watch, checked
+    def __init__(
+        self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, checked: Mapping[Contender, Checked]
+    ) -> None:
+        self._lab, self._order, self._watch, self._patience, self._checked = lab, order, watch, patience, checked
         self._runners: dict[Contender, Runner] = {}
         self._usual_ms: dict[Contender, float] = {}
 
@@ -114,11 +118,8 @@ class Table:
         before = sum(cpu_seconds(runner.pid) for runner in self._runners.values())
         with self._watch.watching():
             for number, count in enumerate(counts, first):
-                order = [player for player in players if player in self._runners and not player.failure]
-                self._order.shuffle(order)
-                pace = self._pace(count, usual_ms)
-                for player in order:
-                    self._turn(player, pace, number * pace.count if player.callers else number)
+                for player, turn in self._round(players, self._pace(count, usual_ms), number).items():
+                    self._keep(player, turn)
         self._watch.own_seconds += sum(cpu_seconds(runner.pid) for runner in self._runners.values()) - before
 
     def _pace(self, count: int, usual_ms: float | None) -> Pace:
@@ -133,23 +134,39 @@ class Table:
             return dataclasses.replace(pace, count=max(wanted, 3 * callers))
         return dataclasses.replace(pace, count=count, settle_ms=settling_ms(self._usual_ms.values(), pace.settle_ms))
 
-    def _turn(self, contender: Contender, pace: Pace, feed: int) -> None:
-        runner, block = self._runners[contender], contender.blocks[-1]
-        try:
-            if not pace.waits:
-                hold(runner.pid, False)
+    def _round(self, players: Sequence[Contender], pace: Pace, number: int) -> dict[Contender, Turn]:
+        while True:
+            order = [player for player in players if player in self._runners and not player.failure]
+            self._order.shuffle(order)
             # With no warm-up, the first inference is the first that is timed.
-            is_first = not (block.warmup_ms or block.turns_ms)
-            turn = runner.turn(dataclasses.replace(pace, settle_ms=0) if is_first else pace, feed)
-            if not pace.waits:
-                hold(runner.pid, True)
-        except Failure as failure:
-            contender.failure = failure
-            return
+            is_first = not all(player.blocks[-1].warmup_ms or player.blocks[-1].turns_ms for player in order)
+            started, turns = time.monotonic(), {}
+            for player in order:
+                feed = number * pace.count if player.callers else number
+                try:
+                    turns[player] = self._turn(
+                        player, dataclasses.replace(pace, settle_ms=0) if is_first else pace, feed
+                    )
+                except Failure as failure:
+                    player.failure = failure
+            if is_first or not self._patience.retakes(turns.values(), time.monotonic() - started):
+                return turns
+
+    def _turn(self, contender: Contender, pace: Pace, feed: int) -> Turn:
+        runner = self._runners[contender]
+        if not pace.waits:
+            hold(runner.pid, False)
+        turn = runner.turn(pace, feed)
+        if not pace.waits:
+            hold(runner.pid, True)
+        if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
+            contender.gpu.append(use)
+        return turn
+
+    def _keep(self, contender: Contender, turn: Turn) -> None:
+        block = contender.blocks[-1]
         block.turns_ms.append(turn["ms"])
         block.walls_ms += [turn["wall_ms"]] if contender.callers else []
         self._usual_ms[contender] = statistics.median(turn["ms"])
         contender.cpu_ms += turn["cpu_ms"]
         contender.never_quiet |= not turn["quiet"]
-        if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
-            contender.gpu.append(use)

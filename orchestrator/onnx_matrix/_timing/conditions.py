@@ -6,14 +6,35 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 
 import psutil
 
 from onnx_matrix import _host
+from onnx_matrix_schemas.wire import Turn
 
 _HEAVY_SHARE = 0.2
+_CROWDED_SHARE, _PATIENCE_S = 0.1, 2.0
+
+
+class Patience:
+    """Threads that queue for a core wait for each other too, so such a turn times the scheduler, not the runtime.
+
+    A block sits out a burst of load. A load that outlasts its patience is there to stay, and is measured with."""
+
+    def __init__(self) -> None:
+        self._left_s = _PATIENCE_S
+
+    def renew(self) -> None:
+        if self._left_s > 0:
+            self._left_s = _PATIENCE_S
+
+    def retakes(self, turns: Iterable[Turn], round_s: float) -> bool:
+        if not any(turn["queued_ms"] > _CROWDED_SHARE * sum(turn["ms"]) for turn in turns):
+            return False
+        self._left_s -= round_s
+        return self._left_s > 0
 
 
 class LoadWatch:

@@ -15,7 +15,7 @@ from onnx_matrix._judge.weights import weigh
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.room import living_together
 from onnx_matrix._timing.block import Checked, Table
-from onnx_matrix._timing.conditions import LoadWatch
+from onnx_matrix._timing.conditions import LoadWatch, Patience
 from onnx_matrix._timing.contender import Contender
 
 _DRIFT = 0.2
@@ -71,6 +71,7 @@ class _Race:
     def __init__(self, contest: Contest, baseline: Contender, others: Sequence[Contender], deadline: float) -> None:
         self._contest, self._lab, self._effort = contest, contest.lab, contest.effort
         self._baseline, self._active, self._deadline = baseline, list(others), deadline
+        self._patience = Patience()
         self._rounds = 0
         self._start_s = 0.0
 
@@ -116,7 +117,9 @@ class _Race:
         groups = [everyone] if checked else list(living_together(everyone, Contender.needs))
         first, rounds = self._rounds, 0
         for group in groups:
-            table, started = Table(self._lab, self._contest.order, self._contest.watch, checked), time.monotonic()
+            self._patience.renew()
+            table = Table(self._lab, self._contest.order, self._contest.watch, self._patience, checked)
+            started = time.monotonic()
             with table.seated(group):
                 loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3
                 self._start_s = max(time.monotonic() - started, loading)
