@@ -103,6 +103,19 @@ def test_heavier_takes_both_floors(load_ms, first_ms, megabytes, slowdown, aspec
     assert weigh(blocks(9, 1, 30), blocks(1, 0.1, 10), 1, 1).heavier == []
 
 
+def test_two_stalled_loads_are_not_the_last_word():
+    def weighed(loads):
+        mine, theirs = (
+            [Block(load_ms=ms, peak_memory_mb=50, warmup_ms=[1], turns_ms=[[1]]) for ms in side]
+            for side in (loads, [29] * len(loads))
+        )
+        return weigh(mine, theirs, 1, 1)
+
+    assert not weighed([46, 60]).is_settled
+    assert weighed([46, 60, 29, 30]).is_settled and not weighed([46, 60, 29, 30]).heavier
+    assert weighed([230, 250]).is_settled and weighed([230, 250]).heavier
+
+
 def test_a_leak_is_told_from_a_cache():
     assert growth_kb_per_call([1000 * step for step in range(12)], 400) == (10, True)
     assert growth_kb_per_call([0, 9000, 15000, 18000, *[18500] * 4], 400) == (0, False)

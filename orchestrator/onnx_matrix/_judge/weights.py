@@ -45,7 +45,9 @@ class Weighed(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        return bool(self.heavier) or not self.suspects
+        """One stall can double a load, which happens once in a process. So a narrow finding gets more processes."""
+        is_clear = (weight.interval and weight.interval[0] > FLOORS[weight.aspect].ratio for weight in self.suspects)
+        return not self.suspects or any(is_clear)
 
 
 def weigh(blocks: Sequence[Block], baseline: Sequence[Block], slowdown: float, comparisons: int) -> Weighed:
