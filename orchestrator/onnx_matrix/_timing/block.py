@@ -118,11 +118,18 @@ class Table:
         before = sum(cpu_seconds(runner.pid) for runner in self._runners.values())
         with self._watch.watching():
             for number, count in enumerate(counts, first):
-                for player, turn in self._round(players, self._pace(count, usual_ms), number).items():
+                for player, turn in self._round(players, self._pace(players, count, usual_ms), number).items():
                     self._keep(player, turn)
         self._watch.own_seconds += sum(cpu_seconds(runner.pid) for runner in self._runners.values()) - before
 
-    def _pace(self, count: int, usual_ms: float | None) -> Pace:
+    def _ready(self, players: Sequence[Contender]) -> list[Contender]:
+        return [player for player in players if player in self._runners and not player.failure]
+
+    def _is_cold(self, players: Sequence[Contender]) -> bool:
+        """With no warm-up, the first inference is the first that is timed: nothing settles, and nothing is retaken."""
+        return not all(player.blocks[-1].warmup_ms or player.blocks[-1].turns_ms for player in self._ready(players))
+
+    def _pace(self, players: Sequence[Contender], count: int, usual_ms: float | None) -> Pace:
         """The same for all, so that none is timed warmer than another."""
         targets = [contender.target for contender in self._runners]
         can_hold = sys.platform == "linux" and all(target.info.device == "cpu" for target in targets)
@@ -132,24 +139,22 @@ class Table:
         if callers := max((contender.callers for contender in self._runners), default=0):
             wanted = min(_LONGEST_CROWD_TURN, math.ceil(_CROWD_TURN_MS / max(usual_ms or 0, 1e-3)))
             return dataclasses.replace(pace, count=max(wanted, 3 * callers))
-        return dataclasses.replace(pace, count=count, settle_ms=settling_ms(self._usual_ms.values(), pace.settle_ms))
+        settle_ms = 0 if self._is_cold(players) else settling_ms(self._usual_ms.values(), pace.settle_ms)
+        return dataclasses.replace(pace, count=count, settle_ms=settle_ms)
 
     def _round(self, players: Sequence[Contender], pace: Pace, number: int) -> dict[Contender, Turn]:
+        is_cold = self._is_cold(players)
         while True:
-            order = [player for player in players if player in self._runners and not player.failure]
+            order = self._ready(players)
             self._order.shuffle(order)
-            # With no warm-up, the first inference is the first that is timed.
-            is_first = not all(player.blocks[-1].warmup_ms or player.blocks[-1].turns_ms for player in order)
             started, turns = time.monotonic(), {}
             for player in order:
                 feed = number * pace.count if player.callers else number
                 try:
-                    turns[player] = self._turn(
-                        player, dataclasses.replace(pace, settle_ms=0) if is_first else pace, feed
-                    )
+                    turns[player] = self._turn(player, pace, feed)
                 except Failure as failure:
                     player.failure = failure
-            if is_first or not self._patience.retakes(turns.values(), time.monotonic() - started):
+            if is_cold or not self._patience.retakes(turns.values(), time.monotonic() - started):
                 return turns
 
     def _turn(self, contender: Contender, pace: Pace, feed: int) -> Turn:
