@@ -10,7 +10,7 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 _LONGEST_SPIN_S = 1.0
@@ -78,11 +78,14 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_que
 
 def _queued_ms() -> float:
     """How long this process's threads have been ready to run, and had no core. Linux counts it."""
-    total = 0
+    return sum(int(counts.split()[1]) for _, counts in _of_each_thread("schedstat")) / 1e6
+
+
+def _of_each_thread(name: str) -> Iterator[tuple[int, bytes]]:
     for thread in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb") as counts:
-            total += int(counts.read().split()[1])
-    return total / 1e6
+        # It may have ended since it was listed.
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/{name}", "rb") as file:
+            yield int(thread), file.read()
 
 
 def wait_until_quiet() -> bool:
@@ -98,16 +101,8 @@ def wait_until_quiet() -> bool:
 
 def _other_threads_runnable() -> bool:
     # Thread states show a spinner even while another process keeps it off the CPU; CPU time would not.
-    me = str(threading.get_native_id())
-    for thread in os.listdir("/proc/self/task"):
-        if thread != me:
-            try:
-                with open(f"/proc/self/task/{thread}/stat", "rb") as stat:
-                    if stat.read().rpartition(b") ")[2].startswith(b"R"):
-                        return True
-            except OSError:
-                continue
-    return False
+    me = threading.get_native_id()
+    return any(thread != me and stat.rpartition(b") ")[2].startswith(b"R") for thread, stat in _of_each_thread("stat"))
 
 
 def _cpu_in_use() -> bool:
