@@ -211,4 +211,4 @@ def test_a_turn_that_shares_its_core_is_crowded():
         finally:
             hog.kill()
             os.sched_setaffinity(0, cores)
-    assert Patience().retakes([timed._asdict()], 0.1)
+    assert Patience().retakes([timed], 0.1)

@@ -112,11 +112,10 @@ class Server:
         # No stage message here: it would wake the parent while the clock runs.
         if self._callers:
             samples, wall_ms = self._caller.crowd(self._callers).timed(count, feed)
-            timed = timing.Timed(samples)
+            turn = wire.Turn(ms=samples, cpu_ms=0, queued_ms=0, wall_ms=wall_ms, quiet=True)
         else:
-            infer, wall_ms = self._bound[feed % len(self._bound)], 0.0
-            timed = timing.turn(infer, settle_ms, turn_ms, count, watches_queue=not waits)
-        return {**timed._asdict(), "wall_ms": wall_ms, "quiet": not waits or timing.wait_until_quiet()}
+            turn = timing.turn(self._bound[feed % len(self._bound)], settle_ms, turn_ms, count, watches_queue=not waits)
+        return {**turn, "quiet": not waits or timing.wait_until_quiet()}
 
     def _op_profile(self) -> Message:
         self._enter("profile")

@@ -11,7 +11,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+
+from onnx_matrix_schemas.wire import Turn
 
 _LONGEST_SPIN_S = 1.0
 _WINDOW_MS, _STILL_FALLING, _MOST_WINDOWS = 10, 0.9, 30
@@ -45,13 +46,7 @@ def warm_until_steady(infers: Sequence[Infer], heartbeat: Callable[[], None]) ->
     return samples
 
 
-class Timed(NamedTuple):
-    ms: list[float]
-    cpu_ms: float = 0
-    queued_ms: float = 0
-
-
-def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_queue: bool) -> Timed:
+def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_queue: bool) -> Turn:
     """Times ``count`` inferences, or else as many as ``turn_ms`` takes."""
     clock, samples = time.perf_counter_ns, []
     gc.disable()
@@ -73,7 +68,8 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_que
     finally:
         gc.enable()
     queued = _queued_ms() - queued if watches_queue else 0
-    return Timed([max(sample, 1) / 1e6 for sample in samples], cpu * 1e3, queued)
+    ms = [max(sample, 1) / 1e6 for sample in samples]
+    return Turn(ms=ms, cpu_ms=cpu * 1e3, queued_ms=queued, wall_ms=0, quiet=True)
 
 
 def _queued_ms() -> float:
