@@ -191,18 +191,18 @@ def test_a_turn_settles_for_a_dozen_calls_unless_all_are_long(usual_ms, untimed_
     assert settling_ms(usual_ms, least=2) == untimed_ms
 
 
-def test_crowded_rounds_are_retaken_until_the_load_proves_to_stay():
-    alone, crowded, patience = {"ms": [3, 3], "queued_ms": 0.1}, {"ms": [8], "queued_ms": 4}, Patience()
+def test_rounds_that_queued_are_retaken_until_the_load_proves_to_stay():
+    alone, queued, patience = {"ms": [3, 3], "queued_ms": 0.1}, {"ms": [8], "queued_ms": 4}, Patience()
     assert not patience.retakes([alone, alone], 5)
-    assert patience.retakes([alone, crowded], 1.5)
+    assert patience.retakes([alone, queued], 1.5)
     patience.renew()
-    assert [patience.retakes([crowded], 1.5) for _ in range(2)] == [True, False]
+    assert [patience.retakes([queued], 1.5) for _ in range(2)] == [True, False]
     patience.renew()
-    assert not patience.retakes([crowded], 0.01)
+    assert not patience.retakes([queued], 0.01)
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="only Linux counts the wait for a core")
-def test_a_turn_that_shares_its_core_is_crowded():
+def test_a_turn_that_shares_its_core_is_retaken():
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:

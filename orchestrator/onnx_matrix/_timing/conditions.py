@@ -15,7 +15,7 @@ from onnx_matrix import _host
 from onnx_matrix_schemas.wire import Turn
 
 _HEAVY_SHARE = 0.2
-_CROWDED_SHARE, _PATIENCE_S = 0.1, 2.0
+_QUEUED_SHARE, _PATIENCE_S = 0.1, 2.0
 
 
 class Patience:
@@ -31,7 +31,7 @@ class Patience:
             self._left_s = _PATIENCE_S
 
     def retakes(self, turns: Iterable[Turn], round_s: float) -> bool:
-        if not any(turn["queued_ms"] > _CROWDED_SHARE * sum(turn["ms"]) for turn in turns):
+        if not any(turn["queued_ms"] > _QUEUED_SHARE * sum(turn["ms"]) for turn in turns):
             return False
         self._left_s -= round_s
         return self._left_s > 0
