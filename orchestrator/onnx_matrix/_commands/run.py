@@ -16,7 +16,6 @@ from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.plan import Plan, make_plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._progress import Progress
-from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
 from onnx_matrix._text import redact
@@ -61,7 +60,8 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     with Lab(plan.matrix.measure, progress) as lab, contextlib.ExitStack() as stack:
         if not options.cluster:
             lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])
-        # These import onnx, which can take most of a second. The first runners import their runtimes meanwhile.
+        # These import onnx and jinja2, which can take a second. The first runners import their runtimes meanwhile.
+        from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
         from onnx_matrix._sweep.resume import resumed
         from onnx_matrix._sweep.sweep import Sweep, Work
         from onnx_matrix._workloads.names import check_named_models
