@@ -81,6 +81,8 @@ def resolved_path(text: str, folder: Path) -> Path:
 
 
 def local_file(url: str) -> Path | None:
-    from urllib.request import url2pathname
+    if not url.startswith("file:"):
+        return None
+    from urllib.request import url2pathname  # It brings ssl and http with it.
 
-    return Path(url2pathname(urlparse(url).path)) if url.startswith("file:") else None
+    return Path(url2pathname(urlparse(url).path))
