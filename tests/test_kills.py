@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -76,9 +77,12 @@ def test_a_run_with_samples(project, seed):
     project.matrix(runtime(OLD, NEW), fault(FOREST), *models, measure=measure)
     code, said = killed(project, seed, "run", "matrix.toml", "--fail-on-new")
     before = stored(project.folder / "results")
-    report = timed("run", lambda: project.json("matrix.toml", "--resume", "--fail-on-new"))
-    assert_whole(report, before, 14)
-    assert (code == 1) != (report["exit_code"] == 1), said
+    if (project.folder / "results").exists():
+        shutil.copytree(project.folder / "results", project.folder / "next")
+    # Either this night or the next gives the alarm. Resumed, it is the same night, so a retried job stays red.
+    next_night = project.json("matrix.toml", "--out", "next", "-k", FOREST, "--check-only", "--fail-on-new")
+    assert (code == 1) != (next_night["exit_code"] == 1), said
+    assert_whole(timed("run", lambda: project.json("matrix.toml", "--resume", "--fail-on-new", code=1)), before, 14)
 
 
 def test_a_gate(project, seed, tmp_path_factory):
