@@ -39,6 +39,8 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, saved):
         (CLEAN.replace('"1.24"', "1.20"), "line 3: .*in quotes: unquoted, 1.20"),
         (CLEAN.replace('"1.24"', "1.24.4"), "line 3: .*versions in quotes"),
         (CLEAN.replace('"cpu"', "“cpu”"), "line 4: curly quotes"),
+        (CLEAN + 'against = "builtin:cnm"', 'line 7: .*against: there is no builtin model "cnm"; did you mean "cnn"'),
+        (CLEAN + 'samples = "matrix.toml"\ntokenizer = "builtin:cnn"', "line 8: .*tokenizer: no such file"),
         (CLEAN.replace("builtin:cnn", r"C:\new\test.onnx"), "line 6: .*backslash"),
         (CLEAN.replace("builtin:cnn", r"C:\Users\m.onnx"), "line 6: .*backslash"),
         (CLEAN + "fail_on = []", "top of the file"),

@@ -12,3 +12,9 @@ _HUB = re.compile(rf"hf://(?P<repo>[\w.-]+/[\w.-]+){_REVISION}/(?P<file>.+)")
 
 def hub_address(source: str) -> re.Match[str] | None:
     return _HUB.fullmatch(source)
+
+
+def builtin_name(source: str) -> str | None:
+    """The name that it asks for, which may be none of BUILTINS."""
+    scheme, colon, name = source.lower().partition(":")
+    return name.strip().replace("-", "_") if scheme + colon == "builtin:" else None

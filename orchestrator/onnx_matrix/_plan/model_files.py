@@ -17,7 +17,7 @@ from typing import NamedTuple
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._files import resolved_path
-from onnx_matrix._models.sources import BUILTINS, hub_address
+from onnx_matrix._models.sources import BUILTINS, builtin_name, hub_address
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._runtimes.settings import TABLES
@@ -57,9 +57,8 @@ class ModelSpec:
 
 
 def model_problems(entry: Model, folder: Path) -> Problems:
-    if entry.path.lower().startswith("builtin:"):
-        if (name := _builtin_name(entry.path)) not in BUILTINS:
-            yield ("path",), f'there is no builtin model "{name}"; {spelling_hint(name, BUILTINS)}'
+    if builtin_name(entry.path) is not None:
+        yield from _builtin_problems("path", entry.path)
     elif "://" in entry.path:
         if not hub_address(entry.path):
             yield ("path",), "write a hub model as hf://OWNER/REPO/FILE.onnx; download any other URL first"
@@ -76,12 +75,21 @@ def model_problems(entry: Model, folder: Path) -> Problems:
             yield from (((table, key), problem) for problem in problems if problem)
 
 
+def _builtin_problems(key: str, source: str) -> Problems:
+    if (name := str(builtin_name(source))) not in BUILTINS:
+        yield (key,), f'there is no builtin model "{name}"; {spelling_hint(name, BUILTINS)}'
+
+
 def _file_problems(entry: Model, folder: Path) -> Problems:
     local = {key: getattr(entry, key) for key in ("inputs", "expected", "tokenizer", "against")}
     for key, text in {**local, "samples": entry.samples and loader_of(entry.samples)[0]}.items():
-        if not text or (key in ("tokenizer", "against") and (hub_address(text) or text.startswith("builtin:"))):
+        if not text or (key in ("tokenizer", "against") and hub_address(text)):
             continue
-        if not os.path.exists(path := resolved_path(text, folder)) and not (key == "samples" and matches(text, folder)):
+        if key == "against" and builtin_name(text) is not None:
+            yield from _builtin_problems(key, text)
+        elif not os.path.exists(path := resolved_path(text, folder)) and not (
+            key == "samples" and matches(text, folder)
+        ):
             yield (key,), f"no such file: {path}; paths are relative to the matrix file"
 
 
@@ -135,10 +143,6 @@ def model_specs(entries: list[Model], folder: Path, targets: int) -> list[ModelS
     return [row for spec in _told_apart(files) for row in _swept(spec)]
 
 
-def _builtin_name(path: str) -> str:
-    return path.partition(":")[2].strip().lower().replace("-", "_")
-
-
 def model_files(text: str, folder: Path) -> dict[Path, str]:
     """Each file, with the part of its path that tells it from the others."""
     path = resolved_path(text, folder)
@@ -190,8 +194,7 @@ def _name_from(path: str) -> str:
 def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
     inputs, expected = (resolved_path(text, folder) if text else None for text in (entry.inputs, entry.expected))
     spec = ModelSpec("", entry, index, entry.path, True, inputs, expected, folder)
-    if entry.path.lower().startswith("builtin:"):
-        name = _builtin_name(entry.path)
+    if name := builtin_name(entry.path):
         return [dataclasses.replace(spec, name=entry.name or name, source=f"builtin:{name}")]
     if address := hub_address(entry.path):
         name = _name_from(f"{address['repo'].partition('/')[2]}/{address['file'].rpartition('/')[2]}")

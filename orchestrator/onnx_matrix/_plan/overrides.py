@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnx_matrix._errors import MatrixError
+from onnx_matrix._models.sources import builtin_name
 from onnx_matrix._plan.matrix_file import MatrixFile, read_matrix, validated
 from onnx_matrix._runtimes import DEFAULT_RUNTIME
 from onnx_matrix._text import as_unicode
@@ -17,7 +18,7 @@ from onnx_matrix_schemas.matrix import ALIASES, Matrix, Runtime
 def matrix_of(sources: Sequence[str], runtimes: Sequence[str] = (), devices: Sequence[str] = ()) -> MatrixFile:
     """Each of ``runtimes`` is NAME, NAME@VERSION, or a version of the matrix's first runtime."""
     are_models = any(
-        s.lower().endswith((".onnx", ".ort")) or s.startswith(("hf://", "builtin:")) or os.path.isdir(s)
+        s.lower().endswith((".onnx", ".ort")) or s.startswith("hf://") or builtin_name(s) or os.path.isdir(s)
         for s in sources
     )
     if runtimes and not any(source.lower().endswith(".toml") for source in sources):

@@ -17,6 +17,7 @@ from onnx_matrix._models.builtin import builtin_path
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.hub import hub_path
+from onnx_matrix._models.sources import builtin_name
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._progress import Progress
@@ -92,8 +93,8 @@ class Subject:
 
 
 def locate(source: str, progress: Progress, folder: Path = Path()) -> Path:
-    if source.startswith("builtin:"):
-        return builtin_path(source.partition(":")[2])
+    if name := builtin_name(source):
+        return builtin_path(name)
     return hub_path(source, progress) if source.startswith("hf://") else resolved_path(source, folder)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._errors import BadInput
 from onnx_matrix._files import file_sha256, resolved_path, safe_name
+from onnx_matrix._models.sources import builtin_name
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import Before, ModelSpec, loader_of
 from onnx_matrix._runtimes.settings import TABLES
@@ -80,7 +81,7 @@ class OldModels:
     def _old_source(self, spec: ModelSpec, old: Model) -> str | None:
         """The spec's own where it is unchanged, and None where there was none."""
         repository, is_moved = self._repository, spec.alone and old.path != spec.entry.path
-        if "://" in old.path or old.path.lower().startswith("builtin:"):
+        if "://" in old.path or builtin_name(old.path):
             return old.path if is_moved else spec.source
         path = resolved_path(old.path, self._matrix.folder) if is_moved else Path(spec.source)
         name, real = repository.name_of(path), repository.name_of(path.resolve())
