@@ -1,4 +1,9 @@
 import onnx_matrix
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._sweep.basis import cell_basis
+from onnx_matrix_schemas.matrix import Runtime
+from onnx_matrix_schemas.results import TargetInfo
 from samples import FAULTS, NEW, fault, model, runtime
 
 FOREST = "ort-forest-binary-probabilities"
@@ -52,3 +57,13 @@ def test_what_was_not_seen_pins_nothing(project):
     project.matrix(runtime("1.24.4"), model("models"))
     [pin] = project.json("pin", code=3)["pins"]
     assert pin["version"] == "1.24.4" and "cut was not tested" in pin["unfinished"]
+
+
+def test_a_library_of_operators_that_is_built_again_ends_the_reuse(tmp_path):
+    entry = Runtime(name="onnxruntime", custom_ops=["ops.so"])
+    info = TargetInfo(target="ort", runtime="onnxruntime", version=NEW, device="cpu")
+    target, bases = Target(info, entry, Settings.of(entry, 1, tmp_path)), []
+    for content in (b"first", b"the second", b"first"):
+        (tmp_path / "ops.so").write_bytes(content)
+        bases.append(cell_basis("model", target, target))
+    assert bases[0] == bases[2] != bases[1]

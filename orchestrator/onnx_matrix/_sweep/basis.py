@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from importlib import metadata
+from pathlib import Path
 
 from onnx_matrix._files import digest
 from onnx_matrix._host import this_host
+from onnx_matrix._models.file import sha256_at
+from onnx_matrix._models.graph import stamp_of
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._runtimes.settings import is_module
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Measure
 
@@ -23,7 +27,13 @@ def subject_basis(subject: Subject, measure: Measure) -> str:
 
 def cell_basis(of_subject: str, target: Target, baseline: Target) -> str:
     sides = [
-        [side.recipe and side.recipe.key, side.settings.redacted().document(), vars(side.asked)]
+        [side.recipe and side.recipe.key, side.settings.redacted().document(), vars(side.asked), *_libraries(side)]
         for side in (target, baseline)
     ]
     return digest([of_subject, sides])[:20]
+
+
+def _libraries(target: Target) -> list[str]:
+    """A library of operators is built again under the same path."""
+    paths = (Path(text) for text in target.settings.custom_ops if not is_module(text))
+    return [sha256_at(path, stamp_of(path)) for path in paths if path.is_file()]
