@@ -31,7 +31,8 @@ def decoded(data: bytes) -> str:
     best = min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in data, default=None)
     if best is None:
         raise UnicodeError("this is not text; save the file as UTF-8")
-    return str(best)
+    # \x1a ends a file in DOS, and csv.writer on Windows can leave \r\r\n.
+    return re.sub(r"\r+\n?", "\n", str(best).removeprefix("\ufeff").removesuffix("\x1a"))
 
 
 def remember_credentials(url: str) -> None:

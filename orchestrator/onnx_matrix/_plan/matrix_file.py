@@ -93,10 +93,9 @@ def _text_of(path: Path) -> str:
     if len(data) > _limits.MATRIX_BYTES:
         raise MatrixError(f"{path}: past the limit of 4 MiB for a matrix; name many models with a glob or a folder")
     try:
-        text = decoded(data)
+        return decoded(data)
     except UnicodeError as error:
         raise MatrixError(f"{path}: {error}") from None
-    return re.sub(r"\r+\n?", "\n", text.removeprefix("\ufeff").removesuffix("\x1a"))
 
 
 def _syntax_hint(line: str, said: str) -> str:

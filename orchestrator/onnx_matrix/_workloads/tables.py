@@ -33,7 +33,7 @@ def text_of(path: Path) -> str:
             raise BadInput(f"{path}: past the limit of 256 MiB for samples as text; use Parquet, or fewer rows")
         data = path.read_bytes()
         _check_count(path, max(data.count(b"\n"), data.count(b"\r")) - 1, "lines")
-        return re.sub(r"\r+\n?", "\n", decoded(data).removeprefix("\ufeff").removesuffix("\x1a"))
+        return decoded(data)
     except (OSError, UnicodeError) as error:
         raise BadInput(f"{path}: cannot be read ({getattr(error, 'strerror', error)})") from None
 

@@ -65,7 +65,7 @@ def is_pin_file(path: PurePosixPath) -> bool:
 def read_pins(path: PurePosixPath, data: bytes, names: Collection[str]) -> PinFile:
     """Raises MatrixError, with the line where there is one."""
     try:
-        text = re.sub(r"\r+\n?", "\n", decoded(data).removeprefix("\ufeff"))
+        text = decoded(data)
     except UnicodeError as error:
         raise MatrixError(f"{path}: {error}") from None
     if conflict := _CONFLICT.search(text):
