@@ -25,3 +25,13 @@ def held(path: Path, on_wait: Callable[[], None] = lambda: None, mode: int = 0o6
         yield
     finally:
         lock.release()
+
+
+def is_held(path: Path, mode: int = 0o644) -> bool:
+    try:
+        with FileLock(path, blocking=False, mode=mode):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False

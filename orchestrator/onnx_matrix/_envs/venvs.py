@@ -20,7 +20,7 @@ import uuid
 from collections import defaultdict
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.channel import Environment
@@ -29,7 +29,7 @@ from onnx_matrix._envs.runner import Runner
 from onnx_matrix._errors import EnvError
 from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._locks import held
+from onnx_matrix._locks import held, is_held
 from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
 from onnx_matrix._runtimes.kind import Where
@@ -116,13 +116,7 @@ def is_built(recipe: Recipe) -> bool:
 
 
 def is_leased(home: Path) -> bool:
-    for path in home.glob("*.lease"):
-        try:
-            with FileLock(path, blocking=False):
-                continue
-        except Timeout:
-            return True
-    return False
+    return any(map(is_held, home.glob("*.lease")))
 
 
 def own_interpreter(interpreter: str) -> Environment:

@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from onnx_matrix._locks import held
+from onnx_matrix._locks import held, is_held
 from onnx_matrix._process import check_not_stopping
 from onnx_matrix._progress import Progress
 
@@ -41,10 +41,10 @@ def quiet_host(progress: Progress) -> Iterator[None]:
         ticket.acquire()
     try:
         for other in reversed(ahead):
-            if _is_held(other):
+            if _is_still_ahead(other):
                 process = other.stem.partition("-")[2]
                 progress.notice(f"Waiting for another run (process {process}) to finish measuring on this machine.")
-                while _is_held(other):
+                while _is_still_ahead(other):
                     check_not_stopping()
                     time.sleep(0.1)
         yield
@@ -54,14 +54,9 @@ def quiet_host(progress: Progress) -> Iterator[None]:
             os.unlink(ticket.lock_file)
 
 
-def _is_held(ticket: Path) -> bool:
-    try:
-        with FileLock(ticket, blocking=False, mode=_FOR_EVERY_USER):
-            pass
-    except Timeout:
+def _is_still_ahead(ticket: Path) -> bool:
+    if is_held(ticket, _FOR_EVERY_USER):
         return True
-    except OSError:
-        return False
     with contextlib.suppress(OSError):
         ticket.unlink()
     return False
