@@ -8,6 +8,7 @@ import os
 import re
 import time
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -28,6 +29,13 @@ def cache_folder(name: str) -> Path:
             f"{folder}: cannot be written ({error.strerror}); set ONNX_MATRIX_CACHE to another folder"
         ) from error
     return folder
+
+
+def runner_folder() -> Path:
+    """The runner's package, which the parent copies and never imports."""
+    spec = find_spec("onnx_matrix_runner")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
 
 
 def digest(value: object) -> str:

@@ -11,12 +11,11 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 from onnx_matrix import _host, _limits
-from onnx_matrix._files import cache_folder, cache_root, digest, write_atomic
+from onnx_matrix._files import cache_folder, cache_root, digest, runner_folder, write_atomic
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._pieces import in_a_file, let_go
 from onnx_matrix._process import Child, check_not_stopping, signal_name
@@ -213,9 +212,7 @@ def _kept(chunks: Iterable[bytes]) -> memoryview:
 
 @functools.cache
 def _runner_sources() -> tuple[str, dict[str, bytes]]:
-    spec = find_spec("onnx_matrix_runner")
-    assert spec and spec.origin
-    runner, schemas = Path(spec.origin).parent, Path(wire.__file__).parent
+    runner, schemas = runner_folder(), Path(wire.__file__).parent
     files = {path.relative_to(runner.parent).as_posix(): path.read_bytes() for path in runner.rglob("*.py")}
     files.update(
         {f"{schemas.name}/{name}": (schemas / name).read_bytes() for name in ("__init__.py", "wire.py", "setups.py")}

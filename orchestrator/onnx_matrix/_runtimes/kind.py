@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -12,6 +11,7 @@ from typing import NamedTuple, Protocol
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from onnx_matrix._files import runner_folder
 from onnx_matrix._runtimes.settings import Option, Settings
 from onnx_matrix_schemas.matrix import Runtime, Tune
 
@@ -121,9 +121,7 @@ class Optimisers(Protocol):
 
 
 def built_in_adapter(name: str) -> Path:
-    runner = find_spec("onnx_matrix_runner")
-    assert runner and runner.origin
-    return Path(runner.origin).parent / "adapters" / f"{name}.py"
+    return runner_folder() / "adapters" / f"{name}.py"
 
 
 class RuntimeKind:

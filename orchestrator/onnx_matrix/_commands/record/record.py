@@ -10,11 +10,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from onnx_matrix import _limits
 from onnx_matrix._errors import MatrixError
+from onnx_matrix._files import runner_folder
 from onnx_matrix._locks import held
 from onnx_matrix._process import run_in_front
 
@@ -78,9 +78,7 @@ def _alone_in(scratch: Path) -> Iterator[None]:
 
 
 def _install_hook(hook: Path, spool: Path) -> None:
-    runner = find_spec("onnx_matrix_runner")
-    assert runner and runner.origin
-    shutil.copytree(Path(runner.origin).with_name("recording"), hook / _HOOK, dirs_exist_ok=True)
+    shutil.copytree(runner_folder() / "recording", hook / _HOOK, dirs_exist_ok=True)
     spool.mkdir(exist_ok=True)
     limits = {"calls": _limits.RECORDED_CALLS, "shapes": _limits.RECORDED_SHAPES, "size": _limits.RECORDED_BYTES}
     (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **limits}), "utf-8")
