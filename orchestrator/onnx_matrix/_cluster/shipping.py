@@ -12,6 +12,7 @@ from typing import Any
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.worker import Parcel, Task
 from onnx_matrix._files import file_sha256, local_file
+from onnx_matrix._lab.lab import without_timing
 from onnx_matrix._models.file import ModelFile, sha256_at
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
@@ -54,7 +55,6 @@ class Shipment:
 
     def task(self, sweep: Sweep, is_timed: bool) -> Task:
         targets = [dataclasses.replace(target, catalogue=None) for target in self._targets]
-        untimed = {} if is_timed else {"latency": False, "profile": False}
-        measure = sweep.lab.settings.model_copy(update=untimed)
+        measure = sweep.lab.settings if is_timed else without_timing(sweep.lab.settings)
         how = dict(sweep.baselines), measure, list(sweep.known), sweep.comparisons
         return Task(self._spec, self._subjects, self._files, targets, self._wheels, *how)

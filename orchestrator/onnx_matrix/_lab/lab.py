@@ -22,6 +22,10 @@ from onnx_matrix_schemas.matrix import Measure
 _IDLE_TEMPLATES = 6
 
 
+def without_timing(settings: Measure) -> Measure:
+    return settings.model_copy(update={"latency": False, "profile": False})
+
+
 class Lab:
     def __init__(self, settings: Measure, progress: Progress) -> None:
         self.settings, self.progress = settings, progress
@@ -41,7 +45,7 @@ class Lab:
     def untimed(self) -> Lab:
         """The same environments and runners, for work that only checks."""
         twin = copy.copy(self)
-        twin.settings = self.settings.model_copy(update={"latency": False, "profile": False})
+        twin.settings = without_timing(self.settings)
         return twin
 
     def start_ahead(self, targets: Sequence[Target]) -> None:

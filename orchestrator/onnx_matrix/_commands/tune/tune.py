@@ -19,7 +19,7 @@ from onnx_matrix._commands.tune.search import Search
 from onnx_matrix._commands.tune.space import tune_problems
 from onnx_matrix._errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._files import safe_name, write_atomic
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._lab.lab import Lab, without_timing
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._lab.variants import prepared
@@ -68,9 +68,7 @@ def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float
     if problems := [plan.file.problem(place, problem) for place, problem in tune_problems(plan.matrix)]:
         raise MatrixError(*problems)
     specs = plan.models_called(model)
-    untimed = plan.matrix.model_copy(
-        update={"measure": plan.matrix.measure.model_copy(update={"latency": False, "profile": False})}
-    )
+    untimed = plan.matrix.model_copy(update={"measure": without_timing(plan.matrix.measure)})
     run = stored_run(
         dataclasses.replace(plan, file=dataclasses.replace(plan.file, matrix=untimed)), options, specs, progress
     )
