@@ -24,6 +24,9 @@ from onnx_matrix._runtimes.settings import TABLES
 from onnx_matrix._text import as_unicode
 from onnx_matrix_schemas.matrix import Model
 
+MARKS_OF_OTHER_FOLDERS = frozenset({"pyvenv.cfg", "results.msgpack"})
+"""The models and pins in a venv are other projects', and those in a results folder are reproductions."""
+
 
 class Before(NamedTuple):
     """A model as it was before a change. Baselines run it in the model's place."""
@@ -170,8 +173,7 @@ def walked(folder: Path) -> Iterator[Path]:
     """Every file, and the folders that are not entered: hidden, linked or unreadable."""
     unreadable: list[OSError] = []
     for at, folders, names in os.walk(folder, onerror=unreadable.append):
-        # Venvs hold sample models, and a results folder holds reproductions.
-        if at != str(folder) and {"pyvenv.cfg", "results.msgpack"} & set(names):
+        if at != str(folder) and MARKS_OF_OTHER_FOLDERS.intersection(names):
             folders.clear()
             continue
         closed = [name for name in folders if name.startswith(".") or os.path.islink(os.path.join(at, name))]

@@ -10,11 +10,10 @@ from onnx_matrix import _limits
 from onnx_matrix._commands.gate.pin_files import Demand, PinFile, is_lock, is_pin_file, read_pins
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._errors import MatrixError
+from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
 
 Demands = dict[Name, list[Demand]]
 """Lock files come first."""
-# A results folder holds the pins of reproductions, and a venv those of other projects.
-_NOT_OURS = ("results.msgpack", "pyvenv.cfg")
 
 
 class Project:
@@ -23,7 +22,7 @@ class Project:
         self._chosen = [self._named(path) for path in chosen]
         self._read: dict[tuple[Name, bool], PinFile] = {}
         every = {*repository.files, *repository.old_files}
-        foreign = {name.parent for name in every if name.name in _NOT_OURS} - {home, *home.parents}
+        foreign = {name.parent for name in every if name.name in MARKS_OF_OTHER_FOLDERS} - {home, *home.parents}
         self._files = [name for name in every if is_pin_file(name) and foreign.isdisjoint(name.parents)]
 
     @property
