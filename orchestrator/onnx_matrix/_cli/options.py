@@ -24,6 +24,9 @@ platform = click.option(
     type=click.Choice(["linux", "windows", "macos"], case_sensitive=False),
     help="Resolve for another platform.",
 )
+chrome_trace = click.option(
+    "--chrome-trace", type=PATH, metavar="FILE", help="Also write the profiles for Perfetto or Chrome."
+)
 quick = click.option("--quick", is_flag=True, help="Fewer and shorter blocks.")
 only_new = click.option("--fail-on-new", "only_new", is_flag=True, help="Fail only on findings that are new.")
 

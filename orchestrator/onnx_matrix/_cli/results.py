@@ -55,9 +55,7 @@ def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | Non
 @click.option("--list", "listing", is_flag=True, help="List the stored runs.")
 @click.option("--format", "formats", multiple=True, type=click.Choice(_FORMATS), help="Default: all of them.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Default: in the results folder.")
-@click.option(
-    "--chrome-trace", type=options.PATH, metavar="FILE", help="Also write the profiles for Perfetto or Chrome."
-)
+@options.chrome_trace
 @options.only_new
 @options.as_json
 def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> None:

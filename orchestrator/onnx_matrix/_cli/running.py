@@ -37,9 +37,7 @@ _model = click.option("--model", metavar="NAME", help="Only this model.")
 @options.effort
 @click.option("--budget", type=options.SECONDS, metavar="SECONDS", help="Time for measuring each model.")
 @options.only_new
-@click.option(
-    "--chrome-trace", type=options.PATH, metavar="FILE", help="Also write the profiles for Perfetto or Chrome."
-)
+@options.chrome_trace
 @click.option("--shard", callback=_shard, metavar="I/N", help="Run one of N parts of the matrix.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster.")
 @click.option(
