@@ -14,7 +14,7 @@ from onnx_matrix._reports.junit import junit
 from onnx_matrix._reports.markdown import markdown
 from onnx_matrix._reports.page import page
 from onnx_matrix._reports.spreadsheet import spreadsheet
-from onnx_matrix._store.documents import as_stored, unwritable
+from onnx_matrix._store.documents import as_stored, write_file
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix_schemas.results import Report, Run
@@ -61,10 +61,5 @@ def publish(run: Run, folder: ResultsFolder, formats: Iterable[str] = FORMATS, i
     report = history.report()
     report.warnings = list(dict.fromkeys([*report.warnings, *folder.warnings]))
     for name, render in (FORMATS[name] for name in formats):
-        path = (into or folder.path) / name
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, render(report, history))
-        except OSError as error:
-            raise unwritable(path, error) from error
+        write_file((into or folder.path) / name, render(report, history))
     return report

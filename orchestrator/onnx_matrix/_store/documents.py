@@ -30,6 +30,15 @@ def write_document(path: Path, document: Document, *, durable: bool = False) -> 
         raise unwritable(path, error) from error
 
 
+def write_file(path: Path, content: bytes) -> None:
+    """A report or a sample, in a folder that may not exist yet."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, content)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
 def as_stored(record: Model) -> Model:
     """The bytes of file names that are not UTF-8 come back spelled out."""
     try:

@@ -12,8 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from onnx_matrix._errors import StoreError, spelling_hint
-from onnx_matrix._files import write_atomic
-from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document
+from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document, write_file
 from onnx_matrix._store.join import join
 from onnx_matrix._store.summary import Summary, summary_of
 from onnx_matrix_schemas.cells import Cell
@@ -106,11 +105,7 @@ class ResultsFolder:
         (self.runs / run.id / HEADER).unlink(missing_ok=True)
 
     def write_feeds(self, name: str, content: bytes) -> None:
-        try:
-            (self.path / name).parent.mkdir(exist_ok=True)
-            write_atomic(self.path / name, content)
-        except OSError as error:
-            raise unwritable(self.path / name, error) from error
+        write_file(self.path / name, content)
 
     def take_feeds(self, cells: Sequence[Cell], sources: Sequence[ResultsFolder]) -> bool:
         """Copy the feeds that these cells name from the folders that they came from. Returns whether all were there."""

@@ -20,7 +20,7 @@ from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
 from onnx_matrix._commands.gate.targets import Sides
 from onnx_matrix._commands.run import Options, execute, new_run
 from onnx_matrix._errors import MatrixError
-from onnx_matrix._files import cache_folder, digest, write_atomic
+from onnx_matrix._files import cache_folder, digest
 from onnx_matrix._judge.brought import fails_given_answers, there_before
 from onnx_matrix._judge.verdicts import KINDS, kinds_of
 from onnx_matrix._plan.left_out import left_out
@@ -31,7 +31,7 @@ from onnx_matrix._progress import Progress
 from onnx_matrix._reports import comment
 from onnx_matrix._reports.publish import withdraw
 from onnx_matrix._runtimes import runtimes
-from onnx_matrix._store.documents import unwritable
+from onnx_matrix._store.documents import write_file
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._text import decoded
 from onnx_matrix_schemas.cells import Cell
@@ -77,11 +77,7 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
             report = execute(plan, dataclasses.replace(options, command=command, amend=excuse), progress)
         else:
             report = Report(**{**dict(new_run(plan, {}, options)), "state": "complete"})
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(path, comment.comment(report).encode())
-    except OSError as error:
-        raise unwritable(path, error) from error
+    write_file(path, comment.comment(report).encode())
     return report
 
 
