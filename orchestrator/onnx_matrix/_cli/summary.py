@@ -40,10 +40,7 @@ def show_report(report: Report, folder: Path) -> None:
             continue
         terminal.bullets(title, [f"{change.model} on {change.target}" for change in listed])
     terminal.bullets("Arrived since the last run", changes.arrivals, 6)
-    variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
-    terminal.bullets(
-        "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
-    )
+    terminal.bullets("Precisions against float32", wording.precisions(report))
     terminal.bullets("On your task", wording.measures(report), 24)
     terminal.bullets("As served", wording.served(report), 24)
     terminal.bullets("Not run", wording.gaps(report), 8)

@@ -31,10 +31,7 @@ def markdown(report: Report) -> str:
         )
         blocks += bullets(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
     blocks += bullets("Not run", wording.gaps(report))
-    variants = [(cell, cell.against_original) for cell in report.cells if cell.against_original]
-    blocks += bullets(
-        "Precisions against float32", [f"{c.model} on {c.target}: {wording.error_figures(a)}" for c, a in variants]
-    )
+    blocks += bullets("Precisions against float32", wording.precisions(report))
     blocks += bullets("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
     blocks += _matrix(report)
     return _fitted(blocks)

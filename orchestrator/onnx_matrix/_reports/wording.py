@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from onnx_matrix._judge.operators import cause_among
 from onnx_matrix._judge.verdicts import (
@@ -144,10 +145,12 @@ def _with_callers(item: Served) -> str:
     return f"{counted(item.callers, 'caller')}: {rate:,.{int(rate < 100)}f} a second, p50 {p50}, p99 {p99}{ratio}"
 
 
+def _of_each_cell(report: Report, figures: Callable[[Cell], list[str]]) -> list[str]:
+    return [f"{cell.model} on {cell.target}: {'; '.join(said)}." for cell in report.cells if (said := figures(cell))]
+
+
 def served(report: Report) -> list[str]:
-    return [
-        f"{cell.model} on {cell.target}: {'; '.join(said)}." for cell in report.cells if (said := serving_figures(cell))
-    ]
+    return _of_each_cell(report, serving_figures)
 
 
 def doubts(cell: Cell) -> list[str]:
@@ -172,9 +175,12 @@ def task_figures(cell: Cell) -> list[str]:
 
 
 def measures(report: Report) -> list[str]:
-    return [
-        f"{cell.model} on {cell.target}: {'; '.join(said)}." for cell in report.cells if (said := task_figures(cell))
-    ]
+    return _of_each_cell(report, task_figures)
+
+
+def precisions(report: Report) -> list[str]:
+    variants = ((cell, cell.against_original) for cell in report.cells if cell.against_original)
+    return [f"{cell.model} on {cell.target}: {error_figures(accuracy)}" for cell, accuracy in variants]
 
 
 def changes_listed(changes: Changes) -> list[tuple[str, list[CellChange]]]:
