@@ -26,9 +26,8 @@ def markdown(report: Report) -> str:
     blocks += bullets("On your task", wording.measures(report))
     blocks += bullets("As served", wording.served(report))
     for found in report.findings[:10]:
-        title = f"Why {escaped(found.model)} is {found.kind} on {escaped(found.target)}".replace(
-            "is mismatch", "differs"
-        )
+        what = "differs" if found.kind == "mismatch" else f"is {found.kind}"
+        title = f"Why {escaped(found.model)} {what} on {escaped(found.target)}"
         blocks += bullets(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
     blocks += bullets("Not run", wording.gaps(report))
     blocks += bullets("Precisions against float32", wording.precisions(report))

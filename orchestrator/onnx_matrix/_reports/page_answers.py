@@ -61,7 +61,7 @@ def _blocker(reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str]
     if found:
         cause = [found.operator, found.first_bad and f"{'since' if found.operator else 'Since'} {found.first_bad}"]
         cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]
-    said = one_line(wording.predicate(cell, kind, width=140).partition(". Probes that show it")[0], 260)
+    said = one_line(wording.predicate(cell, kind, width=140, lists_probes=False), 260)
     return Blocker(cell.model, kind or "unknown", said, "".join(f"{part}. " for part in cause if part).strip())
 
 

@@ -63,13 +63,14 @@ def sentence(cell: Cell, kind: Kind | None = None, width: int = 300) -> str:
     return one_line(f"{cell.model} {predicate(cell, kind, f' on {cell.target}', width)}")
 
 
-def predicate(cell: Cell, kind: Kind | None, on: str = "", width: int = 300) -> str:
+def predicate(cell: Cell, kind: Kind | None, on: str = "", width: int = 300, lists_probes: bool = True) -> str:
     """What the model does, for where its name and target are shown already."""
     probes = shown_by_probes(cell, kind) if kind else []
+    listed = _probes_too(probes) if lists_probes else ""
     if kind and is_only_by_probes(cell, kind):
-        said = _under_probe(probes[0], on, width) + _probes_too(probes if probes[1:] else [])
+        said = _under_probe(probes[0], on, width) + (listed if probes[1:] else "")
     elif kind == "mismatch" and cell.accuracy:
-        said = _differs(cell, cell.accuracy, on) + _probes_too(probes)
+        said = _differs(cell, cell.accuracy, on) + listed
     elif kind == "slower":
         said = _is_slower(cell, on)
     elif kind == "heavier":
