@@ -29,6 +29,11 @@ def speeds_of(cell: Cell) -> list[Comparison]:
     return [*([cell.latency] if cell.latency else []), *(cell.serving.callers if cell.serving else [])]
 
 
+def weighings_of(cell: Cell) -> list[Comparison]:
+    latency = cell.latency
+    return [*filter(None, (latency.load, latency.first_call, latency.memory))] if latency else []
+
+
 def shown_by_probes(cell: Cell, kind: Kind) -> list[ProbeResult]:
     return [probe for probe in cell.probes if probe.verdict == kind]
 
@@ -66,8 +71,7 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
 
 
 def _may_be_heavier(cell: Cell) -> bool:
-    sides = (cell.latency.load, cell.latency.first_call, cell.latency.memory) if cell.latency else ()
-    return any(side and side.verdict == "inconclusive" and (side.ratio or 1) > 1.5 for side in sides)
+    return any(side.verdict == "inconclusive" and (side.ratio or 1) > 1.5 for side in weighings_of(cell))
 
 
 def is_baseline(cell: Cell) -> bool:

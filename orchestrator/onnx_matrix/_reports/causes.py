@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx_matrix._errors import spelling_hint
-from onnx_matrix._judge.verdicts import speeds_of
+from onnx_matrix._judge.verdicts import speeds_of, weighings_of
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._reports.toml_text import toml_value
 from onnx_matrix._text import counted
@@ -60,8 +60,7 @@ def put_in_words(cell: Cell) -> None:
         found.reason = of_accuracy(found.accuracy) if found.accuracy else gist(found.message or "")
     if cell.accuracy and cell.accuracy.suggested and _MAY_BE_ROUNDING not in cell.notes:
         cell.notes.append(_MAY_BE_ROUNDING)
-    sides = (cell.latency.load, cell.latency.first_call, cell.latency.memory) if cell.latency else ()
-    for comparison in filter(None, (*speeds_of(cell), *sides)):
+    for comparison in (*speeds_of(cell), *weighings_of(cell)):
         comparison.reason = comparison.reason or of_speed(comparison)
 
 
