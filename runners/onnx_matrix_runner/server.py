@@ -1,9 +1,10 @@
 """The runner's side of the protocol.
 
 The parent sends ``{"op": NAME, ...}`` and gets any number of ``{"stage": NAME}``, then one ``{"result": {...}}``
-or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or memory.
+or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, not_started, unsupported or memory.
 
     start    adapter             import the runtime
+    packages                     the versions of Python and of what is installed
     load     job, beside         load a model (see wire.Job); with beside, the one before waits until this is unloaded
     run      samples             each sample's calls (see wire.Calls), and their outputs or error
     bind     feeds, callers      take the feeds to be timed, and how many threads call at once, if not this one
@@ -13,6 +14,7 @@ or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, unsupported or 
                                  timed inferences; with waits, replies once the runtime's threads are idle,
                                  and without, says how long they queued for a core (Linux only)
     profile                      finish the profile of a job that was loaded with profile_dir
+    optimizers                   the words in the runtime that may name an optimiser
     unload                       drop the model
     fork                         serve from a copy of this process, until "leave"
     convert  ...                 derive a precision variant (see convert.convert)
@@ -68,7 +70,7 @@ class Server:
     def _op_start(self, adapter: str) -> Message:
         self._enter("import")
         self._adapter = importlib.import_module(f"onnx_matrix_runner.adapters.{adapter}").start()
-        return {"pid": os.getpid(), "python": platform.python_version(), "version": self._adapter.version}
+        return {"pid": os.getpid(), "version": self._adapter.version}
 
     def _op_packages(self) -> Message:
         from importlib import metadata  # Slow to import, and a runner starts many times.
