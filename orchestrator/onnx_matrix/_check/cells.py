@@ -23,10 +23,8 @@ def unrun_cell(model: str, target: Target, status: Status, message: str | None) 
 
 
 def cell_of(subject: Subject, target: Target, evidence: Evidence, ruling: Ruling) -> Cell:
-    cell, facts = (
-        unrun_cell(subject.model.name, target, ruling.status, causes.of_status(ruling, evidence)),
-        evidence.facts,
-    )
+    cell = unrun_cell(subject.model.name, target, ruling.status, causes.of_status(ruling, evidence))
+    facts = evidence.facts
     cell.cause, cell.accuracy = ruling.cause, ruling.accuracy
     cell.model_info, cell.notes = subject.info, [*subject.notes, *evidence.notes]
     if evidence.failure:

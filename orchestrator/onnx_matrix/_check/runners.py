@@ -97,10 +97,8 @@ class Runners:
         )
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
-        size_mb, probing = (
-            case.model.size / _host.MEGABYTE,
-            Probing(self._lab, probes, self._probe_room_mb, self._times_it_here(case)),
-        )
+        size_mb = case.model.size / _host.MEGABYTE
+        probing = Probing(self._lab, probes, self._probe_room_mb, self._times_it_here(case))
         large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
         with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
             try:

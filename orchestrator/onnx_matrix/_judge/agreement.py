@@ -110,10 +110,8 @@ class Measurement:
         found = self.measure.model_copy(update={"count": self.count})
         if found.metric == "neighbours":
             self._thin(MOST_VECTORS)
-            found.count, found.value = (
-                len(self.vectors),
-                _overlap([self.vectors[key] for key in sorted(self.vectors)], found.k or 10),
-            )
+            found.count = len(self.vectors)
+            found.value = _overlap([self.vectors[key] for key in sorted(self.vectors)], found.k or 10)
         elif self.count:
             found.value = self.lowest if found.metric == "cosine" else self.hits / self.count
             found.baseline_value = (

@@ -150,12 +150,7 @@ def _summed_up(outputs: list[OutputAccuracy], reference: str | None) -> Accuracy
     doubts = sorted((item for item in compared if item.verdict == "unchecked"), key=lambda item: item.cause == "random")
     lead = worst if worst.verdict == "mismatch" or not doubts else doubts[0]
     cause: AccuracyCause | None = "unrepeatable" if lead.against == ITSELF else lead.cause
-    against = (
-        lead.against
-        if lead.verdict == "mismatch"
-        else EXPECTED
-        if EXPECTED in [i.against for i in outputs]
-        else reference
-    )
+    usual = EXPECTED if any(item.against == EXPECTED for item in outputs) else reference
+    against = lead.against if lead.verdict == "mismatch" else usual
     figures = {"max_abs_error": worst.max_abs_error, "max_rel_error": worst.max_rel_error, "cosine": worst.cosine}
     return Accuracy(verdict=lead.verdict, cause=cause, reference=against, outputs=outputs, **figures)  # type: ignore[arg-type]

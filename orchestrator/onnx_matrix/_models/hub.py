@@ -20,11 +20,9 @@ def hub_path(source: str, progress: Progress) -> Path:
     """A model comes with its external data."""
     address = hub_address(source)
     assert address
-    repo, revision, file = (
-        address["repo"],
-        address["revision"] and unquote(address["revision"]),
-        PurePosixPath(address["file"]),
-    )
+    repo = address["repo"]
+    revision = address["revision"] and unquote(address["revision"])
+    file = PurePosixPath(address["file"])
     root = cache_folder("hub") / safe_name(f"{repo}@{revision or 'main'}")
 
     def fetched(name: PurePosixPath) -> Path:

@@ -11,11 +11,9 @@ from dataclasses import dataclass, field
 from onnx_matrix._profiles.events import Inference, Span, Trace, TraceError, number
 
 PROVIDER = "QNNExecutionProvider"
-_OPENING, _CYCLES, _TIME = (
-    "Number of HVX threads used",
-    "Accelerator (execute) time (cycles)",
-    "Accelerator (execute) time",
-)
+_OPENING = "Number of HVX threads used"
+_CYCLES = "Accelerator (execute) time (cycles)"
+_TIME = "Accelerator (execute) time"
 _COLUMNS = ("Message", "Time", "Unit of Measurement", "Event Identifier")
 
 

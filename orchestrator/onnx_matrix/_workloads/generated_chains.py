@@ -23,10 +23,8 @@ def prompts(graph: Graph, decoder: Decoder, feed: Feed, seed: int) -> list[Sampl
     drawn = [tokens[:1]]
     if decoder.tokens in feed.guessed:
         below = Tracer(graph, {decoder.tokens: list(tokens.shape)}).demands(decoder.tokens).below
-        random, fixed = (
-            np.random.default_rng(seed),
-            decoder.ports[decoder.tokens].type.tensor_type.shape.dim[1].dim_value,
-        )
+        random = np.random.default_rng(seed)
+        fixed = decoder.ports[decoder.tokens].type.tensor_type.shape.dim[1].dim_value
         drawn = [
             random.integers(min(below.values(), default=10), size=(1, fixed or length)) for length in _PROMPT_LENGTHS
         ]

@@ -27,10 +27,8 @@ def weigh(fault: Fault, targets: Sequence[Target]) -> None:
         # The user's word stands, unless no target keeps it and both independent witnesses contradict it.
         said = [] if fault.good else list(_testimonies(fault, [fault.seen], targets))
         doubted = [item.agrees_with for item in said] == [bad, bad]
-        found.wrong_side, found.witnesses = (
-            "expected" if doubted else "target",
-            [Testimony(witness=EXPECTED, outcome="neither"), *said],
-        )
+        found.wrong_side = "expected" if doubted else "target"
+        found.witnesses = [Testimony(witness=EXPECTED, outcome="neither"), *said]
     else:
         assert fault.reference
         found.witnesses = list(_testimonies(fault, [fault.reference, fault.seen], targets))

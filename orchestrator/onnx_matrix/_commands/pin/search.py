@@ -59,11 +59,9 @@ class Search:
 
     def _choose(self, target: Target) -> None:
         pin = self.pin
-        pin.version, pin.requirements, pin.is_baseline = (
-            target.info.version,
-            target.requirements(),
-            target is self.baseline,
-        )
+        pin.version = target.info.version
+        pin.requirements = target.requirements()
+        pin.is_baseline = target is self.baseline
 
     def _candidates(self) -> list[str]:
         """Oldest first. Another runtime than the baseline's starts from the oldest release that the matrix names."""

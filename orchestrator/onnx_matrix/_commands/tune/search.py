@@ -123,11 +123,9 @@ class Search:
             Contest(self._lab, effort=effort).run(contenders[0], contenders[1:], deadline)
         for item, contender in zip(candidates, contenders[1:], strict=True):
             if failure := contender.failure:
-                item.trial.status, item.trial.message, item.trial.signal = (
-                    failure.status,
-                    failure.message,
-                    failure.signal,
-                )
+                item.trial.status = failure.status
+                item.trial.message = failure.message
+                item.trial.signal = failure.signal
             elif contender.comparison:
                 item.trial.ratio = contender.comparison.ratio
         return contenders
@@ -146,11 +144,9 @@ class Search:
             if latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
                 result.settings, result.p50_ms = winner.trial.settings, latency.p50_ms
                 if self._anchor is defaults:
-                    result.improved, result.ratio, result.interval = (
-                        latency.verdict == "faster",
-                        latency.ratio,
-                        latency.interval,
-                    )
+                    result.improved = latency.verdict == "faster"
+                    result.ratio = latency.ratio
+                    result.interval = latency.interval
         result.trials = [item.trial for item in self._tried]
         result.message = tuning.outcome(result, self._untried, self._checkable)
         return result, winner.settings if winner and result.settings else Settings()

@@ -65,12 +65,10 @@ class Input:
 
 class Start:
     def __init__(self, subject: Subject, sample: Sample, seed: int, usual_elements: int | None = None) -> None:
-        self.subject, self.graph, self.feed, self.guessed = (
-            subject,
-            subject.model.graph,
-            sample.calls[0],
-            sample.guessed,
-        )
+        self.subject = subject
+        self.graph = subject.model.graph
+        self.feed = sample.calls[0]
+        self.guessed = sample.guessed
         self.random = np.random.default_rng([seed, 1])
         arrays = {name: value for name, value in self.feed.items() if isinstance(value, np.ndarray)}
         self.shapes = {name: list(array.shape) for name, array in arrays.items()}
