@@ -258,6 +258,16 @@ def test_a_random_output_hides_no_other_and_resume_sees_new_expected_outputs(pro
         assert project.cells("--resume", code=code)[0]["accuracy"]["deterministic"] is False
 
 
+def test_resume_sees_a_library_of_operators_that_was_built_again(project):
+    library = project.folder / "ops.so"
+    library.write_bytes(b"first")
+    project.matrix(runtime(NEW, extra='custom_ops = ["ops.so"]'), model(one_op(project.folder / "m.onnx")))
+    [first], [kept] = project.cells(), project.cells("--resume")
+    library.write_bytes(b"the second")
+    [redone] = project.cells("--resume")
+    assert first["finished"] == kept["finished"] != redone["finished"]
+
+
 def test_what_a_runtime_cannot_do_is_not_blamed_on_generated_inputs(project):
     conv = node("Conv", ["x", "w"], ["y"], auto_pad="SAME_UPPER", dilations=[2, 2])
     ports = [port(name, FLOAT, ["n", 1, 8, 8]) for name in "xy"]

@@ -39,7 +39,8 @@ def stored_run(plan: Plan, options: Options, specs: Sequence[ModelSpec], progres
             cells = {(cell.model, cell.target): cell for cell in run.cells}
             # A run without timings says nothing of slowdowns, but its own findings stand.
             enough = not plan.matrix.measure.latency or any(cell.latency or kinds_of(cell) for cell in run.cells)
-            if enough and all(is_current(spec, [cells[spec.name, t.id] for t in plan.targets], lab) for spec in specs):
+            rows = [(spec, [cells[spec.name, target.id] for target in plan.targets]) for spec in specs]
+            if enough and all(is_current(spec, row, plan, lab) for spec, row in rows):
                 for model, target in needed:
                     conclude(cells[model, target], plan.target(target), plan.matrix.known)
                 return publish(run, folder, formats=())

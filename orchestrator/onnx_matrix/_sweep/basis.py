@@ -27,13 +27,13 @@ def subject_basis(subject: Subject, measure: Measure) -> str:
 
 def cell_basis(of_subject: str, target: Target, baseline: Target) -> str:
     sides = [
-        [side.recipe and side.recipe.key, side.settings.redacted().document(), vars(side.asked), *_libraries(side)]
+        [side.recipe and side.recipe.key, side.settings.redacted().document(), vars(side.asked), *library_hashes(side)]
         for side in (target, baseline)
     ]
     return digest([of_subject, sides])[:20]
 
 
-def _libraries(target: Target) -> list[str]:
+def library_hashes(target: Target) -> list[str]:
     """A library of operators is built again under the same path."""
     paths = (Path(text) for text in target.settings.custom_ops if not is_module(text))
     return [sha256_at(path, stamp_of(path)) for path in paths if path.is_file()]

@@ -13,6 +13,7 @@ from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._sweep.basis import cell_basis, library_hashes, subject_basis
 from onnx_matrix._sweep.sweep import Work
 from onnx_matrix._text import counted
 from onnx_matrix_schemas.cells import Cell, ModelInfo
@@ -37,7 +38,7 @@ def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -
         # A model's cells are compared with each other, so they are kept or redone together.
         pairs = [(stored[spec.name, target.id], target) for target in targets if (spec.name, target.id) in stored]
         whole = len(pairs) == len(targets) and all(_still_holds(*pair, lab.settings.latency) for pair in pairs)
-        if whole and is_current(spec, [cell for cell, _ in pairs], lab):
+        if whole and is_current(spec, [cell for cell, _ in pairs], plan, lab):
             run.cells += [conclude(cell, target, plan.matrix.known) for cell, target in pairs]
         else:
             left.append((spec, targets))
@@ -56,11 +57,18 @@ def _content(info: ModelInfo) -> tuple[str | None, ...]:
     return info.sha256, info.inputs_sha256, info.expected_sha256, info.against_sha256, info.before_sha256
 
 
-def is_current(spec: ModelSpec, cells: Sequence[Cell], lab: Lab) -> bool:
-    """Whether the cells were made from the model, inputs and expected outputs as they are now."""
+def is_current(spec: ModelSpec, cells: Sequence[Cell], plan: Plan, lab: Lab) -> bool:
+    """Whether the cells were made from the model, inputs, expected outputs and operators as they are now."""
     hashes = {_content(info) for cell in cells if (info := cell.model_info)}
     try:
-        info = prepared(spec, lab)[0].info
+        subject = prepared(spec, lab)[0]
     except Error:
         return not hashes
-    return hashes <= {_content(info)} and all(cell.status != "bad_input" or hashes for cell in cells)
+    for cell in cells:
+        # Only a cell's basis records which build of a library made it.
+        target = plan.target(cell.target)
+        if library_hashes(target):
+            baseline = plan.target(plan.baselines[target.id])
+            if cell.basis != cell_basis(subject_basis(subject, lab.settings), target, baseline):
+                return False
+    return hashes <= {_content(subject.info)} and all(cell.status != "bad_input" or hashes for cell in cells)
