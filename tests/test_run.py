@@ -268,6 +268,12 @@ def test_resume_sees_a_library_of_operators_that_was_built_again(project):
     assert first["finished"] == kept["finished"] != redone["finished"]
 
 
+def test_an_old_openvino_is_not_blamed_for_how_an_empty_batch_is_handed_over(project):
+    path = one_op(project.folder / "m.onnx", shape=("batch", 4))
+    project.matrix(runtime(NEW), runtime("2023.2.0", name="openvino"), model(path))
+    assert [cell["verdict"] for cell in project.cells(code=0)] == ["pass", "pass"]
+
+
 def test_what_a_runtime_cannot_do_is_not_blamed_on_generated_inputs(project):
     conv = node("Conv", ["x", "w"], ["y"], auto_pad="SAME_UPPER", dilations=[2, 2])
     ports = [port(name, FLOAT, ["n", 1, 8, 8]) for name in "xy"]

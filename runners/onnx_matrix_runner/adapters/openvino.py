@@ -104,7 +104,10 @@ class OpenVinoSession(Session):
 
     def _input(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return value.astype(str) if value.dtype.kind == "O" else value
+            if value.dtype.kind == "O":
+                return value.astype(str)
+            # Before 2023.3, sharing an empty array's memory fails.
+            return value if value.size else self._ov.Tensor(value.dtype, list(value.shape))
         if not isinstance(value, values.Bits):
             raise UnsupportedType("a sequence, a map or an empty optional as an input")
         element_type = getattr(self._ov.Type, _BIT_TYPES.get(value.type, "none"), None)
