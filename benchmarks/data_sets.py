@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from harness import ORCHESTRATE, SCRATCH, layers, model, orchestrate, python_of, runtime, verdict, write_matrix
-from onnx_matrix._files import cache_root
+from onnx_matrix._system.files import cache_root
 
 VERSIONS, HUB = ("1.24.4", "1.27.0"), "hf://Xenova/all-MiniLM-L6-v2"
 LOOP = """

@@ -4,7 +4,7 @@ import statistics
 import sys
 
 from harness import MINILM, MINILM_FEED, ORCHESTRATE, SCRATCH, orchestrate, python_of, seconds, verdict
-from onnx_matrix._files import cache_root
+from onnx_matrix._system.files import cache_root
 
 orchestrate(MINILM, "-r", "onnxruntime@1.27.0", "--check-only", "--out", SCRATCH / "results")
 file = next(cache_root().glob("hub/Xenova_all-MiniLM*/onnx/model.onnx"))

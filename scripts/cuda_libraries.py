@@ -11,7 +11,7 @@ import sys
 from onnx_matrix._envs.venvs import Environments
 from onnx_matrix._plan.overrides import matrix_of
 from onnx_matrix._plan.targets import Resolver
-from onnx_matrix._progress import Progress
+from onnx_matrix._system.progress import Progress
 
 
 def main() -> int:

@@ -17,8 +17,8 @@ from onnx_matrix._commands.run import plan_for
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.matrix_file import validated
 from onnx_matrix._plan.witnesses import reference_evaluator
-from onnx_matrix._progress import Progress
 from onnx_matrix._sweep.sweep import Sweep
+from onnx_matrix._system.progress import Progress
 
 tests, out = map(Path, sys.argv[1:])
 runtimes = [{"name": "onnxruntime"}, {"name": "openvino"}]

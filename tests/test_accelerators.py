@@ -16,15 +16,15 @@ from onnx_matrix._lab.observe import observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._models.builtin import builtin_path
 from onnx_matrix._models.file import ModelFile
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.traits import Traits
 from onnx_matrix._plan.overrides import matrix_of
 from onnx_matrix._plan.targets import Resolver
 from onnx_matrix._profiles.ort import read_ort
-from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._samples import Sample
+from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.profile import Profiled, attach
 from onnx_matrix._workloads.static import constant_sizes
 from onnx_matrix_runner.adapters.ort_providers import Providers

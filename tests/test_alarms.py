@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import onnx_matrix
-from onnx_matrix import _text
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
+from onnx_matrix._system import text
 from samples import FAULTS, NEW, OLD, model, one_op, runtime, saboteur, stored_run
 from test_misbehaviour import eventually, is_gone, posix
 
@@ -100,7 +100,7 @@ def test_names_that_are_not_utf8(project):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads another process's command line")
 def test_an_installer_dies_with_a_parent_that_is_killed():
-    start = "from onnx_matrix._process import Child; print(Child(['sleep', '60'], {}).pid, flush=True); input()"
+    start = "from onnx_matrix._system.process import Child; print(Child(['sleep', '60'], {}).pid, flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         child = int(parent.stdout.readline())
         time.sleep(0.1)
@@ -112,4 +112,4 @@ def test_an_installer_dies_with_a_parent_that_is_killed():
 def test_a_secret_is_told_by_the_words_of_its_name():
     secrets = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD", "githubToken", "OPENAI_API_KEY"]
     others = ["TOKENIZER_DIR", "TOKENIZERS_PARALLELISM", "HF_TOKEN_PATH", "MAX_TOKENS", "KEYBOARD"]
-    assert [name for name in (*secrets, *others) if _text.is_secret_name(name)] == secrets
+    assert [name for name in (*secrets, *others) if text.is_secret_name(name)] == secrets

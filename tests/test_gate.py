@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from onnx_matrix._commands.gate.pin_files import read_pins
 from onnx_matrix._envs.index_settings import uv_environment
-from onnx_matrix._errors import MatrixError
+from onnx_matrix._system.errors import MatrixError
 from samples import DATA, FAULTS, NEW, OLD, UNPINNED, Repository, model, scale
 
 FOREST = FAULTS / "ort-forest-binary-probabilities"

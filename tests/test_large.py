@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onnx_matrix import _pieces, _tensors
 from onnx_matrix._judge import outputs
 from onnx_matrix._judge.evidence import Policy
+from onnx_matrix._models import tensors
 from onnx_matrix._models.traits import Traits
+from onnx_matrix._system import pieces
 from onnx_matrix_schemas import wire
 from samples import FLOAT, NEW, OLD, model, node, one_op, port, runtime, save
 from test_misbehaviour import eventually
@@ -27,8 +28,8 @@ SHAPE = [50, 1000, 1000]
 def test_pieces_cover_a_tensor_once_and_in_order(shape, most, whole_rows):
     whole = np.arange(np.prod(shape)).reshape(shape)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_pieces, "PIECE", most)
-        cut = [(start, piece) for start, [piece] in _pieces.pieces(whole, whole_rows=whole_rows)]
+        patch.setattr(pieces, "PIECE", most)
+        cut = [(start, piece) for start, [piece] in pieces.pieces(whole, whole_rows=whole_rows)]
     assert np.concatenate([piece.ravel() for _, piece in cut]).tolist() == whole.ravel().tolist()
     assert all(start == piece.flat[0] and piece.ndim == whole.ndim for start, piece in cut)
     row = next((size for size in reversed(shape) if size > 1), 1)
@@ -46,7 +47,7 @@ def test_a_comparison_in_pieces_says_what_a_whole_one_says(monkeypatch, dtype, e
         return outputs.compare({"y": got}, {"y": wanted}, Policy(Traits()))[0]
 
     whole = compared()
-    for module in (_pieces, outputs):
+    for module in (pieces, outputs):
         monkeypatch.setattr(module, "PIECE", 700)
     parts, same = compared(), {"verdict", "cause", "wrong", "size", "max_abs_error", "error_counts"}
     assert parts.model_dump(include=same) == whole.model_dump(include=same)
@@ -55,12 +56,12 @@ def test_a_comparison_in_pieces_says_what_a_whole_one_says(monkeypatch, dtype, e
 
 def test_large_data_crosses_the_wire_and_keeps_its_hash():
     values = {"small": np.ones(3), "large": np.arange(wire.BULK_BYTES // 2, dtype="f").reshape(2, -1).T}
-    stream, on_wire = io.BytesIO(), _tensors.values_to_wire(values)
+    stream, on_wire = io.BytesIO(), tensors.values_to_wire(values)
     wire.send(stream, on_wire)
-    back = _tensors.values_from_wire(wire.receive(io.BytesIO(stream.getvalue()), _pieces.in_a_file))
+    back = tensors.values_from_wire(wire.receive(io.BytesIO(stream.getvalue()), pieces.in_a_file))
     assert all(np.array_equal(back[name], value) for name, value in values.items())
-    assert wire.receive(io.BytesIO(stream.getvalue()[:-1]), _pieces.in_a_file) is None
-    assert _tensors.values_sha256(values) == hashlib.sha256(msgpack.packb(on_wire)).hexdigest()
+    assert wire.receive(io.BytesIO(stream.getvalue()[:-1]), pieces.in_a_file) is None
+    assert tensors.values_sha256(values) == hashlib.sha256(msgpack.packb(on_wire)).hexdigest()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import onnx_matrix
-from onnx_matrix._errors import StoreError
 from onnx_matrix._store import documents
+from onnx_matrix._system.errors import StoreError
 from samples import NEW, model, one_op, runtime, saboteur
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or limits")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onnx_matrix import _host
+from onnx_matrix._system import host
 from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_runner.adapters.ort_providers import Choice
 from onnx_matrix_runner.adapters.windowsml import CatalogProviders
@@ -56,7 +56,7 @@ def test_qnns_simulator_is_labelled_and_is_never_an_npu(project):
     assert (compiled["status"], placed(compiled)["QNN"]) == ("ok", 2)
 
 
-@pytest.mark.skipif(_host.has_nvidia_gpu(), reason="this machine has a GPU")
+@pytest.mark.skipif(host.has_nvidia_gpu(), reason="this machine has a GPU")
 def test_an_absent_gpu_is_skipped_unless_it_is_required(project):
     required = runtime(NEW, extra='provider = "tensorrt"\nrequire_device = true')
     project.matrix(runtime(NEW, extra='devices = ["cpu", "gpu"]'), required, TWO)

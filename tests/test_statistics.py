@@ -9,14 +9,14 @@ from collections import Counter
 
 import pytest
 
-from onnx_matrix import _host
 from onnx_matrix._judge.latency import margin_for, summarise
 from onnx_matrix._judge.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._judge.statistics import Design, Luck, compare_speed, t_quantile
 from onnx_matrix._judge.steps import find_steps
 from onnx_matrix._judge.weights import growth_kb_per_call, weigh
 from onnx_matrix._lab.room import Needs, living_together
-from onnx_matrix._progress import Progress
+from onnx_matrix._system import host
+from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.block import settling_ms
 from onnx_matrix._timing.conditions import Patience
 from onnx_matrix._timing.host_lock import quiet_host
@@ -149,7 +149,7 @@ def test_runners_live_together_only_while_they_fit(monkeypatch):
     def sizes(megabytes, device="cpu"):
         return [len(group) for group in living_together("abc", lambda _: Needs(megabytes, device))]
 
-    monkeypatch.setattr(_host, "free_memory_mb", lambda: 1000)
+    monkeypatch.setattr(host, "free_memory_mb", lambda: 1000)
     assert (sizes(100), sizes(350), sizes(2000), sizes(1, "npu")) == ([3], [2, 1], [1, 1, 1], [1, 1, 1])
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onnx_matrix import _tensors
+from onnx_matrix._models import tensors
 from onnx_matrix_runner import values
 from onnx_matrix_schemas import wire
 
@@ -22,14 +22,14 @@ def sent(message):
 
 @given(arrays.arrays(st.sampled_from(list(wire.NUMPY_TYPES.values())), arrays.array_shapes(min_dims=0, min_side=0)))
 def test_a_tensor_comes_back_from_the_runner_bit_for_bit(array):
-    there = values.from_wire(wire.receive(io.BytesIO(sent(_tensors.to_wire(array)))))
-    back = _tensors.from_wire(wire.receive(io.BytesIO(sent(values.to_wire(there)))))
+    there = values.from_wire(wire.receive(io.BytesIO(sent(tensors.to_wire(array)))))
+    back = tensors.from_wire(wire.receive(io.BytesIO(sent(values.to_wire(there)))))
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.int4])
 def test_types_that_numpy_lacks_keep_their_values(dtype):
-    assert _tensors.from_wire(_tensors.to_wire(np.array([1, -2, 3], dtype))).astype(float).tolist() == [1, -2, 3]
+    assert tensors.from_wire(tensors.to_wire(np.array([1, -2, 3], dtype))).astype(float).tolist() == [1, -2, 3]
 
 
 @given(st.integers(0, 17))

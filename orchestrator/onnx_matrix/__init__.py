@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnx_matrix._errors import Error, MatrixError, StoreError
+from onnx_matrix._system.errors import Error, MatrixError, StoreError
 
 if TYPE_CHECKING:
     from onnx_matrix._commands.run import Options
@@ -55,7 +55,7 @@ def pin(
 ) -> dict[str, Any]:
     """Find the newest release that suits every model, and return the document that ``pin --json`` prints."""
     from onnx_matrix._commands.pin.pin import Wanted, pin_matrix
-    from onnx_matrix._progress import Progress
+    from onnx_matrix._system.progress import Progress
 
     plan, options = _planned(matrix, out, versions)
     return pin_matrix(plan, options, Wanted(up_to=up_to, workarounds=workarounds), Progress()).document()
@@ -68,7 +68,7 @@ def gate(matrix: _Path, base: str, *, out: _Path | None = None, pins: Sequence[_
     from onnx_matrix._commands.gate.gate import Change, default_folder, gate_change
     from onnx_matrix._commands.run import Options
     from onnx_matrix._plan.matrix_file import read_matrix
-    from onnx_matrix._progress import Progress
+    from onnx_matrix._system.progress import Progress
 
     path, change = Path(matrix), Change(base, [*map(Path, [pins] if isinstance(pins, str | os.PathLike) else pins)])
     options = Options(default_folder(path) if out is None else Path(out), command=[os.fspath(matrix)])
@@ -90,8 +90,8 @@ def _run(matrix: _Path, out: _Path | None, versions: Sequence[str], select: Sequ
     import dataclasses
 
     from onnx_matrix._commands.run import execute
-    from onnx_matrix._progress import Progress
     from onnx_matrix._store.folder import ResultsFolder
+    from onnx_matrix._system.progress import Progress
 
     plan, options = _planned(matrix, out, versions)
     report = execute(plan, dataclasses.replace(options, select=_listed(select), resume=resume), Progress())
@@ -104,7 +104,7 @@ def _planned(matrix: _Path, out: _Path | None, versions: Sequence[str]) -> tuple
 
     from onnx_matrix._commands.run import Options, plan_for
     from onnx_matrix._plan.overrides import matrix_of
-    from onnx_matrix._progress import Progress
+    from onnx_matrix._system.progress import Progress
 
     if not all(isinstance(version, str) for version in _listed(versions)):
         raise MatrixError("versions: put each in quotes; unquoted, 1.20 is the number 1.2")

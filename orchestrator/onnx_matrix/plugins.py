@@ -12,7 +12,7 @@ def assert_conforms(runtime: str) -> None:
     """For a test: ``runtime``, such as ``"name@1.2"``, must pass all that ``orchestrate conform`` checks."""
     __tracebackhide__ = True
     from onnx_matrix._commands.conform.conform import conform
-    from onnx_matrix._progress import Progress
+    from onnx_matrix._system.progress import Progress
 
     target, problems = conform(runtime, Progress())
     if failed := [f"{duty}: {problem}" for duty, problem in problems.items() if problem]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_matrix._host import this_host
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._judge.judge import Ruling
 from onnx_matrix._judge.verdicts import KINDS, VERDICTS, kinds_of, verdict_of
 from onnx_matrix._plan.plan import names_model
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
+from onnx_matrix._system.host import this_host
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.cells import Cell, Status
 from onnx_matrix_schemas.matrix import Known

@@ -22,11 +22,11 @@ from onnx_matrix._judge.verdicts import kinds_of
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target, slowest_first
-from onnx_matrix._process import result_of
 from onnx_matrix._reports import causes
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._system.process import result_of
 from onnx_matrix._workloads.probes import Probe, probes_for
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.cells import Cell, SampleNote

@@ -17,8 +17,8 @@ from onnx_matrix._judge.rounding import could_be_rounding, noise_between, nudgea
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Values, put_aside
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Values, put_aside
 
 # Two sound implementations of a function differ by a few steps of float32.
 _NUDGE = np.float32(1 + 4 * 2**-23)

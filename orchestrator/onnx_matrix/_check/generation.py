@@ -12,8 +12,8 @@ from onnx_matrix._check.lane import Lane
 from onnx_matrix._judge.evidence import Evidence
 from onnx_matrix._judge.judge import Ruling
 from onnx_matrix._judge.tally import Tally
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Values
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Values
 from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.cells import Continuation, Divergence, Generation
 

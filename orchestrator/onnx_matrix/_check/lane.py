@@ -9,7 +9,7 @@ from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._samples import Sample
+from onnx_matrix._models.samples import Sample
 
 _LIVES = 3
 

@@ -17,9 +17,9 @@ from onnx_matrix._judge.judge import Ruling
 from onnx_matrix._judge.probes import first_ruling, leaves_the_domain
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._reports import causes
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
 from onnx_matrix._workloads.probes import Probe, is_too_large
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, ProbeFinding, ProbeResult
 

@@ -8,12 +8,12 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from onnx_matrix._check.lane import Lane
-from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, unload
 from onnx_matrix._lab.session import Case, Session
-from onnx_matrix._tensors import Values
+from onnx_matrix._models.tensors import Values
+from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._workloads.probes import Probe
 from onnx_matrix._workloads.static import fits
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from onnx_matrix import _host
 from onnx_matrix._check.probing import Probing
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._judge.evidence import Evidence, Failure
@@ -16,8 +15,9 @@ from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe, observe_on
 from onnx_matrix._lab.optimisers import unknown_optimisers
 from onnx_matrix._lab.session import Case
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._samples import Sample
+from onnx_matrix._system import host
 from onnx_matrix._workloads.probes import Probe
 
 # Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
@@ -41,10 +41,10 @@ class Runners:
         self._handed_over: list[Runner] = []
         self._used: set[Runner] = set()
         # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
-        self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < _host.free_memory_mb() / 2
-        self._cores = threading.Semaphore(_host.cores())
+        self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < host.free_memory_mb() / 2
+        self._cores = threading.Semaphore(host.cores())
         self._targets = len(targets)
-        self._probe_room_mb = _host.free_memory_mb() / 4 / max(1, len(targets))
+        self._probe_room_mb = host.free_memory_mb() / 4 / max(1, len(targets))
         self._scarce = threading.Lock()
 
     def close_checked(self) -> None:
@@ -88,18 +88,18 @@ class Runners:
     def _times_it_here(self, case: Case) -> bool:
         """Whether the session that is checked may wait to be timed. A fixed warm-up must start from a new one."""
         settings, info = self._lab.settings, case.target.info
-        needed_mb = (_RUNNER_MB + 2 * _LOADED_PER_FILE_MB * case.model.size / _host.MEGABYTE) * self._targets
+        needed_mb = (_RUNNER_MB + 2 * _LOADED_PER_FILE_MB * case.model.size / host.MEGABYTE) * self._targets
         is_plain = (
             settings.warmup is None and not settings.memory_limit_mb and info.device == "cpu" and not info.provider
         )
         return (
-            settings.latency and is_plain and self._targets <= _KEPT_AT_MOST and needed_mb < _host.free_memory_mb() / 2
+            settings.latency and is_plain and self._targets <= _KEPT_AT_MOST and needed_mb < host.free_memory_mb() / 2
         )
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
-        size_mb = case.model.size / _host.MEGABYTE
+        size_mb = case.model.size / host.MEGABYTE
         probing = Probing(self._lab, probes, self._probe_room_mb, self._times_it_here(case))
-        large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * _host.cores() > _host.free_memory_mb()
+        large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * host.cores() > host.free_memory_mb()
         with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
             try:
                 runner = self._runner(case.target)

@@ -9,18 +9,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onnx_matrix import _host
 from onnx_matrix._judge.evidence import Evidence, Failure, Policy
 from onnx_matrix._judge.probes import first_ruling
 from onnx_matrix._judge.weights import MOST_LAPS, growth_kb_per_call
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.session import Session
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._reports import causes
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._system import host
 
-_BATCHES, _BATCH_BYTES = 20, 16 * _host.MEGABYTE
+_BATCHES, _BATCH_BYTES = 20, 16 * host.MEGABYTE
 
 
 @dataclass
@@ -54,7 +54,7 @@ def soak(lab: Lab, first: Observation, policy: Policy, feeds: Sequence[Values], 
                     found.is_suspect = first_ruling(evidence, None, batch, policy, policy.traits.random).is_finding
                 if found.is_suspect:
                     return found
-                sizes.append(_host.memory_kb(runner.pid))
+                sizes.append(host.memory_kb(runner.pid))
             lows += [min(sizes[len(sizes) * part // 4 : len(sizes) * (part + 1) // 4]) for part in range(4)]
             found.growth_kb_per_call, is_growing = growth_kb_per_call(lows, max(1, found.requests - before))
             if not is_growing:

@@ -7,7 +7,6 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnx_matrix import _host
 from onnx_matrix._check.generation import Generating
 from onnx_matrix._check.lane import Lane
 from onnx_matrix._judge.evidence import Evidence
@@ -15,9 +14,10 @@ from onnx_matrix._judge.tally import Tally
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation
 from onnx_matrix._lab.room import Needs, living_together
-from onnx_matrix._process import in_parallel
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
+from onnx_matrix._system import host
+from onnx_matrix._system.process import in_parallel
 from onnx_matrix._workloads.subject import Subject
 
 _BATCH_SAMPLES, _BATCH_BYTES = 64, 4 * 1024**2
@@ -73,7 +73,7 @@ class _Flow:
         """The runners work on one batch while the parent judges the one before."""
         batches = _batches(self._samples, output_bytes)
         batch, start = next(batches), 0
-        in_parallel(lambda lane: lane.begin(batch), self._lanes, _host.cores())
+        in_parallel(lambda lane: lane.begin(batch), self._lanes, host.cores())
         while batch:
             following, results = next(batches, []), []
             for lane in self._lanes:

@@ -10,8 +10,8 @@ from onnx_matrix._check.generation import SHOWN
 from onnx_matrix._judge.agreement import Measurement
 from onnx_matrix._judge.tally import KEPT, Entry, Tally, settle, severity_of
 from onnx_matrix._judge.verdicts import BROKEN, kinds_of
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._reports import causes
-from onnx_matrix._samples import Sample
 from onnx_matrix_schemas.cells import Cell, Origin, SampleNote, WorkloadInfo
 
 _COUNTS = ("samples", "calls", "compared", "failed", "rejected")

@@ -14,7 +14,7 @@ from onnx_matrix._judge.tally import settle
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
-from onnx_matrix._samples import Sample
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._workloads.subject import Subject
 
 _NOISE_BYTES = 64 * 1024**2

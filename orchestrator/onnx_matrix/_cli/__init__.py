@@ -11,8 +11,8 @@ import click
 
 from onnx_matrix._cli import deciding, results, running, setup
 from onnx_matrix._cli.streams import forgiving
-from onnx_matrix._errors import Error, MatrixError
-from onnx_matrix._text import printable, redact
+from onnx_matrix._system.errors import Error, MatrixError
+from onnx_matrix._system.text import printable, redact
 
 
 class _RunByDefault(click.Group):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnx_matrix._cli import options
-from onnx_matrix._errors import Error
+from onnx_matrix._system.errors import Error
 
 if TYPE_CHECKING:
     from onnx_matrix_schemas.results import Report
@@ -100,7 +100,7 @@ def merge(folders: list[Path], out: Path, only_new: bool, as_json: bool) -> None
 def prune(folder: Path, keep: int, as_json: bool) -> None:
     """Remove old runs from a results folder."""
     from onnx_matrix._store.folder import ResultsFolder
-    from onnx_matrix._text import counted
+    from onnx_matrix._system.text import counted
 
     if not ResultsFolder(folder).run_ids():
         raise Error(f"{folder}: holds no runs; give the folder that a run's --out named")

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from onnx_matrix._cli import options
-from onnx_matrix._errors import MatrixError
+from onnx_matrix._system.errors import MatrixError
 
 
 @click.command()
@@ -20,8 +20,8 @@ def init(folder: Path, file: Path | None, force: bool, as_json: bool) -> None:
     import shlex
 
     from onnx_matrix._commands.init import starter_matrix
-    from onnx_matrix._files import write_atomic
-    from onnx_matrix._text import counted, one_line
+    from onnx_matrix._system.files import write_atomic
+    from onnx_matrix._system.text import counted, one_line
 
     file = file or folder / "matrix.toml"
     if file.exists() and not force:
@@ -49,7 +49,7 @@ def record(out: Path, command: tuple[str, ...]) -> None:
     import shlex
 
     from onnx_matrix._commands.record.record import record_application
-    from onnx_matrix._text import counted, one_line
+    from onnx_matrix._system.text import counted, one_line
 
     done = record_application(command, out)
     lines = [f"Recorded {name}: {counted(calls, 'call')} kept." for name, calls in done.calls.items()]
@@ -68,10 +68,10 @@ def record(out: Path, command: tuple[str, ...]) -> None:
 def plan(sources: list[str], runtimes: list[str], devices: list[str], platform: str | None, as_json: bool) -> None:
     """Show the targets and packages, building nothing."""
     from onnx_matrix._cli import show
-    from onnx_matrix._host import platform_name
     from onnx_matrix._plan.lockfile import read_lock
     from onnx_matrix._plan.plan import make_plan
     from onnx_matrix._plan.targets import Resolver
+    from onnx_matrix._system.host import platform_name
 
     file = options.named_matrix(sources, runtimes, devices).file
     planned = make_plan(Resolver(file, platform or platform_name(), read_lock(file.path), for_this_host=not platform))
@@ -93,11 +93,11 @@ def lock(matrix: Path, platform: str | None, as_json: bool) -> None:
     """Pin the resolved packages for later runs."""
     import contextlib
 
-    from onnx_matrix._host import platform_name
     from onnx_matrix._plan.lockfile import read_lock, write_lock
     from onnx_matrix._plan.matrix_file import read_matrix
     from onnx_matrix._plan.targets import Resolver
-    from onnx_matrix._text import counted, one_line
+    from onnx_matrix._system.host import platform_name
+    from onnx_matrix._system.text import counted, one_line
 
     resolver = Resolver(read_matrix(matrix), platform or platform_name(), refresh=True, for_this_host=False)
     targets, others = [target.info for target in resolver.targets()], {}
@@ -124,7 +124,7 @@ def cache(action: str, days: float, everything: bool, as_json: bool) -> None:
     """List or prune the cached environments."""
     from onnx_matrix._cli import show
     from onnx_matrix._envs.cache import cached_environments, prune
-    from onnx_matrix._files import cache_root
+    from onnx_matrix._system.files import cache_root
 
     removed = prune(0 if everything else days) if action == "prune" else None
     kept = cached_environments()

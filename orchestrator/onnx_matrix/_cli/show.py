@@ -10,8 +10,8 @@ import click
 from onnx_matrix._cli import terminal
 from onnx_matrix._reports import explanations as words
 from onnx_matrix._reports import pins as pin_words
-from onnx_matrix._reports.toml_text import described
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._system.toml_text import described
 
 if TYPE_CHECKING:
     from onnx_matrix._commands.pin.pin import Pinned

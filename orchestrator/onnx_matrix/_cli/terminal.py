@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from onnx_matrix._progress import Progress
-from onnx_matrix._text import one_line, printable
+from onnx_matrix._system.progress import Progress
+from onnx_matrix._system.text import one_line, printable
 
 if TYPE_CHECKING:
     from rich.text import Text

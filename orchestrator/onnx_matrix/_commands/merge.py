@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_matrix._errors import Error
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import join
 from onnx_matrix._store.recorder import put_last, store_whole
+from onnx_matrix._system.errors import Error
 from onnx_matrix_schemas.results import Report, Run
 
 

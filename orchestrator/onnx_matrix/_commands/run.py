@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from onnx_matrix._errors import MatrixError, StoreError
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.plan import Plan, make_plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
-from onnx_matrix._progress import Progress
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
-from onnx_matrix._text import redact
+from onnx_matrix._system.errors import MatrixError, StoreError
+from onnx_matrix._system.progress import Progress
+from onnx_matrix._system.text import redact
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Gate, Report, Run
 

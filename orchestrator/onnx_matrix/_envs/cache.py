@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from onnx_matrix._envs.venvs import READY, headline, is_leased
-from onnx_matrix._files import cache_folder
-from onnx_matrix._host import MEGABYTE
+from onnx_matrix._system.files import cache_folder
+from onnx_matrix._system.host import MEGABYTE
 
 
 @dataclass

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from onnx_matrix import _host, _limits
-from onnx_matrix._files import cache_folder, cache_root, digest, runner_folder, write_atomic
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._pieces import in_a_file, let_go
-from onnx_matrix._process import Child, check_not_stopping, signal_name
 from onnx_matrix._runtimes import runtimes, telemetry_off
-from onnx_matrix._text import is_secret_name, scrub
+from onnx_matrix._system import host, limits
+from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic
+from onnx_matrix._system.pieces import in_a_file, let_go
+from onnx_matrix._system.process import Child, check_not_stopping, signal_name
+from onnx_matrix._system.text import is_secret_name, scrub
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Status
 
@@ -44,7 +44,7 @@ class Environment:
 class Channel:
     def __init__(self, environment: Environment, timeout: float, memory_limit_mb: float | None = None) -> None:
         self._timeout, self._memory_limit_mb = timeout, memory_limit_mb
-        self.log_limit = _limits.LOG_BYTES
+        self.log_limit = limits.LOG_BYTES
         self.alive = True
         self._stage, self._log = "import", b""
         self._requests: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
@@ -87,7 +87,7 @@ class Channel:
         return self.log()
 
     def peak_memory_mb(self) -> float | None:
-        return _host.peak_memory_mb(self.pid)
+        return host.peak_memory_mb(self.pid)
 
     def _call(self, op: str, patience: float = 1, **arguments: Any) -> wire.Message:
         self._send(op, **arguments)
@@ -143,13 +143,13 @@ class Channel:
         return _DOING.get(self._stage, f"at the stage {self._stage}")
 
     def refusal(self, kind: str, message: str) -> Failure:
-        message = scrub(str(message))[: _limits.MESSAGE_CHARACTERS]
+        message = scrub(str(message))[: limits.MESSAGE_CHARACTERS]
         status: Status = "load_error" if self._stage == "load" else "run_error"
         if kind == "not_started":
             # The runtime only logs why, and goes on without its provider.
             log = self.final_log() or ""
             why = [line for line in log.splitlines() if _LOADER_FAILED.search(line)] or log.splitlines()[-2:]
-            said = ": ".join([message, *why[:2]])[: _limits.MESSAGE_CHARACTERS]
+            said = ": ".join([message, *why[:2]])[: limits.MESSAGE_CHARACTERS]
             return NotStarted(status, said, self._stage, log=log or None)
         if kind in ("absent", "unsupported"):
             status = "skipped"

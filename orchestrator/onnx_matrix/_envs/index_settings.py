@@ -11,9 +11,9 @@ from typing import Any
 import platformdirs
 import tomli
 
-from onnx_matrix._errors import EnvError
-from onnx_matrix._files import local_file
-from onnx_matrix._text import decoded, remember_credentials
+from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.files import local_file
+from onnx_matrix._system.text import decoded, remember_credentials
 
 _CHANGE_THE_PACKAGES = {"UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_RESOLUTION", "UV_PRERELEASE"}
 _CHANGE_THE_PACKAGES |= {"UV_FORK_STRATEGY", "UV_TORCH_BACKEND"}

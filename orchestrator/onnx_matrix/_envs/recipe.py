@@ -5,8 +5,8 @@ from __future__ import annotations
 import platform
 from dataclasses import dataclass, field
 
-from onnx_matrix._files import digest
-from onnx_matrix._host import platform_name
+from onnx_matrix._system.files import digest
+from onnx_matrix._system.host import platform_name
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from uv import find_uv_bin
 
 from onnx_matrix._envs.index_settings import index_flags, uv_environment, uv_settings
-from onnx_matrix._errors import EnvError
-from onnx_matrix._process import run_to_end
 from onnx_matrix._runtimes import stub_packages
-from onnx_matrix._text import one_line, scrub
+from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.process import run_to_end
+from onnx_matrix._system.text import one_line, scrub
 
 _LONGEST_CALL_S = 3600
 # uv's own defaults are older systems, for which the newest runtimes have no wheels.

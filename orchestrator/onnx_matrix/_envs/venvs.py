@@ -26,14 +26,14 @@ from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
-from onnx_matrix._errors import EnvError
-from onnx_matrix._files import cache_folder, digest, file_sha256, write_atomic
 from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._locks import held, is_held
-from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._system.locks import held, is_held
+from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas import wire
 
 READY = "ready.json"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnx_matrix._judge.outputs import as_table, keys_of
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Value, Values, holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Value, Values, holds_floats
 from onnx_matrix_schemas.cells import Agreed
 
 # Finding neighbours takes time by the square of this. Beyond it, a subset is chosen by each vector's hash.

@@ -9,8 +9,8 @@ from onnx_matrix_schemas.cells import Agreed, Placement, Status
 from onnx_matrix_schemas.matrix import Limits, Tolerance
 
 if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
+    from onnx_matrix._models.tensors import Values
     from onnx_matrix._models.traits import Traits
-    from onnx_matrix._tensors import Values
 
 CPU_PROVIDER = "CPUExecutionProvider"
 LOWER_PRECISIONS = {"tf32": 10, "f16": 10, "bf16": 16}

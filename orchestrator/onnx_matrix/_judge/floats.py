@@ -11,8 +11,8 @@ import numpy as np
 
 from onnx_matrix._judge import tolerance
 from onnx_matrix._judge.tolerance import Precision
-from onnx_matrix._pieces import pieces
-from onnx_matrix._tensors import Array
+from onnx_matrix._models.tensors import Array
+from onnx_matrix._system.pieces import pieces
 from onnx_matrix_schemas.cells import ERROR_EDGES, OutputAccuracy, OutputCause, WorstElement
 from onnx_matrix_schemas.matrix import Limits
 

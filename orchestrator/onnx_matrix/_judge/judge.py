@@ -10,9 +10,9 @@ from onnx_matrix._judge.evidence import LOWER_PRECISIONS, Evidence, Policy
 from onnx_matrix._judge.outputs import as_table, compare, worst_of
 from onnx_matrix._judge.rounding import allow_for_rounding
 from onnx_matrix._judge.verdicts import BROKEN
-from onnx_matrix._pieces import pieces
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Value, Values, holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Value, Values, holds_floats
+from onnx_matrix._system.pieces import pieces
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
 
 

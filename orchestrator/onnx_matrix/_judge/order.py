@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_matrix._models.tensors import Array, Value, Values, holds_floats
 from onnx_matrix._models.traits import OpenOrder
-from onnx_matrix._tensors import Array, Value, Values, holds_floats
 
 
 def in_one_order(outputs: Values, order: OpenOrder) -> dict[str, Value]:

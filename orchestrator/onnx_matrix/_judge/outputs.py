@@ -13,8 +13,8 @@ from onnx_matrix._judge.evidence import Policy
 from onnx_matrix._judge.floats import Pair, Rules, compare_floats, worst_element
 from onnx_matrix._judge.order import in_one_order
 from onnx_matrix._judge.tolerance import PROBE_TAIL, largest_counted, precision_of
-from onnx_matrix._pieces import PIECE, pieces
-from onnx_matrix._tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
+from onnx_matrix._models.tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
+from onnx_matrix._system.pieces import PIECE, pieces
 from onnx_matrix_schemas.cells import Difference, OutputAccuracy
 from onnx_matrix_schemas.matrix import Limits
 

@@ -10,9 +10,9 @@ from onnx_matrix._judge.evidence import Evidence, Policy
 from onnx_matrix._judge.judge import Ruling, judge
 from onnx_matrix._judge.outputs import as_table
 from onnx_matrix._judge.rounding import could_be_rounding
-from onnx_matrix._pieces import pieces
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Value, Values, holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Value, Values, holds_floats
+from onnx_matrix._system.pieces import pieces
 from onnx_matrix_schemas.cells import Accuracy
 
 _SAME = Ruling("ok", accuracy=Accuracy(verdict="match"))

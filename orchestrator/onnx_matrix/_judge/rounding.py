@@ -10,8 +10,8 @@ import numpy as np
 from onnx_matrix._judge.evidence import Evidence, Noise, Policy
 from onnx_matrix._judge.floats import whole_rms
 from onnx_matrix._judge.outputs import as_table, compare
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import holds_floats
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, OutputAccuracy
 
 _ABOUT = 3

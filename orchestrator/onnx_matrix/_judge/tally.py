@@ -12,8 +12,8 @@ from onnx_matrix._judge.evidence import Evidence, Failure, Policy
 from onnx_matrix._judge.judge import Ruling, judge
 from onnx_matrix._judge.rounding import could_be_rounding
 from onnx_matrix._judge.verdicts import was_compared
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import holds_floats
 from onnx_matrix_schemas.cells import ERROR_EDGES, LABELS, Accuracy, Agreed, Generation
 
 KEPT = 3

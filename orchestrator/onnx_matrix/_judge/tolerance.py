@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnx_matrix._tensors import Array
+from onnx_matrix._models.tensors import Array
 
 
 class Precision(NamedTuple):

@@ -9,14 +9,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from onnx_matrix import _host
 from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import Environments, is_built, proof_job
-from onnx_matrix._errors import EnvError
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._plan.targets import Target, slowest_first
-from onnx_matrix._progress import Progress
+from onnx_matrix._system import host
+from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 
 _IDLE_TEMPLATES = 6
@@ -50,7 +50,7 @@ class Lab:
 
     def start_ahead(self, targets: Sequence[Target]) -> None:
         """Let a few runners of cached environments import their runtimes, without waiting for them."""
-        for target in slowest_first(targets)[: _host.cores()]:
+        for target in slowest_first(targets)[: host.cores()]:
             if target.recipe and is_built(target.recipe):
                 with contextlib.suppress(EnvError, Failure):  # start() meets it again, and reports it.
                     self._ahead[target.id] = self._launched(target, self.environments.get(target.recipe))

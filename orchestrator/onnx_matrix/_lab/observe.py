@@ -14,10 +14,10 @@ from onnx_matrix._envs.runner import Runner
 from onnx_matrix._judge.evidence import CPU_PROVIDER, Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import bytes_in
 from onnx_matrix._profiles.events import TraceError
 from onnx_matrix._profiles.files import read_trace
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import bytes_in
 from onnx_matrix_schemas.cells import Placement
 
 # A random choice among a few values can repeat itself many times.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from onnx_matrix import _host
+from onnx_matrix._system import host
 
 Item = TypeVar("Item")
 _MOST_PROCESSES = 16
@@ -20,7 +20,7 @@ def living_together(
     items: Sequence[Item], needs: Callable[[Item], Needs], beside_mb: float = 0
 ) -> Iterator[list[Item]]:
     """Groups that fit in memory, down to one at a time. An NPU serves one process."""
-    room, group = 0.8 * _host.free_memory_mb() - beside_mb, list[Item]()
+    room, group = 0.8 * host.free_memory_mb() - beside_mb, list[Item]()
     for item in items:
         joined = [needs(member) for member in (*group, item)]
         crowded = sum(member.memory_mb or 0 for member in joined) > room or len(joined) > _MOST_PROCESSES

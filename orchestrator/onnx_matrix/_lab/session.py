@@ -6,16 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnx_matrix import _host
 from onnx_matrix._envs.channel import NotStarted
 from onnx_matrix._envs.runner import Runner
-from onnx_matrix._files import cache_root, digest
 from onnx_matrix._judge.evidence import Evidence, Facts, Failure
 from onnx_matrix._models.file import ModelFile
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values, from_wire
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values, from_wire
+from onnx_matrix._system import host
+from onnx_matrix._system.files import cache_root, digest
 from onnx_matrix_schemas import wire
 
 
@@ -76,7 +76,7 @@ class Session:
         try:
             loaded = runner.load(job, beside)
         except NotStarted as failure:
-            if job.device not in _host.devices():
+            if job.device not in host.devices():
                 failure.status, failure.absent = "skipped", True
                 failure.message = f"no {job.device} is available here; {failure}"
             raise

@@ -10,12 +10,8 @@ from pathlib import Path
 
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import Environments
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import cache_folder, digest
-from onnx_matrix._host import platform_name
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._lab.lab import Lab
-from onnx_matrix._locks import held
 from onnx_matrix._models.file import ModelFile, sha256_at
 from onnx_matrix._models.graph import Graph, read_graph, stamp_of
 from onnx_matrix._models.half_guard import stranded_attribute
@@ -23,6 +19,10 @@ from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._reports.causes import gist
 from onnx_matrix._runtimes import CONVERTER
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import cache_folder, digest
+from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.locks import held
 from onnx_matrix._workloads.subject import Subject, prepare
 from onnx_matrix_schemas.matrix import Runtime
 

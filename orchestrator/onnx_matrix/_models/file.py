@@ -9,11 +9,11 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import cache_folder, digest, file_sha256
 from onnx_matrix._models.graph import Graph, Stamp, check_external_data, read_graph, stamp_of
 from onnx_matrix._models.traits import Traits, traits_of
-from onnx_matrix._text import as_unicode
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import cache_folder, digest, file_sha256
+from onnx_matrix._system.text import as_unicode
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, ModelProto, TensorProto, TypeProto, ValueInfoProto, inliner
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._tensors import Array
-from onnx_matrix._text import one_line
+from onnx_matrix._models.tensors import Array
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.text import one_line
 
 Stamp = tuple[int, int, int]
 _LARGEST_KEPT_TENSOR = 1024

@@ -8,12 +8,12 @@ import uuid
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import cache_folder, safe_name
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import hub_address
-from onnx_matrix._progress import Progress
-from onnx_matrix._text import one_line, scrub
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import cache_folder, safe_name
+from onnx_matrix._system.progress import Progress
+from onnx_matrix._system.text import one_line, scrub
 
 
 def hub_path(source: str, progress: Progress) -> Path:

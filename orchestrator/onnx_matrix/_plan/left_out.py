@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from onnx_matrix._files import resolved_path
 from onnx_matrix._plan.model_files import ModelSpec, matches, walked
-from onnx_matrix._text import one_line
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.text import one_line
 
 _NAMED = 3
 _BY_NAME = {

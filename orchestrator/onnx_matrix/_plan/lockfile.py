@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from onnx_matrix._errors import MatrixError
-from onnx_matrix._files import write_atomic
 from onnx_matrix._plan.releases import Release
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.files import write_atomic
 
 Pins = dict[str, list[Release]]
 _FORMAT = 1

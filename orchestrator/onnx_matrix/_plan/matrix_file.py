@@ -11,12 +11,12 @@ from typing import Any
 import tomli
 from pydantic import BaseModel, ValidationError
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import MatrixError, spelling_hint
 from onnx_matrix._plan.model_files import model_problems
 from onnx_matrix._plan.rules import runtime_problems
 from onnx_matrix._runtimes.kind import Place
-from onnx_matrix._text import decoded, redact
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import MatrixError, spelling_hint
+from onnx_matrix._system.text import decoded, redact
 from onnx_matrix_schemas import matrix as schema
 from onnx_matrix_schemas.matrix import Matrix
 
@@ -85,12 +85,12 @@ def validated(document: dict[str, object], folder: Path, path: Path | None = Non
 def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_limits.MATRIX_BYTES + 1)
+            data = file.read(limits.MATRIX_BYTES + 1)
     except FileNotFoundError:
         raise MatrixError(f"{path}: no such file; `orchestrate init` writes a matrix to start from") from None
     except OSError as error:
         raise MatrixError(f"{path}: cannot be read ({error.strerror}); give the path of a matrix file") from None
-    if len(data) > _limits.MATRIX_BYTES:
+    if len(data) > limits.MATRIX_BYTES:
         raise MatrixError(f"{path}: past the limit of 4 MiB for a matrix; name many models with a glob or a folder")
     try:
         return decoded(data)

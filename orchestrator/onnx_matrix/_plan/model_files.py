@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import MatrixError, spelling_hint
-from onnx_matrix._files import resolved_path
 from onnx_matrix._models.sources import BUILTINS, builtin_name, hub_address
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._runtimes.settings import TABLES
-from onnx_matrix._text import as_unicode
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import MatrixError, spelling_hint
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.text import as_unicode
 from onnx_matrix_schemas.matrix import Model
 
 MARKS_OF_OTHER_FOLDERS = frozenset({"pyvenv.cfg", "results.msgpack"})
@@ -141,8 +141,8 @@ def matches(pattern: str, folder: Path) -> list[Path]:
 def model_specs(entries: list[Model], folder: Path, targets: int) -> list[ModelSpec]:
     files = [spec for index, entry in enumerate(entries) for spec in _entry_files(entry, index, folder)]
     rows = sum(math.prod(map(len, spec.entry.dims.values())) * len(spec.entry.precisions) for spec in files)
-    if rows * targets > _limits.CELLS:
-        raise MatrixError(f"{rows * targets:,} cells are past the limit of {_limits.CELLS:,}; split the matrix")
+    if rows * targets > limits.CELLS:
+        raise MatrixError(f"{rows * targets:,} cells are past the limit of {limits.CELLS:,}; split the matrix")
     return [row for spec in _told_apart(files) for row in _swept(spec)]
 
 

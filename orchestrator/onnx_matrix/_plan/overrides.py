@@ -7,11 +7,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_matrix._errors import MatrixError
 from onnx_matrix._models.sources import builtin_name
 from onnx_matrix._plan.matrix_file import MatrixFile, read_matrix, validated
 from onnx_matrix._runtimes import DEFAULT_RUNTIME
-from onnx_matrix._text import as_unicode
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.text import as_unicode
 from onnx_matrix_schemas.matrix import ALIASES, Matrix, Runtime
 
 

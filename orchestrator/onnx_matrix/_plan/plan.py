@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_matrix._errors import MatrixError, spelling_hint
-from onnx_matrix._files import digest
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._runtimes import plug_in_problems
+from onnx_matrix._system.errors import MatrixError, spelling_hint
+from onnx_matrix._system.files import digest
 from onnx_matrix_schemas.matrix import Known, Matrix
 
 

@@ -17,11 +17,11 @@ from packaging.version import Version
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.index_settings import index_identity
 from onnx_matrix._envs.recipe import Recipe
-from onnx_matrix._errors import EnvError, MatrixError
-from onnx_matrix._files import cache_folder, digest, file_sha256, local_file, write_atomic
-from onnx_matrix._host import platform_name
-from onnx_matrix._process import in_parallel
 from onnx_matrix._runtimes.kind import Packaging
+from onnx_matrix._system.errors import EnvError, MatrixError
+from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
+from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.process import in_parallel
 
 
 @dataclass(frozen=True)

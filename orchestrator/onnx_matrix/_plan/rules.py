@@ -9,12 +9,12 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from onnx_matrix._errors import spelling_hint
-from onnx_matrix._files import resolved_path
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Problems, RuntimeKind
 from onnx_matrix._runtimes.settings import TABLES, is_module
-from onnx_matrix._text import remember_credentials
+from onnx_matrix._system.errors import spelling_hint
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.text import remember_credentials
 from onnx_matrix_schemas.matrix import Runtime
 
 

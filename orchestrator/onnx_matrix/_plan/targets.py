@@ -12,22 +12,22 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from onnx_matrix import _host
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import own_interpreter
-from onnx_matrix._errors import EnvError, Error, MatrixError
 from onnx_matrix._judge.evidence import Asked, Failure
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.releases import Catalogue, Release
 from onnx_matrix._plan.rules import interpreter_path, requirement_of
-from onnx_matrix._process import in_parallel
-from onnx_matrix._reports.toml_text import assignments
 from onnx_matrix._runtimes import REFERENCE, runtimes
 from onnx_matrix._runtimes.kind import RuntimeKind, Where
 from onnx_matrix._runtimes.settings import TABLES, Settings
-from onnx_matrix._text import redact
+from onnx_matrix._system import host
+from onnx_matrix._system.errors import EnvError, Error, MatrixError
+from onnx_matrix._system.process import in_parallel
+from onnx_matrix._system.text import redact
+from onnx_matrix._system.toml_text import assignments
 from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
 from onnx_matrix_schemas.results import TargetInfo
 
@@ -150,7 +150,7 @@ def can_run(target: Target) -> bool:
 @dataclass
 class Resolver:
     file: MatrixFile
-    platform: str = field(default_factory=_host.platform_name)
+    platform: str = field(default_factory=host.platform_name)
     lock: Pins | None = None
     refresh: bool = False
     for_this_host: bool = True
@@ -194,7 +194,7 @@ class Resolver:
         settings = Settings.of(entry, self.file.matrix.measure.threads, self.file.folder)
         if problem := runtimes()[entry.name].problem:
             return [Target(_named(info, spec, error=problem), entry, settings)]
-        if self.for_this_host and Target(info, entry, settings).needs_nvidia and not _host.has_nvidia_gpu():
+        if self.for_this_host and Target(info, entry, settings).needs_nvidia and not host.has_nvidia_gpu():
             # Found out here, to save gigabytes of downloads.
             absent = "an NVIDIA GPU is not available here; available: cpu"
             info.skipped, info.error = (None, absent) if entry.require_device else (absent, None)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib import metadata
 
-from onnx_matrix._host import platform_name
 from onnx_matrix._plan.releases import Catalogue
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._runtimes import REFERENCE, runtimes
 from onnx_matrix._runtimes.kind import RuntimeKind
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._system.host import platform_name
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
 

@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from onnx_matrix._errors import Error
+from onnx_matrix._system.errors import Error
 from onnx_matrix_schemas.cells import Event
 
 _LATEST_US = 1e15

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnx_matrix import _limits
 from onnx_matrix._profiles.events import Trace, TraceError
 from onnx_matrix._profiles.openvino import read_openvino
 from onnx_matrix._profiles.ort import read_ort
 from onnx_matrix._profiles.qnn import read_qnn
-from onnx_matrix._text import decoded
+from onnx_matrix._system import limits
+from onnx_matrix._system.text import decoded
 
 
 def text_of(path: Path) -> str:
     try:
-        if path.stat().st_size > _limits.TRACE_BYTES:
+        if path.stat().st_size > limits.TRACE_BYTES:
             raise TraceError("it is past the limit of 512 MiB for a profile; record fewer inferences")
         return decoded(path.read_bytes()).lstrip()
     except OSError as error:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnx_matrix._judge.verdicts import is_only_by_probes, open_kinds
 from onnx_matrix._reports import wording
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._system.text import counted, one_line
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from onnx_matrix._reports import explanations
-from onnx_matrix._text import one_line
+from onnx_matrix._system.text import one_line
 from onnx_matrix_schemas.cells import Host
 from onnx_matrix_schemas.results import Explanation, TargetInfo
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx_matrix._errors import spelling_hint
 from onnx_matrix._judge.verdicts import speeds_of, weighings_of
 from onnx_matrix._reports.figures import milliseconds, with_interval
-from onnx_matrix._reports.toml_text import toml_value
-from onnx_matrix._text import counted
+from onnx_matrix._system.errors import spelling_hint
+from onnx_matrix._system.text import counted
+from onnx_matrix._system.toml_text import toml_value
 from onnx_matrix_schemas.cells import (
     ITSELF,
     Accuracy,

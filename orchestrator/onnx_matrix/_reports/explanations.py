@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_matrix._reports.figures import with_interval
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._system.text import counted, one_line
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF
 from onnx_matrix_schemas.results import Explanation, Testimony
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._reports.wording import doubts, sentence, serving_figures, task_figures
-from onnx_matrix._text import printable
+from onnx_matrix._system.text import printable
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Report
 

@@ -16,7 +16,7 @@ from onnx_matrix._reports import comment, pins, wording
 from onnx_matrix._reports.page_answers import MARKS, answer_rows
 from onnx_matrix._reports.page_data import moment, page_data
 from onnx_matrix._store.history import History
-from onnx_matrix._text import printable
+from onnx_matrix._system.text import printable
 from onnx_matrix_schemas.results import Report
 
 _ASSETS = Path(__file__).parent / "assets"

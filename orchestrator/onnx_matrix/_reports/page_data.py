@@ -17,7 +17,7 @@ from onnx_matrix._judge.verdicts import VERDICTS, kinds_of, open_kinds
 from onnx_matrix._reports import explanations, wording
 from onnx_matrix._reports.page_answers import MARKS
 from onnx_matrix._store.history import History
-from onnx_matrix._text import printable
+from onnx_matrix._system.text import printable
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
 from onnx_matrix_schemas.results import Report
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._reports.answers import PHRASES, listed
-from onnx_matrix._reports.toml_text import described
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._system.toml_text import described
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Pin, Reason, TriedRelease
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
-from onnx_matrix._errors import StoreError
-from onnx_matrix._files import write_atomic
 from onnx_matrix._reports.junit import junit
 from onnx_matrix._reports.markdown import markdown
 from onnx_matrix._reports.page import page
@@ -17,6 +15,8 @@ from onnx_matrix._reports.spreadsheet import spreadsheet
 from onnx_matrix._store.documents import as_stored, write_file
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
+from onnx_matrix._system.errors import StoreError
+from onnx_matrix._system.files import write_atomic
 from onnx_matrix_schemas.results import Report, Run
 
 UNFINISHED = "A run has begun and has not finished. If it was stopped, --resume finishes it."

@@ -6,7 +6,7 @@ import csv
 import io
 from typing import Any
 
-from onnx_matrix._text import one_line
+from onnx_matrix._system.text import one_line
 from onnx_matrix_schemas.results import Report
 
 _PLAIN = ("model", "target", "label", "runtime", "version", "device", "device_used", "simulated", "status", "verdict")

@@ -20,7 +20,7 @@ from onnx_matrix._judge.verdicts import (
 )
 from onnx_matrix._reports.causes import gist, of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
-from onnx_matrix._text import counted, one_line
+from onnx_matrix._system.text import counted, one_line
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, Accuracy, Cell, Kind, ProbeResult, Served
 from onnx_matrix_schemas.results import CellChange, Changes, Report
 

@@ -10,7 +10,7 @@ import re
 from importlib import metadata
 
 from onnx_matrix._runtimes.kind import Packaging, RuntimeKind, built_in_adapter
-from onnx_matrix._text import one_line, scrub
+from onnx_matrix._system.text import one_line, scrub
 
 GROUP = "onnx_matrix.runtimes"
 DEFAULT_RUNTIME = "onnxruntime"

@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from onnx_matrix._files import runner_folder
 from onnx_matrix._runtimes.settings import Option, Settings
+from onnx_matrix._system.files import runner_folder
 from onnx_matrix_schemas.matrix import Runtime, Tune
 
 Place = tuple[str | int, ...]

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnx_matrix._files import resolved_path
-from onnx_matrix._text import is_secret_name, redact
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.text import is_secret_name, redact
 from onnx_matrix_schemas.matrix import Runtime, Scalar
 
 Option = Scalar | list[str]

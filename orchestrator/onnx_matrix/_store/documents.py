@@ -9,11 +9,11 @@ import msgpack
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import StoreError
-from onnx_matrix._files import write_atomic
 from onnx_matrix._store.migrations import MIGRATIONS, Document
-from onnx_matrix._text import one_line
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import StoreError
+from onnx_matrix._system.files import write_atomic
+from onnx_matrix._system.text import one_line
 from onnx_matrix_schemas.results import FORMAT
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -61,7 +61,7 @@ def unwritable(path: Path, error: OSError) -> StoreError:
 def read_document(path: Path) -> Document:
     """Raises FileNotFoundError as it is: another run may have just compacted or pruned the file."""
     try:
-        if path.stat().st_size > _limits.RESULT_FILE_BYTES:
+        if path.stat().st_size > limits.RESULT_FILE_BYTES:
             raise StoreError(f"{path}: past the limit of 1 GiB for a result file; split the matrix")
         document = msgpack.unpackb(path.read_bytes(), ext_hook=_refuse)
     except FileNotFoundError:

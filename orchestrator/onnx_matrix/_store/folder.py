@@ -11,10 +11,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from onnx_matrix._errors import StoreError, spelling_hint
 from onnx_matrix._store.documents import Damaged, parsed, read_document, unwritable, write_document, write_file
 from onnx_matrix._store.join import join
 from onnx_matrix._store.summary import Summary, summary_of
+from onnx_matrix._system.errors import StoreError, spelling_hint
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Run
 

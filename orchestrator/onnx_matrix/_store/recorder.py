@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 
 from filelock import FileLock
 
-from onnx_matrix._files import digest
 from onnx_matrix._store.documents import Damaged, read_document, unwritable, write_document
 from onnx_matrix._store.folder import HEADER, ResultsFolder
 from onnx_matrix._store.migrations import Document
+from onnx_matrix._system.files import digest
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Run
 

@@ -12,8 +12,8 @@ from onnx_matrix._check.soak import Soaked, soak
 from onnx_matrix._check.totals import as_file
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import observe
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._sweep.timed import discount_if_simulated, record_breakdown
-from onnx_matrix._tensors import Values
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest

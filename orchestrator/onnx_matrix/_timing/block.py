@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from onnx_matrix import _host
 from onnx_matrix._envs.runner import Pace, Runner
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.session import Session
-from onnx_matrix._process import in_parallel
+from onnx_matrix._system import host
+from onnx_matrix._system.process import in_parallel
 from onnx_matrix._timing.conditions import LoadWatch, Patience, cpu_seconds, gpu_use, hold, share_one_core
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix_schemas.cells import Block
@@ -70,7 +70,7 @@ def loaded(
 
     try:
         # The slowest first, so that the others fit in beside it.
-        in_parallel(start, sorted(group, key=lambda c: -c.blocks[0].load_ms if c.blocks else 0), _host.cores())
+        in_parallel(start, sorted(group, key=lambda c: -c.blocks[0].load_ms if c.blocks else 0), host.cores())
         if all(contender.target.threads == 1 and contender.callers < 2 for contender in runners):
             share_one_core([runner.pid for runner in runners.values()])
         yield {contender: runners[contender] for contender in group if contender in runners}

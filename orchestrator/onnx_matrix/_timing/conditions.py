@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import psutil
 
-from onnx_matrix import _host
+from onnx_matrix._system import host
 from onnx_matrix_schemas.wire import Turn
 
 _HEAVY_SHARE = 0.2
@@ -93,12 +93,12 @@ def hold(pid: int, is_held: bool) -> None:
 
 
 def lacks_gpu_readings() -> bool:
-    return _host.has_nvidia_gpu() and find_spec("pynvml") is None
+    return host.has_nvidia_gpu() and find_spec("pynvml") is None
 
 
 def gpu_use(pid: int) -> tuple[float, float] | None:
     """The busiest NVIDIA GPU's utilisation, and the megabytes that the process holds there."""
-    if not _host.has_nvidia_gpu() or lacks_gpu_readings():
+    if not host.has_nvidia_gpu() or lacks_gpu_readings():
         return None
     import pynvml
 
@@ -112,4 +112,4 @@ def gpu_use(pid: int) -> tuple[float, float] | None:
         used = next(filter(None, mine), None) or pynvml.nvmlDeviceGetMemoryInfo(busiest).used
     except pynvml.NVMLError:
         return None
-    return float(max(percent)), used / _host.MEGABYTE
+    return float(max(percent)), used / host.MEGABYTE

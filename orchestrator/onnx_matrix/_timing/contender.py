@@ -11,8 +11,8 @@ from onnx_matrix._judge.latency import percentile, samples_of, summarise
 from onnx_matrix._judge.weights import Weighed
 from onnx_matrix._lab.room import Needs
 from onnx_matrix._lab.session import Case
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._tensors import Values
 from onnx_matrix_schemas.cells import Block, Comparison, Latency, Served
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from onnx_matrix._locks import held, is_held
-from onnx_matrix._process import check_not_stopping
-from onnx_matrix._progress import Progress
+from onnx_matrix._system.locks import held, is_held
+from onnx_matrix._system.process import check_not_stopping
+from onnx_matrix._system.progress import Progress
 
 _FOR_EVERY_USER = 0o666
 

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_matrix._envs.runner import Pace, Runner
-from onnx_matrix._errors import BadInput
-from onnx_matrix._host import MEGABYTE
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.operators import Kernel, account_for, differences
 from onnx_matrix._lab.lab import Lab
@@ -22,6 +20,8 @@ from onnx_matrix._profiles.events import Trace, TraceError
 from onnx_matrix._profiles.files import read_trace, text_of
 from onnx_matrix._profiles.naming import Names
 from onnx_matrix._profiles.qnn import add_qnn
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._timing.block import loaded
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix_schemas.cells import Cell, Profile

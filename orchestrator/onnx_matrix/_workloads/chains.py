@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ValueInfoProto
 
-from onnx_matrix._errors import spelling_hint
 from onnx_matrix._models.graph import Graph
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Value, Values, dtype_of
 from onnx_matrix._runtimes.kind import Problems
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Value, Values, dtype_of
+from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix_schemas.matrix import Model
 
 # How optimum, onnxruntime-genai and ONNX Runtime's own exporters name a decoder's cache.

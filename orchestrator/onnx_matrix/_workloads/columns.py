@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto
 
-from onnx_matrix._errors import BadInput, spelling_hint
-from onnx_matrix._tensors import Array, is_float
+from onnx_matrix._models.tensors import Array, is_float
+from onnx_matrix._system.errors import BadInput, spelling_hint
 from onnx_matrix._workloads.rows import Row
 from onnx_matrix._workloads.tables import Table
 from onnx_matrix_schemas.wire import STRING

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from onnx import ValueInfoProto
 
-from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
+from onnx_matrix._models.tensors import Value, Values, element_type_of, kind_of, type_name
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._tensors import Value, Values, element_type_of, kind_of, type_name
+from onnx_matrix._system.errors import BadInput
 from onnx_matrix._workloads import given
 from onnx_matrix._workloads.dimensions import Dimensions
 from onnx_matrix._workloads.generate import Generator

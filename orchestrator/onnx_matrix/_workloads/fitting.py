@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from onnx import ValueInfoProto
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import BadInput, spelling_hint
 from onnx_matrix._judge.agreement import label_text
 from onnx_matrix._models.graph import Graph
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Value, Values
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Value, Values
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput, spelling_hint
 from onnx_matrix._workloads import given
 from onnx_matrix._workloads.chains import Decoder, first_state, token_input
 from onnx_matrix._workloads.dimensions import Dimensions
@@ -54,7 +54,7 @@ class Fitter:
         spool = Spool()
         for row in self.source.rows():
             spool.append(self._sample(row).packed())
-            if len(spool) > _limits.SAMPLES or spool.size > _limits.SAMPLES_BYTES:
+            if len(spool) > limits.SAMPLES or spool.size > limits.SAMPLES_BYTES:
                 raise BadInput(
                     f"{self.source.path}: past the limit of a million samples or 16 GiB, at {row.source}; use fewer"
                 )

@@ -12,10 +12,10 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
-from onnx_matrix._tensors import Array, Value, dtype_of, is_float
+from onnx_matrix._models.tensors import Array, Value, dtype_of, is_float
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput
 from onnx_matrix._workloads.demands import Demands, Tracer
 from onnx_matrix._workloads.dimensions import Dimensions, tensor_type_of
 from onnx_matrix_schemas.wire import STRING
@@ -43,7 +43,7 @@ class Generator:
             raise BadInput(f"the input {port.name} declares no element type; give it in an .npz file, with inputs")
         count = math.prod(shape)
         self._bytes += count * dtype_of(element_type).itemsize
-        if self._bytes > _limits.INPUT_BYTES or (element_type == STRING and count > _LARGEST_STRING_TENSOR):
+        if self._bytes > limits.INPUT_BYTES or (element_type == STRING and count > _LARGEST_STRING_TENSOR):
             raise BadInput(
                 f"the input {port.name} of shape {shape} is past the limit for generated inputs "
                 "(1 GiB, or a million strings); set smaller dims"

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from onnx_matrix._models.graph import Graph
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._samples import Sample
 from onnx_matrix._workloads.chains import Decoder
 from onnx_matrix._workloads.demands import Tracer
 from onnx_matrix._workloads.feed import Feed, make_feed

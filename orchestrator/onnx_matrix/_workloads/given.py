@@ -12,9 +12,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, ValueInfoProto, numpy_helper
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import BadInput
-from onnx_matrix._tensors import Array, Value, dtype_of, element_type_of, is_float, type_name
+from onnx_matrix._models.tensors import Array, Value, dtype_of, element_type_of, is_float, type_name
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput
 from onnx_matrix._workloads.dimensions import tensor_type_of
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
@@ -134,7 +134,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
         if path.suffix.lower() == ".npy":
             return {"arr_0": np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))}
         with zipfile.ZipFile(path) as archive:
-            if sum(item.file_size for item in archive.infolist()) > 2 * _limits.INPUT_BYTES:
+            if sum(item.file_size for item in archive.infolist()) > 2 * limits.INPUT_BYTES:
                 raise BadInput(f"{path}: unpacks to more than the limit of 2 GiB; use smaller tensors")
         with np.load(path, allow_pickle=False) as arrays:
             return {name: np.asarray(arrays[name]) for name in arrays.files}

@@ -14,9 +14,9 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._process import Child, check_not_stopping, signal_name
-from onnx_matrix._text import one_line, printable
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.process import Child, check_not_stopping, signal_name
+from onnx_matrix._system.text import one_line, printable
 
 
 def loaded(path: Path, function: str, timeout: float) -> Generator[object, None, None]:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from onnx import ValueInfoProto
 
-from onnx_matrix._errors import BadInput
 from onnx_matrix._models.graph import Graph
-from onnx_matrix._tensors import is_float
+from onnx_matrix._models.tensors import is_float
+from onnx_matrix._system.errors import BadInput
 from onnx_matrix._workloads.chains import Decoder
 from onnx_matrix_schemas.cells import Agreed
 from onnx_matrix_schemas.matrix import Model

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from onnx import defs
 
-from onnx_matrix._errors import BadInput, MatrixError, spelling_hint
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import Graph, read_graph
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes.kind import Place, Problems
+from onnx_matrix._system.errors import BadInput, MatrixError, spelling_hint
+from onnx_matrix._system.progress import Progress
 from onnx_matrix._workloads.chains import feedback_problems
 from onnx_matrix._workloads.dimensions import dimension_names
 from onnx_matrix._workloads.subject import locate

@@ -6,8 +6,8 @@ import random
 from collections.abc import Sequence
 from typing import overload
 
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
 
 
 class Requests(Sequence[Values]):

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from onnx import ValueInfoProto
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import BadInput, spelling_hint
-from onnx_matrix._files import resolved_path
 from onnx_matrix._models.graph import Graph
+from onnx_matrix._models.samples import RECORDING_MARK
 from onnx_matrix._plan.model_files import ModelSpec, loader_of, matches
-from onnx_matrix._samples import RECORDING_MARK
-from onnx_matrix._text import counted
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput, spelling_hint
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.text import counted
 from onnx_matrix._workloads import given, tables
 from onnx_matrix._workloads.columns import Columns
 from onnx_matrix._workloads.loader import loaded
@@ -59,7 +59,7 @@ class Source:
         if self.spec.entry.labels:
             raise BadInput(f"{path}: lines of text have no labels; use a table with a column called text")
         for number, line in enumerate(re.finditer(r"^.*$", tables.text_of(path), re.M), 1):
-            if len(line[0]) > _limits.LINE_CHARACTERS:
+            if len(line[0]) > limits.LINE_CHARACTERS:
                 raise BadInput(
                     f"{path}, line {number}: past the limit of a million characters; put each sample on a line"
                 )

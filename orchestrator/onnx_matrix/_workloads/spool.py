@@ -9,8 +9,8 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
-from onnx_matrix._files import cache_folder
-from onnx_matrix._samples import Sample
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._system.files import cache_folder
 
 _IN_MEMORY_BYTES = 1024**2
 

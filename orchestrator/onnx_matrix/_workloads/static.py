@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from onnx_matrix._models.graph import Graph
-from onnx_matrix._samples import Sample
+from onnx_matrix._models.samples import Sample
 
 FREE = -1
 

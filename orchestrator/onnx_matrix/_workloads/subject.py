@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import digest, resolved_path
 from onnx_matrix._judge.evidence import Policy
 from onnx_matrix._models.builtin import builtin_path
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.hub import hub_path
+from onnx_matrix._models.samples import RECORDING_MARK, Sample
 from onnx_matrix._models.sources import builtin_name
+from onnx_matrix._models.tensors import Values, values_sha256
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._progress import Progress
-from onnx_matrix._samples import RECORDING_MARK, Sample
-from onnx_matrix._tensors import Values, values_sha256
-from onnx_matrix._text import as_unicode
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import digest, resolved_path
+from onnx_matrix._system.progress import Progress
+from onnx_matrix._system.text import as_unicode
 from onnx_matrix._workloads import generated_chains, given
 from onnx_matrix._workloads.chains import Decoder, feedback_of, first_state
 from onnx_matrix._workloads.feed import Feed, make_feed

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import BadInput, lacking_extra
-from onnx_matrix._text import decoded, one_line
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput, lacking_extra
+from onnx_matrix._system.text import decoded, one_line
 from onnx_matrix._workloads.given import read_arrays
 
 SEPARATED, TYPED = (".csv", ".tsv"), (".parquet", ".pq", ".jsonl", ".ndjson", ".json")
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
 def text_of(path: Path) -> str:
     try:
-        if path.stat().st_size > _limits.TEXT_BYTES:
+        if path.stat().st_size > limits.TEXT_BYTES:
             raise BadInput(f"{path}: past the limit of 256 MiB for samples as text; use Parquet, or fewer rows")
         data = path.read_bytes()
         _check_count(path, max(data.count(b"\n"), data.count(b"\r")) - 1, "lines")
@@ -39,7 +39,7 @@ def text_of(path: Path) -> str:
 
 
 def _check_count(path: Path, count: int, what: str) -> None:
-    if count > _limits.SAMPLES:
+    if count > limits.SAMPLES:
         raise BadInput(f"{path}: {count:,} {what} are past the limit of a million samples; use fewer")
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_matrix._errors import BadInput, lacking_extra
 from onnx_matrix._models.graph import Graph
-from onnx_matrix._tensors import Array
-from onnx_matrix._text import one_line
+from onnx_matrix._models.tensors import Array
+from onnx_matrix._system.errors import BadInput, lacking_extra
+from onnx_matrix._system.text import one_line
 from onnx_matrix._workloads.chains import token_input
 
 

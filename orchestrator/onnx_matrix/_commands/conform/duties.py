@@ -16,13 +16,13 @@ from onnx_matrix._judge.evidence import Evidence, Failure
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._models.file import ModelFile
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Values, element_type_of
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._process import run_to_end
 from onnx_matrix._profiles.files import read_trace
 from onnx_matrix._runtimes import telemetry_off
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Values, element_type_of
-from onnx_matrix._text import one_line, scrub
+from onnx_matrix._system.process import run_to_end
+from onnx_matrix._system.text import one_line, scrub
 
 # No processor's thread multiplies two such matrices in that time.
 _SIDE, _LEAST_MS = 512, 0.1

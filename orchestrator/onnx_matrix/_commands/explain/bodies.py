@@ -11,7 +11,7 @@ from onnx import GraphProto
 from onnx_matrix._commands.explain.cutting import Cutter
 from onnx_matrix._commands.explain.fault import Piece
 from onnx_matrix._models.graph import attribute_of, captured_by
-from onnx_matrix._tensors import Value, Values
+from onnx_matrix._models.tensors import Value, Values
 
 Evaluate = Callable[[Piece], Values | None]
 """The right outputs of a piece's first call."""

@@ -18,8 +18,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx_matrix._commands.explain.fault import Piece
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import all_tensors, bodies_of, names_of, used_by, walkable
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Value, Values, element_type_of, holds_floats
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Value, Values, element_type_of, holds_floats
 
 # Smaller constants are shapes, axes, pads, scales and exponents: part of the graph's meaning, not of its training.
 _SMALLEST_WEIGHT, _SMALLEST_INDEX_TABLE = 8, 17

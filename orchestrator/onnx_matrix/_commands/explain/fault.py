@@ -18,9 +18,9 @@ from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._models.file import ModelFile
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, explanations
-from onnx_matrix._samples import Sample
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest, Effort

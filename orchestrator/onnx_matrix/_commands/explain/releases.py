@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._process import in_parallel
+from onnx_matrix._system.process import in_parallel
 from onnx_matrix_schemas.cells import Comparison
 
 _AT_ONCE = 2

@@ -10,8 +10,8 @@ from onnx_matrix._commands.explain.fault import Fault, Piece
 from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._judge.weights import FLOORS
 from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._samples import Sample
 from onnx_matrix_schemas.cells import Aspect, Block
 from onnx_matrix_schemas.matrix import Serve
 

@@ -9,12 +9,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from onnx_matrix._commands.gate.repository import Name, Repository
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import file_sha256, resolved_path, safe_name
 from onnx_matrix._models.sources import builtin_name
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import Before, ModelSpec, loader_of
 from onnx_matrix._runtimes.settings import TABLES
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import file_sha256, resolved_path, safe_name
 from onnx_matrix_schemas.matrix import Model
 
 # How a tensor's entry for external data starts. Finding it saves importing onnx for a model that has none.

@@ -16,8 +16,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from onnx_matrix._errors import MatrixError
-from onnx_matrix._text import decoded, one_line
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.text import decoded, one_line
 
 _LOCK = re.compile(r"uv\.lock|poetry\.lock|pylock(\.[^.]+)?\.toml")
 _REQUIREMENTS = re.compile(r"(^|/)([^/]*(requirements|constraints)[^/]*|requirements/[^/]+)\.(txt|in)$")

@@ -6,11 +6,11 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from onnx_matrix import _limits
 from onnx_matrix._commands.gate.pin_files import Demand, PinFile, is_lock, is_pin_file, read_pins
 from onnx_matrix._commands.gate.repository import Name, Repository
-from onnx_matrix._errors import MatrixError
 from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import MatrixError
 
 Demands = dict[Name, list[Demand]]
 """Lock files come first."""
@@ -120,5 +120,5 @@ def _owner(file: Name) -> Name:
 
 
 def _check_size(file: Name, size: int) -> None:
-    if size > _limits.PIN_FILE_BYTES:
+    if size > limits.PIN_FILE_BYTES:
         raise MatrixError(f"{file}: past the limit of 32 MiB for a file of pins; name a smaller one with --pins")

@@ -8,10 +8,10 @@ import re
 import shutil
 from pathlib import Path, PurePosixPath
 
-from onnx_matrix._errors import MatrixError
-from onnx_matrix._files import file_sha256
-from onnx_matrix._process import Ended, run_into, run_to_end
-from onnx_matrix._text import one_line, scrub
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.files import file_sha256
+from onnx_matrix._system.process import Ended, run_into, run_to_end
+from onnx_matrix._system.text import one_line, scrub
 
 _LONGEST_CALL_S = 600
 _POINTER = re.compile(rb"version https://git-lfs\S+\s+(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})")

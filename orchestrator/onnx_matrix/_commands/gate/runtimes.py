@@ -13,10 +13,10 @@ from packaging.version import Version
 from onnx_matrix._commands.gate.pin_files import Demand
 from onnx_matrix._commands.gate.project import Demands, Project
 from onnx_matrix._commands.gate.repository import Name
-from onnx_matrix._host import platform_name
 from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._runtimes import runtimes
+from onnx_matrix._system.host import platform_name
 from onnx_matrix_schemas.matrix import Runtime
 
 

@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onnx_matrix._commands.gate.runtimes import Side
-from onnx_matrix._errors import EnvError
-from onnx_matrix._host import platform_name
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Resolver, Target, catalogue_of
-from onnx_matrix._progress import Progress
 from onnx_matrix._runtimes import runtimes
+from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.progress import Progress
 
 
 class Pair(NamedTuple):

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from onnx_matrix._check.cells import conclude
 from onnx_matrix._commands.run import Options, new_run
-from onnx_matrix._errors import Error, StoreError
 from onnx_matrix._judge.verdicts import is_undecided
 from onnx_matrix._lab.lab import Lab
 from onnx_matrix._lab.variants import prepared
@@ -22,6 +21,7 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
 from onnx_matrix._sweep.basis import cell_basis, subject_basis
 from onnx_matrix._sweep.sweep import Sweep
+from onnx_matrix._system.errors import Error, StoreError
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Pin
 

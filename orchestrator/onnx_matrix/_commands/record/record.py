@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from onnx_matrix import _limits
-from onnx_matrix._errors import MatrixError
-from onnx_matrix._files import runner_folder
-from onnx_matrix._locks import held
-from onnx_matrix._process import run_in_front
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.files import runner_folder
+from onnx_matrix._system.locks import held
+from onnx_matrix._system.process import run_in_front
 
 _HOOK = "_onnx_matrix_recording"
 _NOTHING = (
@@ -80,6 +80,6 @@ def _alone_in(scratch: Path) -> Iterator[None]:
 def _install_hook(hook: Path, spool: Path) -> None:
     shutil.copytree(runner_folder() / "recording", hook / _HOOK, dirs_exist_ok=True)
     spool.mkdir(exist_ok=True)
-    limits = {"calls": _limits.RECORDED_CALLS, "shapes": _limits.RECORDED_SHAPES, "size": _limits.RECORDED_BYTES}
-    (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **limits}), "utf-8")
+    most = {"calls": limits.RECORDED_CALLS, "shapes": limits.RECORDED_SHAPES, "size": limits.RECORDED_BYTES}
+    (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **most}), "utf-8")
     (hook / "sitecustomize.py").write_text(f"import {_HOOK}\n\n{_HOOK}.start()\n", "utf-8")

@@ -13,11 +13,11 @@ import numpy as np
 from packaging.version import Version
 
 from onnx_matrix._commands.record.spooled import Use, uses_in
-from onnx_matrix._errors import BadInput
-from onnx_matrix._files import write_atomic
 from onnx_matrix._models.graph import read_graph
-from onnx_matrix._reports.toml_text import assignments
-from onnx_matrix._samples import RECORDING_MARK
+from onnx_matrix._models.samples import RECORDING_MARK
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import write_atomic
+from onnx_matrix._system.toml_text import assignments
 
 _HEADER = """\
 # Replays a recorded application. The folders beside this file hold its real inputs.

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_matrix import _limits
-from onnx_matrix._tensors import Array
+from onnx_matrix._models.tensors import Array
+from onnx_matrix._system import limits
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ class Use:
         firsts: dict[str, Call] = {}
         for call in self.calls:
             firsts.setdefault(repr([(name, shape) for name, _, shape in call.layout]), call)
-        shapes = {call.path: call for call in list(firsts.values())[: _limits.RECORDED_SHAPES]}
+        shapes = {call.path: call for call in list(firsts.values())[: limits.RECORDED_SHAPES]}
         rest = sorted((call for call in self.calls if call.path not in shapes), key=lambda call: -call.draw)
         kept, size = set[Path](), 0
-        for call in (*shapes.values(), *rest[: _limits.RECORDED_CALLS]):
-            if size + sum(call.sizes) <= _limits.RECORDED_BYTES:
+        for call in (*shapes.values(), *rest[: limits.RECORDED_CALLS]):
+            if size + sum(call.sizes) <= limits.RECORDED_BYTES:
                 size += sum(call.sizes)
                 kept.add(call.path)
         return [call for call in self.calls if call.path in kept]

@@ -14,9 +14,9 @@ from onnx_matrix._lab.observe import Observation, observe
 from onnx_matrix._lab.session import Case
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, tuning
-from onnx_matrix._reports.toml_text import described
 from onnx_matrix._runtimes.kind import Axis
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import SCREENING, Contest, Effort

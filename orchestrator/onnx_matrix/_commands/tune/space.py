@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from onnx_matrix import _host
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Axis, Problems
 from onnx_matrix._runtimes.settings import TABLES, Settings
+from onnx_matrix._system import host
 from onnx_matrix_schemas.matrix import Matrix, Tune
 
 
@@ -21,7 +21,7 @@ def tune_problems(matrix: Matrix) -> Problems:
 
 
 def axes(target: Target, tune: Tune, can_check_outputs: bool) -> list[Axis]:
-    cores = _host.cores()
+    cores = host.cores()
     usual = [] if tune.only_listed else sorted({cores, *(2**power for power in range(cores.bit_length()))})
     counts = tune.threads or usual
     threads = Axis("threads", [Settings(threads=count) for count in counts if count != target.threads])

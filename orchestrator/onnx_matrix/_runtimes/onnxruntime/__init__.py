@@ -9,7 +9,6 @@ from types import MappingProxyType
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from onnx_matrix._errors import spelling_hint
 from onnx_matrix._runtimes.kind import (
     Axis,
     Packaging,
@@ -24,6 +23,7 @@ from onnx_matrix._runtimes.kind import (
 from onnx_matrix._runtimes.onnxruntime import packages, providers, session
 from onnx_matrix._runtimes.onnxruntime.optimisers import OrtOptimisers
 from onnx_matrix._runtimes.settings import Option, Settings
+from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix_schemas.matrix import Runtime, Tune
 
 _SPINNING = "session.intra_op.allow_spinning"

@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Callable
 
-from onnx_matrix._host import platform_name
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings, as_text
+from onnx_matrix._system.host import platform_name
 from onnx_matrix_schemas.setups import OrtSetup
 
 # These ignore "True". TensorRT, for one, refuses "1".

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnx_matrix._errors import spelling_hint
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.onnxruntime import providers
 from onnx_matrix._runtimes.settings import Option, Settings, as_text, is_module
+from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix_schemas.setups import OrtSetup
 
 _ENUMS = {

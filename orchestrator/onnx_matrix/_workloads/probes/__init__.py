@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_matrix import _limits
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Values, bytes_in
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values, bytes_in
+from onnx_matrix._system import limits
 from onnx_matrix._workloads.probes import values
 from onnx_matrix._workloads.probes.sizes import Sizes
 from onnx_matrix._workloads.probes.start import Against, Probe, Start
@@ -19,7 +19,7 @@ __all__ = ["Probe", "is_too_large", "probes_for"]
 
 def is_too_large(sample: Sample) -> bool:
     """To make other feeds from: each takes several times its size while it is made."""
-    return sum(map(bytes_in, sample.calls[0].values())) > _limits.PROBED_INPUT_BYTES
+    return sum(map(bytes_in, sample.calls[0].values())) > limits.PROBED_INPUT_BYTES
 
 
 def probes_for(subject: Subject, sample: Sample, seed: int, keeps_shapes: bool = False) -> list[Probe]:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx import TensorProto
 
 from onnx_matrix._models.graph import attribute_of
-from onnx_matrix._tensors import is_float
+from onnx_matrix._models.tensors import is_float
 from onnx_matrix._workloads.demands import Use, numbers_of
 from onnx_matrix._workloads.generate import integer_range
 from onnx_matrix._workloads.probes.reach import cast_target, is_integer

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx import TensorProto, defs
 
 from onnx_matrix._models.graph import Graph, attribute_of, bodies_of
-from onnx_matrix._tensors import dtype_of, is_float
+from onnx_matrix._models.tensors import dtype_of, is_float
 
 Hazard = Literal["cast", "computed_cast", "order", "ties", "overflow", "scatter"]
 """What the standard leaves open: a float that its integer type cannot hold, whether fed or computed; where NaN sorts;

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from onnx_matrix._errors import BadInput
-from onnx_matrix._tensors import Array, Values, put_aside
+from onnx_matrix._models.tensors import Array, Values, put_aside
+from onnx_matrix._system.errors import BadInput
 from onnx_matrix._workloads.chains import token_input
 from onnx_matrix._workloads.generate import Generator
 from onnx_matrix._workloads.probes.start import Input, Probe, Start

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Values, element_type_of, holds_floats
 from onnx_matrix._models.traits import reached_outputs
-from onnx_matrix._samples import Sample
-from onnx_matrix._tensors import Array, Values, element_type_of, holds_floats
 from onnx_matrix._workloads.demands import Demands
 from onnx_matrix._workloads.dimensions import Dimensions
 from onnx_matrix._workloads.generate import Generator

@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnx_matrix._tensors import Array, Value, Values, holds_floats, put_aside
+from onnx_matrix._models.tensors import Array, Value, Values, holds_floats, put_aside
 from onnx_matrix._workloads.generate import Generator
 from onnx_matrix._workloads.probes.reach import Hazard
 from onnx_matrix._workloads.probes.start import Input, Probe, Start

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from onnx_matrix._files import cache_folder
+from onnx_matrix._system.files import cache_folder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

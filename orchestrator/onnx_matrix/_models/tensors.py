@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from onnx_matrix._pieces import in_a_file
+from onnx_matrix._system.pieces import in_a_file
 from onnx_matrix_schemas import wire
 
 Array = NDArray[Any]

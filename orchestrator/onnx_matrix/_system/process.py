@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 if sys.platform == "win32":
-    from onnx_matrix._windows_job import Job
+    from onnx_matrix._system.windows_job import Job
 else:
-    from onnx_matrix._watchdog import GROUPS, TREES, Watchdog
+    from onnx_matrix._system.watchdog import GROUPS, TREES, Watchdog
 
     _watchdog = Watchdog(GROUPS)
 

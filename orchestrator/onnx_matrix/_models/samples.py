@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from onnx_matrix._tensors import Values, bytes_in, to_wire, values_from_wire, values_to_wire
+from onnx_matrix._models.tensors import Values, bytes_in, to_wire, values_from_wire, values_to_wire
 from onnx_matrix_schemas import wire
 
 _VERSION = 1

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from onnx_matrix._files import digest
+from onnx_matrix._system.files import digest
 from onnx_matrix_schemas.cells import Host
 
 MEGABYTE = 1024**2

@@ -10,7 +10,7 @@ import threading
 # Each line lists all that are watched. Its input ends only when this process does, or when none is left.
 _SCRIPT = "while read -r line; do pids=$line; done; for pid in $pids; do {}; done"
 GROUPS = 'kill -s KILL -- "-$pid"'
-TREES = '"$0" -P -m onnx_matrix._watchdog "$pid"'
+TREES = '"$0" -P -m onnx_matrix._system.watchdog "$pid"'
 """For a child that shares our process group, as one that uses the terminal must."""
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from onnx_matrix._process import check_not_stopping
+from onnx_matrix._system.process import check_not_stopping
 
 
 @contextlib.contextmanager

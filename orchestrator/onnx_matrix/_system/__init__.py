@@ -1,0 +1,1 @@
+"""Processes, files, locks, the host and text."""
