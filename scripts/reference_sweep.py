@@ -14,9 +14,9 @@ from pathlib import Path
 import onnx
 
 from onnx_matrix._commands.run import plan_for
-from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.matrix_file import validated
 from onnx_matrix._plan.witnesses import reference_evaluator
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system.progress import Progress
 

@@ -8,25 +8,25 @@ import numpy as np
 import pytest
 
 from onnx_matrix._cluster.worker import Abilities
-from onnx_matrix._judge.evidence import Asked, Evidence, Facts, Policy
-from onnx_matrix._judge.judge import judge
-from onnx_matrix._judge.operators import Kernel, cause_among
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import observe
-from onnx_matrix._lab.session import Case
+from onnx_matrix._compare.evidence import Asked, Evidence, Facts, Policy
+from onnx_matrix._compare.operators import Kernel, cause_among
+from onnx_matrix._inputs.static import constant_sizes
 from onnx_matrix._models.builtin import builtin_path
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.traits import Traits
 from onnx_matrix._plan.overrides import matrix_of
 from onnx_matrix._plan.targets import Resolver
-from onnx_matrix._profiles.ort import read_ort
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._runtimes.traces.ort import read_ort
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import observe
+from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.profile import Profiled, attach
-from onnx_matrix._workloads.static import constant_sizes
+from onnx_matrix._verdict.judge import judge
 from onnx_matrix_runner.adapters.ort_providers import Providers
 from onnx_matrix_schemas.matrix import Measure
 from onnx_matrix_schemas.wire import Job

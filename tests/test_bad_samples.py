@@ -10,10 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from onnx_matrix._inputs.subject import prepare
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._workloads.subject import prepare
 from onnx_matrix_schemas.matrix import Model
 from samples import FLOAT, one_op
 

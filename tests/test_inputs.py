@@ -3,10 +3,10 @@ import onnx
 import pytest
 from onnx import TensorProto
 
+from onnx_matrix._inputs.subject import prepare
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._workloads.subject import prepare
 from onnx_matrix_schemas.matrix import Model
 from samples import FLOAT, INT64, node, one_op, port, save
 

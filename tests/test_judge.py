@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx_matrix._judge import sides
-from onnx_matrix._judge.evidence import Asked, Evidence, Facts, Failure, Noise, Policy
-from onnx_matrix._judge.judge import judge
-from onnx_matrix._judge.tally import Tally
-from onnx_matrix._judge.verdicts import was_compared
+from onnx_matrix._compare.evidence import Asked, Evidence, Facts, Failure, Noise, Policy
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.traits import OpenOrder, Traits, traits_of
 from onnx_matrix._reports.causes import of_accuracy
+from onnx_matrix._verdict import sides
+from onnx_matrix._verdict.judge import judge
+from onnx_matrix._verdict.tally import Tally
+from onnx_matrix._verdict.verdicts import was_compared
 from onnx_matrix_schemas.cells import Placement
 from samples import FLOAT, INT64, node, port, save
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onnx_matrix._judge import outputs
-from onnx_matrix._judge.evidence import Policy
+from onnx_matrix._compare import outputs
+from onnx_matrix._compare.evidence import Policy
 from onnx_matrix._models import tensors
 from onnx_matrix._models.traits import Traits
 from onnx_matrix._system import pieces

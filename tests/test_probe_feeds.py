@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
-from onnx_matrix._judge.evidence import Asked, Evidence, Policy
-from onnx_matrix._judge.judge import judge
+from onnx_matrix._compare.evidence import Asked, Evidence, Policy
+from onnx_matrix._inputs.probes import probes_for
+from onnx_matrix._inputs.subject import prepare
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import values_sha256
 from onnx_matrix._models.traits import Traits
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._workloads.probes import probes_for
-from onnx_matrix._workloads.subject import prepare
+from onnx_matrix._verdict.judge import judge
 from onnx_matrix_schemas.matrix import Model
 from samples import DATA, FLOAT, INT64, node, one_op, port, save
 

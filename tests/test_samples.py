@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_matrix._workloads.tables import read_table
+from onnx_matrix._inputs.tables import read_table
 from samples import DATA, FAULTS, FLOAT, INT64, NEW, OLD, model, node, one_op, port, python_of, runtime, save
 from test_cluster import cluster
 

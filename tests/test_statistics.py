@@ -9,12 +9,12 @@ from collections import Counter
 
 import pytest
 
-from onnx_matrix._judge.latency import margin_for, summarise
-from onnx_matrix._judge.operators import Kernel, account_for, cause_among, differences
-from onnx_matrix._judge.statistics import Design, Luck, compare_speed, t_quantile
-from onnx_matrix._judge.steps import find_steps
-from onnx_matrix._judge.weights import growth_kb_per_call, weigh
-from onnx_matrix._lab.room import Needs, living_together
+from onnx_matrix._compare.latency import margin_for, summarise
+from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
+from onnx_matrix._compare.statistics import Design, Luck, compare_speed, t_quantile
+from onnx_matrix._compare.steps import find_steps
+from onnx_matrix._compare.weights import growth_kb_per_call, weigh
+from onnx_matrix._sessions.room import Needs, living_together
 from onnx_matrix._system import host
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.block import settling_ms

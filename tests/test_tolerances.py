@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx_matrix._judge.evidence import Policy
-from onnx_matrix._judge.outputs import compare
+from onnx_matrix._compare.evidence import Policy
+from onnx_matrix._compare.outputs import compare
 from onnx_matrix._models.traits import OpenOrder, Traits
 from onnx_matrix_schemas.matrix import Tolerance
 

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx_matrix._judge.operators import Kernel, differences
+from onnx_matrix._compare.operators import Kernel, differences
 from onnx_matrix._models.graph import read_graph, walkable
-from onnx_matrix._profiles.events import TraceError
-from onnx_matrix._profiles.files import read_trace
-from onnx_matrix._profiles.naming import Names
-from onnx_matrix._profiles.openvino import read_openvino
-from onnx_matrix._profiles.ort import read_ort
-from onnx_matrix._profiles.qnn import add_qnn, read_qnn
+from onnx_matrix._runtimes.traces.events import TraceError
+from onnx_matrix._runtimes.traces.files import read_trace
+from onnx_matrix._runtimes.traces.naming import Names
+from onnx_matrix._runtimes.traces.openvino import read_openvino
+from onnx_matrix._runtimes.traces.ort import read_ort
+from onnx_matrix._runtimes.traces.qnn import add_qnn, read_qnn
 from samples import TRACES, node
 
 FILES = sorted(path for path in TRACES.iterdir() if path.is_file())

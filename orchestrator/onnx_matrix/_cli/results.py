@@ -21,7 +21,7 @@ _FORMATS = ("html", "md", "json", "csv", "junit")
 
 def show_result(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
     if chrome_trace:
-        from onnx_matrix._profiles import perfetto
+        from onnx_matrix._reports import perfetto
 
         chrome_trace.parent.mkdir(parents=True, exist_ok=True)
         chrome_trace.write_text(perfetto.chrome_trace(report.cells), encoding="utf-8")
@@ -114,8 +114,8 @@ def prune(folder: Path, keep: int, as_json: bool) -> None:
 @options.as_json
 def trace(file: Path, warmup: int, as_json: bool) -> None:
     """Read a saved ONNX Runtime or QNN profile."""
-    from onnx_matrix._profiles.events import TraceError
-    from onnx_matrix._profiles.files import read_trace
+    from onnx_matrix._runtimes.traces.events import TraceError
+    from onnx_matrix._runtimes.traces.files import read_trace
 
     try:
         read = read_trace(file).after_warmup(warmup)

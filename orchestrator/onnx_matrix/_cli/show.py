@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnx_matrix._commands.tune.tune import Tuning
     from onnx_matrix._envs.cache import Cached
     from onnx_matrix._plan.plan import Plan
-    from onnx_matrix._profiles.events import Trace
+    from onnx_matrix._runtimes.traces.events import Trace
     from onnx_matrix_schemas.results import Explanation
 
 _TRACE_ROWS = 40

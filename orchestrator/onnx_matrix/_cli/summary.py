@@ -9,9 +9,9 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._judge.verdicts import VERDICTS, open_kinds
 from onnx_matrix._reports import answers, comment, wording
 from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Report
 

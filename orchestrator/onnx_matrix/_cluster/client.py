@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from onnx_matrix._check.cells import conclude, unrun_cell
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.parts import Parts
 from onnx_matrix._cluster.shipping import Shipment
 from onnx_matrix._cluster.worker import Abilities, Outcome
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._execute.cells import conclude, unrun_cell
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.host import platform_name

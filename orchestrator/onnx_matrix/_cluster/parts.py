@@ -6,10 +6,10 @@ import dataclasses
 import math
 from collections import defaultdict
 
-from onnx_matrix._check import totals
-from onnx_matrix._judge.agreement import Measurement
-from onnx_matrix._workloads.spool import Spool
-from onnx_matrix._workloads.subject import Subject
+from onnx_matrix._compare.agreement import Measurement
+from onnx_matrix._execute import totals
+from onnx_matrix._inputs.spool import Spool
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix_schemas.cells import Cell
 
 # A part must be worth loading the model for, and small enough to travel as one message.

@@ -11,13 +11,13 @@ from typing import Any
 
 from onnx_matrix._cluster import worker
 from onnx_matrix._cluster.worker import Parcel, Task
-from onnx_matrix._lab.lab import without_timing
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import ModelFile, sha256_at
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.lab import without_timing
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system.files import file_sha256, local_file
-from onnx_matrix._workloads.subject import Subject
 
 _CHUNK_BYTES = 16 * 1024**2
 

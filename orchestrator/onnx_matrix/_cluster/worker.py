@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from onnx_matrix._judge.agreement import Measurement
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._compare.agreement import Measurement
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import stamp_of
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes import runtimes
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system import host
 from onnx_matrix._system.files import cache_folder, file_sha256
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Known, Measure
 

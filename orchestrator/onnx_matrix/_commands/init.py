@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from onnx_matrix._inputs.dimensions import Dimensions
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import BUILTINS
 from onnx_matrix._plan.model_files import data_sets_of, model_files
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.text import as_unicode, one_line
 from onnx_matrix._system.toml_text import toml_value
-from onnx_matrix._workloads.dimensions import Dimensions
 
 _MOST_ENTRIES = 20
 _HEAD = """\

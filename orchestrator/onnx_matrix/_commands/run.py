@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from onnx_matrix._lab.lab import Lab
 from onnx_matrix._plan.lockfile import read_lock
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.plan import Plan, make_plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
 from onnx_matrix._system.errors import MatrixError, StoreError
@@ -61,10 +61,10 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         if not options.cluster:
             lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])
         # These import onnx and jinja2, which can take a second. The first runners import their runtimes meanwhile.
+        from onnx_matrix._inputs.names import check_named_models
         from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
         from onnx_matrix._sweep.resume import resumed
         from onnx_matrix._sweep.sweep import Sweep, Work
-        from onnx_matrix._workloads.names import check_named_models
 
         check_named_models(specs, plan, progress)
         if options.cluster:

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_matrix._check.cells import conclude
 from onnx_matrix._commands.run import Options, execute
-from onnx_matrix._judge.verdicts import kinds_of
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._reports.publish import publish
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import newest_of_each
 from onnx_matrix._store.recorder import merge_into_latest
 from onnx_matrix._sweep.resume import is_current
 from onnx_matrix._system.progress import Progress
+from onnx_matrix._verdict.verdicts import kinds_of
 from onnx_matrix_schemas.results import Report
 
 _RUNS_SEARCHED = 20

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from onnx_matrix._judge.evidence import Failure
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._runtimes import runtimes, telemetry_off
 from onnx_matrix._system import host, limits
 from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic

@@ -22,11 +22,11 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
-from onnx_matrix._judge.evidence import Failure
 from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings

@@ -12,10 +12,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from onnx_matrix._compare.evidence import Asked, Failure
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import own_interpreter
-from onnx_matrix._judge.evidence import Asked, Failure
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.releases import Catalogue, Release

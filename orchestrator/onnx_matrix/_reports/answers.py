@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._judge.verdicts import is_only_by_probes, open_kinds
 from onnx_matrix._reports import wording
 from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._verdict.verdicts import is_only_by_probes, open_kinds
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx_matrix._judge.verdicts import speeds_of, weighings_of
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.text import counted
 from onnx_matrix._system.toml_text import toml_value
+from onnx_matrix._verdict.verdicts import speeds_of, weighings_of
 from onnx_matrix_schemas.cells import (
     ITSELF,
     Accuracy,
@@ -24,8 +24,8 @@ from onnx_matrix_schemas.cells import (
 )
 
 if TYPE_CHECKING:
-    from onnx_matrix._judge.evidence import Evidence, Facts, Failure
-    from onnx_matrix._judge.judge import Ruling
+    from onnx_matrix._compare.evidence import Evidence, Facts, Failure
+    from onnx_matrix._verdict.judge import Ruling
 
 _WRAPPING = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .{1,600}? failed:|Exception from \S{1,300}:\d+: "

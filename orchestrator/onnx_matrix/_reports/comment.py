@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnx_matrix._judge.verdicts import open_kinds
 from onnx_matrix._reports import answers, wording
 from onnx_matrix._reports.markdown import answer_table, bullets, escaped
 from onnx_matrix._system.text import one_line
+from onnx_matrix._verdict.verdicts import open_kinds
 from onnx_matrix_schemas.results import Report
 
 THERE_BEFORE = "it was there before this change"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from onnx_matrix._judge.verdicts import kinds_of, open_kinds
 from onnx_matrix._reports.wording import doubts, sentence, serving_figures, task_figures
 from onnx_matrix._system.text import printable
+from onnx_matrix._verdict.verdicts import kinds_of, open_kinds
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Report
 

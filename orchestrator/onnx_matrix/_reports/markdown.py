@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from onnx_matrix._judge.verdicts import KINDS, VERDICTS
 from onnx_matrix._reports import answers, explanations, wording
 from onnx_matrix._system.text import one_line
+from onnx_matrix._verdict.verdicts import KINDS, VERDICTS
 from onnx_matrix_schemas.results import CellChange, Report
 
 # GitHub refuses a comment of more than 65,536 characters.

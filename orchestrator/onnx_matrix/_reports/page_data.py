@@ -12,12 +12,12 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from onnx_matrix._judge.latency import percentile, samples_of
-from onnx_matrix._judge.verdicts import VERDICTS, kinds_of, open_kinds
+from onnx_matrix._compare.latency import percentile, samples_of
 from onnx_matrix._reports import explanations, wording
 from onnx_matrix._reports.page_answers import MARKS
 from onnx_matrix._store.history import History
 from onnx_matrix._system.text import printable
+from onnx_matrix._verdict.verdicts import VERDICTS, kinds_of, open_kinds
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
 from onnx_matrix_schemas.results import Report
 

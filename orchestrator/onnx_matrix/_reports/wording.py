@@ -6,8 +6,11 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from onnx_matrix._judge.operators import cause_among
-from onnx_matrix._judge.verdicts import (
+from onnx_matrix._compare.operators import cause_among
+from onnx_matrix._reports.causes import gist, of_agreement, of_generation, of_weight
+from onnx_matrix._reports.figures import milliseconds, times, with_interval
+from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._verdict.verdicts import (
     KINDS,
     is_only_by_probes,
     is_unchecked,
@@ -18,9 +21,6 @@ from onnx_matrix._judge.verdicts import (
     speeds_of,
     unconfirmed_probes,
 )
-from onnx_matrix._reports.causes import gist, of_agreement, of_generation, of_weight
-from onnx_matrix._reports.figures import milliseconds, times, with_interval
-from onnx_matrix._system.text import counted, one_line
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, Accuracy, Cell, Kind, ProbeResult, Served
 from onnx_matrix_schemas.results import CellChange, Changes, Report
 

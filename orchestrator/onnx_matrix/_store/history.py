@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from onnx_matrix._judge.answers import answers
-from onnx_matrix._judge.steps import find_steps
-from onnx_matrix._judge.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
+from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
+from onnx_matrix._verdict.answers import answers
+from onnx_matrix._verdict.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
 from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Answer, CellChange, Changes, Report, Run, TargetInfo
 

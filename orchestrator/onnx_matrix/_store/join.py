@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
-from onnx_matrix._judge.verdicts import VERDICTS, verdict_of
 from onnx_matrix._store.summary import lineage
 from onnx_matrix._system.files import digest
+from onnx_matrix._verdict.verdicts import VERDICTS, verdict_of
 from onnx_matrix_schemas.cells import Cell, Record
 from onnx_matrix_schemas.results import Run, TargetInfo
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import hashlib
 from typing import NamedTuple
 
-from onnx_matrix._judge.verdicts import cleared_kinds, gap_in, is_only_by_probes, kinds_of
 from onnx_matrix._system.files import digest
+from onnx_matrix._verdict.verdicts import cleared_kinds, gap_in, is_only_by_probes, kinds_of
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Kind, Moment, Ratio, Record, RunId
 from onnx_matrix_schemas.results import Run, TargetInfo
 

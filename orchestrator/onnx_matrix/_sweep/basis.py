@@ -5,13 +5,13 @@ from __future__ import annotations
 from importlib import metadata
 from pathlib import Path
 
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import sha256_at
 from onnx_matrix._models.graph import stamp_of
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import is_module
 from onnx_matrix._system.files import digest
 from onnx_matrix._system.host import this_host
-from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Measure
 
 _VERSION = metadata.version("onnx-matrix")

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_matrix._check.cells import conclude
-from onnx_matrix._judge.verdicts import verdict_of
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._sweep.basis import cell_basis, library_hashes, subject_basis
 from onnx_matrix._sweep.sweep import Work
 from onnx_matrix._system.errors import Error, MatrixError
 from onnx_matrix._system.text import counted
+from onnx_matrix._verdict.verdicts import verdict_of
 from onnx_matrix_schemas.cells import Cell, ModelInfo
 from onnx_matrix_schemas.results import Run
 

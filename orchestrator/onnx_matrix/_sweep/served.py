@@ -5,19 +5,19 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from onnx_matrix._check.checker import Check
-from onnx_matrix._check.examine import examine
-from onnx_matrix._check.probe_findings import finding_of, kind_of
-from onnx_matrix._check.soak import Soaked, soak
-from onnx_matrix._check.totals import as_file
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import observe
+from onnx_matrix._execute.checker import Check
+from onnx_matrix._execute.examine import examine
+from onnx_matrix._execute.probe_findings import finding_of, kind_of
+from onnx_matrix._execute.soak import Soaked, soak
+from onnx_matrix._execute.totals import as_file
+from onnx_matrix._inputs.requests import Requests
 from onnx_matrix._models.tensors import Values
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sweep.timed import discount_if_simulated, record_breakdown
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest
-from onnx_matrix._workloads.requests import Requests
 from onnx_matrix_schemas.cells import ProbeResult, Served, Serving, Weight
 
 # A fault among callers comes by chance, so it is given more of them when it is confirmed.

@@ -7,24 +7,24 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx_matrix._check.cells import conclude, unrun_cell
-from onnx_matrix._check.checker import Check
-from onnx_matrix._check.runners import Runners
-from onnx_matrix._judge.agreement import Measurement
-from onnx_matrix._judge.judge import judge
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import observe
-from onnx_matrix._lab.session import Case
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._compare.agreement import Measurement
+from onnx_matrix._execute.cells import conclude, unrun_cell
+from onnx_matrix._execute.checker import Check
+from onnx_matrix._execute.runners import Runners
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import Target, can_run, slowest_first
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import observe
+from onnx_matrix._sessions.session import Case
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._sweep.basis import cell_basis, subject_basis
 from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._system.errors import BadInput, EnvError
 from onnx_matrix._system.process import result_of, supervised
 from onnx_matrix._timing.measure import Contest
-from onnx_matrix._workloads.subject import Subject
+from onnx_matrix._verdict.judge import judge
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Status
 from onnx_matrix_schemas.matrix import Known
 

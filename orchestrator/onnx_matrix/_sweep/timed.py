@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnx_matrix._check.cells import record_failure
-from onnx_matrix._check.checker import Check
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._execute.cells import record_failure
+from onnx_matrix._execute.checker import Check
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._timing.block import Checked
 from onnx_matrix._timing.conditions import lacks_gpu_readings
 from onnx_matrix._timing.contender import Contender

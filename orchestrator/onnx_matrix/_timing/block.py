@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs.runner import Pace, Runner
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.session import Session
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.session import Session
 from onnx_matrix._system import host
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix._timing.conditions import LoadWatch, Patience, cpu_seconds, gpu_use, hold, share_one_core

@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.latency import percentile, samples_of, summarise
-from onnx_matrix._judge.weights import Weighed
-from onnx_matrix._lab.room import Needs
-from onnx_matrix._lab.session import Case
+from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._compare.latency import percentile, samples_of, summarise
+from onnx_matrix._compare.weights import Weighed
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.room import Needs
+from onnx_matrix._sessions.session import Case
 from onnx_matrix_schemas.cells import Block, Comparison, Latency, Served
 
 

@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnx_matrix._judge.latency import drift, log_ratios, luck_of, margin_for
-from onnx_matrix._judge.statistics import Design, compare_speed, estimate, is_settled
-from onnx_matrix._judge.weights import weigh
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.room import living_together
+from onnx_matrix._compare.latency import drift, log_ratios, luck_of, margin_for
+from onnx_matrix._compare.statistics import Design, compare_speed, estimate, is_settled
+from onnx_matrix._compare.weights import weigh
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.room import living_together
 from onnx_matrix._timing.block import Checked, Table
 from onnx_matrix._timing.conditions import LoadWatch, Patience
 from onnx_matrix._timing.contender import Contender

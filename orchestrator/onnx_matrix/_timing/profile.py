@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._compare.operators import Kernel, account_for, differences
 from onnx_matrix._envs.runner import Pace, Runner
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.operators import Kernel, account_for, differences
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.room import living_together
-from onnx_matrix._lab.session import Session
 from onnx_matrix._models.graph import read_graph
-from onnx_matrix._profiles.events import Trace, TraceError
-from onnx_matrix._profiles.files import read_trace, text_of
-from onnx_matrix._profiles.naming import Names
-from onnx_matrix._profiles.qnn import add_qnn
+from onnx_matrix._runtimes.traces.events import Trace, TraceError
+from onnx_matrix._runtimes.traces.files import read_trace, text_of
+from onnx_matrix._runtimes.traces.naming import Names
+from onnx_matrix._runtimes.traces.qnn import add_qnn
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.room import living_together
+from onnx_matrix._sessions.session import Session
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._timing.block import loaded

@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 from onnx_matrix._commands.conform.duties import DUTIES, Bench, Unmet
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.overrides import matrix_of
 from onnx_matrix._plan.targets import Resolver
-from onnx_matrix._profiles.events import TraceError
+from onnx_matrix._runtimes.traces.events import TraceError
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import EnvError, MatrixError
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Measure

@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
+from onnx_matrix._compare.evidence import Evidence, Failure
 from onnx_matrix._envs.runner import Pace, Runner
-from onnx_matrix._judge.evidence import Evidence, Failure
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Array, Values, element_type_of
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._profiles.files import read_trace
 from onnx_matrix._runtimes import telemetry_off
+from onnx_matrix._runtimes.traces.files import read_trace
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.process import run_to_end
 from onnx_matrix._system.text import one_line, scrub
 

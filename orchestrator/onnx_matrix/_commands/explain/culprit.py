@@ -9,12 +9,12 @@ from pathlib import Path
 
 from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.shrink import Shown
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.operators import account_for, cause_among, differences
-from onnx_matrix._lab.session import Case, Session
+from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._compare.operators import account_for, cause_among, differences
 from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import explanations
+from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.profile import are_comparable, profile

@@ -22,17 +22,17 @@ from onnx_matrix._commands.pin.pin import Wanted, pin_lines
 from onnx_matrix._commands.pin.search import lines_of
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.verdicts import kinds_of, open_kinds
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._reports import explanations, pins
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import Error, MatrixError, spelling_hint
 from onnx_matrix._system.files import safe_name
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._system.progress import Progress
+from onnx_matrix._verdict.verdicts import kinds_of, open_kinds
 from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Explanation, Reproduction
 

@@ -8,23 +8,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onnx_matrix._check.examine import examine
-from onnx_matrix._check.worst import ruling_on_all
-from onnx_matrix._judge.evidence import Failure, Policy
-from onnx_matrix._judge.failures import same_failure
-from onnx_matrix._judge.judge import Ruling, where_it_ran
-from onnx_matrix._judge.latency import samples_of
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import Observation, observe
-from onnx_matrix._lab.session import Case
+from onnx_matrix._compare.evidence import Failure, Policy
+from onnx_matrix._compare.latency import samples_of
+from onnx_matrix._execute.examine import examine
+from onnx_matrix._execute.worst import ruling_on_all
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, explanations
+from onnx_matrix._runtimes.errors import same_failure
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import Observation, observe
+from onnx_matrix._sessions.session import Case
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest, Effort
-from onnx_matrix._workloads.subject import Subject
+from onnx_matrix._verdict.judge import Ruling, where_it_ran
 from onnx_matrix_schemas.cells import ITSELF, Comparison
 from onnx_matrix_schemas.results import Explanation
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._commands.explain.weight import scale_for
-from onnx_matrix._judge.verdicts import is_only_by_probes, shown_by_probes
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import observe
-from onnx_matrix._lab.session import Case
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import observe
+from onnx_matrix._sessions.session import Case
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import StoreError
-from onnx_matrix._workloads.subject import Subject
+from onnx_matrix._verdict.verdicts import is_only_by_probes, shown_by_probes
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, Kind, ProbeResult, Weight
 from onnx_matrix_schemas.results import Explanation
 

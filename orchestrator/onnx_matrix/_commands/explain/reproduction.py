@@ -11,12 +11,12 @@ import numpy as np
 
 from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.shrink import Shown
-from onnx_matrix._lab.session import Case, Session
 from onnx_matrix._models.tensors import Values, element_type_of
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._reports.bug_report import bug_report
 from onnx_matrix._runtimes import telemetry_off
+from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.host import this_host
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING

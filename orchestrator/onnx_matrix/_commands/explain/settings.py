@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.minimise import minimise
-from onnx_matrix._lab.optimisers import log_and_words
 from onnx_matrix._reports import causes, explanations
 from onnx_matrix._runtimes.kind import Optimisers
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._sessions.optimisers import log_and_words
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.measure import PRESETS, SCREENING
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF

@@ -12,13 +12,13 @@ from onnx_matrix._commands.explain.bodies import lifted
 from onnx_matrix._commands.explain.cutting import Cutter
 from onnx_matrix._commands.explain.fault import Fault, Piece
 from onnx_matrix._commands.explain.minimise import minimise
-from onnx_matrix._judge.failures import same_failure
-from onnx_matrix._lab.observe import Observation
 from onnx_matrix._models.graph import bodies_of, node_label
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
+from onnx_matrix._runtimes.errors import same_failure
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._system.errors import Error
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
 

@@ -7,12 +7,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._judge.judge import judge
-from onnx_matrix._judge.sides import testimony, wrong_side
-from onnx_matrix._lab.observe import Observation
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
+from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._system.errors import Error
+from onnx_matrix._verdict.judge import judge
+from onnx_matrix._verdict.sides import testimony, wrong_side
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF
 from onnx_matrix_schemas.results import Testimony
 

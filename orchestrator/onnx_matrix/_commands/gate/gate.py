@@ -19,8 +19,6 @@ from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
 from onnx_matrix._commands.gate.targets import Sides
 from onnx_matrix._commands.run import Options, execute, new_run
-from onnx_matrix._judge.brought import fails_given_answers, there_before
-from onnx_matrix._judge.verdicts import KINDS, kinds_of
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import model_specs
@@ -34,6 +32,8 @@ from onnx_matrix._system.errors import MatrixError
 from onnx_matrix._system.files import cache_folder, digest
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._system.text import decoded
+from onnx_matrix._verdict.preexisting import fails_given_answers, there_before
+from onnx_matrix._verdict.verdicts import KINDS, kinds_of
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Matrix, Runtime
 from onnx_matrix_schemas.results import Gate, Report

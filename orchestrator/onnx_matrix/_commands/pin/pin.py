@@ -13,12 +13,12 @@ from onnx_matrix._commands.pin.search import Search, lines_of
 from onnx_matrix._commands.pin.trials import Trials
 from onnx_matrix._commands.pin.workarounds import Workarounds
 from onnx_matrix._commands.run import Options
-from onnx_matrix._lab.lab import Lab
+from onnx_matrix._inputs.names import check_named_models
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import MatrixError
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._workloads.names import check_named_models
 from onnx_matrix_schemas.results import Pin
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from onnx_matrix._commands.pin.trials import Cells, OutOfTime, Trials
-from onnx_matrix._judge.answers import answers
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._reports import pins as words
 from onnx_matrix._system.errors import Error
 from onnx_matrix._system.process import in_parallel
+from onnx_matrix._verdict.answers import answers
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Pin, TriedRelease
 

@@ -8,20 +8,20 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from onnx_matrix._check.cells import conclude
 from onnx_matrix._commands.run import Options, new_run
-from onnx_matrix._judge.verdicts import is_undecided
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
 from onnx_matrix._sweep.basis import cell_basis, subject_basis
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system.errors import Error, StoreError
+from onnx_matrix._verdict.verdicts import is_undecided
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Pin
 

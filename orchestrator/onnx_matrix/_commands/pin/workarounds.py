@@ -6,11 +6,11 @@ from onnx_matrix._commands.explain.replay import replayed
 from onnx_matrix._commands.explain.settings import cure
 from onnx_matrix._commands.pin.search import Search
 from onnx_matrix._commands.pin.trials import OutOfTime
-from onnx_matrix._judge.evidence import Failure
-from onnx_matrix._judge.verdicts import KINDS
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import pins as words
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._verdict.verdicts import KINDS
 from onnx_matrix_schemas.results import Explanation, Reason, TriedRelease, WithWorkarounds
 
 # Avoiding one fault can bring the next to light, as when a model loads at last.

@@ -7,20 +7,20 @@ import operator
 import time
 from dataclasses import dataclass, replace
 
-from onnx_matrix._check.worst import ruling_for
 from onnx_matrix._commands.tune.space import axes
-from onnx_matrix._lab.lab import Lab
-from onnx_matrix._lab.observe import Observation, observe
-from onnx_matrix._lab.session import Case
+from onnx_matrix._execute.worst import ruling_for
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, tuning
 from onnx_matrix._runtimes.kind import Axis
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import Observation, observe
+from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import SCREENING, Contest, Effort
-from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.matrix import Tune
 from onnx_matrix_schemas.results import Trial, Tuned
 

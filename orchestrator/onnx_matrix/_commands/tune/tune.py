@@ -11,28 +11,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_matrix._check.examine import examine
-from onnx_matrix._check.worst import ruling_for
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._commands.tune.search import Search
 from onnx_matrix._commands.tune.space import tune_problems
-from onnx_matrix._lab.lab import Lab, without_timing
-from onnx_matrix._lab.observe import Observation, observe
-from onnx_matrix._lab.session import Case
-from onnx_matrix._lab.variants import prepared
+from onnx_matrix._execute.examine import examine
+from onnx_matrix._execute.worst import ruling_for
+from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._reports import tuning as words
+from onnx_matrix._sessions.lab import Lab, without_timing
+from onnx_matrix._sessions.observe import Observation, observe
+from onnx_matrix._sessions.session import Case
+from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.files import safe_name, write_atomic
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Contest
-from onnx_matrix._workloads.subject import Subject
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
 
 _MOST_SAMPLES = 200

@@ -1,0 +1,1 @@
+"""Pure comparisons of tensors, task measures and timings."""

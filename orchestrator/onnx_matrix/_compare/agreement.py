@@ -1,0 +1,145 @@
+"""Measures of a task over all samples. None depends on the order of the samples, and parts can be joined."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx_matrix._compare.outputs import as_table, keys_of
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Array, Value, Values, holds_floats
+from onnx_matrix_schemas.cells import Agreed
+
+# Finding neighbours takes time by the square of this. Beyond it, a subset is chosen by each vector's hash.
+MOST_VECTORS = 20_000
+_ROWS_AT_ONCE = 512
+
+
+def label_text(label: object) -> str:
+    """One spelling for 1, 1.0, "1" and True, and for "Yes" and "yes"."""
+    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip().casefold()
+    try:
+        number = float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
+    return str(int(number)) if number.is_integer() else str(number)
+
+
+def classes(value: Value, name: str) -> Array:
+    table = np.asarray(as_table(value))
+    if keys := keys_of(value):
+        return np.asarray(np.array(keys, object)[table.argmax(axis=-1)])
+    if not holds_floats(table):
+        return table.ravel()
+    if table.ndim and table.shape[-1] > 1:
+        return np.asarray(table.astype(np.float64).argmax(axis=-1)).ravel()
+    return (table.ravel() > (0 if "logit" in name.lower() else 0.5)).astype(int)
+
+
+def pooled(value: Value, feed: Values) -> Array:
+    """A unit vector for each row of the batch. Tokens are averaged, less those that the mask hides."""
+    array = np.atleast_2d(np.asarray(as_table(value), np.float64))
+    if array.ndim == 3:
+        masks = (item for name, item in feed.items() if "mask" in name.lower() and np.shape(item) == array.shape[:2])  # type: ignore[arg-type]
+        array = np.where(np.asarray(next(masks, 1))[..., None] != 0, array, 0).sum(axis=1)
+    vectors = array.reshape(len(array), -1)
+    vectors = np.where(np.isfinite(vectors), vectors, 0)
+    lengths = np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
+
+
+@dataclass
+class Measurement:
+    measure: Agreed
+    count: int = 0
+    hits: int = 0
+    baseline_hits: int = 0
+    lowest: float = 1
+    vectors: dict[bytes, Array] = field(default_factory=dict)
+    """The baseline's and the target's, by the hash of the first: a repeated sample is not its own neighbour."""
+
+    def add(self, sample: Sample, mine: list[Values], theirs: list[Values] | None) -> bool:
+        """Returns whether this sample differs by the measure. Both sides have the same shapes."""
+        name, metric = str(self.measure.output), self.measure.metric
+        if metric == "accuracy":
+            return self._add_answers(sample, classes(mine[-1][name], name), classes((theirs or mine)[-1][name], name))
+        if theirs is None or name not in theirs[0]:
+            return False
+        calls = [(feed, one[name], other[name]) for feed, one, other in zip(sample.calls, mine, theirs, strict=True)]
+        if metric in ("cosine", "neighbours"):
+            return sum(self._add_vectors(pooled(one, feed), pooled(other, feed)) for feed, one, other in calls) > 0
+        if metric == "tokens":
+            equal = np.array([all(classes(one, name)[-1] == classes(other, name)[-1] for _, one, other in calls)])
+        else:
+            equal = np.concatenate([classes(one, name) == classes(other, name) for _, one, other in calls])
+        self.count, self.hits = self.count + equal.size, self.hits + int(equal.sum())
+        return not equal.all()
+
+    def _add_answers(self, sample: Sample, mine: Array, theirs: Array) -> bool:
+        right, were_right = (
+            [label_text(a) == b for a, b in zip(side, sample.labels, strict=False)] for side in (mine, theirs)
+        )
+        self.count += len(right)
+        self.hits, self.baseline_hits = self.hits + sum(right), self.baseline_hits + sum(were_right)
+        return any(before and not now for now, before in zip(right, were_right, strict=True))
+
+    def _add_vectors(self, mine: Array, theirs: Array) -> bool:
+        cosines = np.where((mine == theirs).all(axis=1), 1, np.minimum((mine * theirs).sum(axis=1), 1))
+        self.count, self.lowest = self.count + len(mine), min(self.lowest, float(cosines.min(initial=1)))
+        if self.measure.metric == "cosine":
+            return bool((cosines < (self.measure.at_least or 0)).any())
+        for pair in np.stack([theirs, mine], axis=1).astype(np.float32):
+            self.vectors[hashlib.blake2b(pair[0].tobytes(), digest_size=12).digest()] = pair
+        self._thin(MOST_VECTORS * 5 // 4)
+        return False
+
+    def _thin(self, beyond: int) -> None:
+        if len(self.vectors) > beyond:
+            self.vectors = {key: self.vectors[key] for key in sorted(self.vectors)[:MOST_VECTORS]}
+
+    def join(self, other: Measurement) -> None:
+        self.count, self.hits, self.baseline_hits = (
+            getattr(self, n) + getattr(other, n) for n in ("count", "hits", "baseline_hits")
+        )
+        self.lowest, self.vectors = min(self.lowest, other.lowest), {**self.vectors, **other.vectors}
+
+    def result(self, has_baseline: bool) -> Agreed:
+        """Its value is None where there was too little to measure."""
+        found = self.measure.model_copy(update={"count": self.count})
+        if found.metric == "neighbours":
+            self._thin(MOST_VECTORS)
+            found.count = len(self.vectors)
+            found.value = _overlap([self.vectors[key] for key in sorted(self.vectors)], found.k or 10)
+        elif self.count:
+            found.value = self.lowest if found.metric == "cosine" else self.hits / self.count
+            found.baseline_value = (
+                self.baseline_hits / self.count if found.metric == "accuracy" and has_baseline else None
+            )
+        return found
+
+
+def _overlap(pairs: list[Array], k: int) -> float | None:
+    # With no more than k others, every sample has the same neighbours whatever the vectors are.
+    if len(pairs) <= k + 1 or len({pair.shape for pair in pairs}) > 1:
+        return None
+    sides, shared = np.stack(pairs, axis=1), 0
+    for start in range(0, len(pairs), _ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(pairs)))
+        nearest = []
+        for side in sides:
+            similarity = side[rows] @ side.T
+            similarity[np.arange(len(rows)), rows] = -np.inf
+            nearest.append(np.argpartition(similarity, -k, axis=1)[:, -k:])
+        both = np.sort(np.concatenate(nearest, axis=1), axis=1)
+        shared += int(np.count_nonzero(both[:, 1:] == both[:, :-1]))
+    return shared / (k * len(pairs))
+
+
+def passes(found: Agreed) -> bool | None:
+    """None where no bound can be applied."""
+    verdicts = [found.value >= found.at_least] if found.value is not None and found.at_least is not None else []
+    if found.value is not None and found.baseline_value is not None and found.most_drop is not None:
+        verdicts.append(round(found.baseline_value - found.value, 12) <= found.most_drop)
+    return all(verdicts) if verdicts else None

@@ -1,0 +1,129 @@
+"""Gives a session its probes, straight after its first sample."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+
+from onnx_matrix._compare.evidence import Evidence, Failure
+from onnx_matrix._execute.lane import Lane
+from onnx_matrix._inputs.probes import Probe
+from onnx_matrix._inputs.static import fits
+from onnx_matrix._models.tensors import Values
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import Observation, unload
+from onnx_matrix._sessions.session import Case, Session
+from onnx_matrix._system.host import MEGABYTE
+
+BUDGET_S = {"quick": 2, "default": 10, "rigorous": 60}
+# The parent holds every target's outputs until they are compared.
+_BUDGET_MB, _BATCH_BYTES = 512, 16 * MEGABYTE
+# An odd count leaves a remainder when work is split.
+_SEVERAL = 3
+# A race needs threads that run at one time, which on a busy machine takes a few of the scheduler's slices. Work on a
+# few values is not split at all.
+_RACES, _RACES_FOR_MS, _SPLIT_FROM_BYTES = 100, 100, 16 * 1024
+# Short races take turns, so as not to keep each other off the cores. A long call meets a free core anyway.
+_RACING, _LONG_RACES = threading.Lock(), 10
+# A probe that takes this many times too long is only a suspect. It gets the whole timeout when it is confirmed.
+_HUNG, _LEAST_WAIT_S = 100, 3
+
+
+def with_other_threads(case: Case) -> Case | None:
+    """None where the count would change nothing."""
+    target, other = case.target, case.on_threads(1 if case.target.threads > 1 else _SEVERAL)
+    same = target.kind.setups(target.where, target.settings) == target.kind.setups(target.where, other.target.settings)
+    return None if same or target.info.device != "cpu" or target.info.provider else other
+
+
+class Probing:
+    """A sequel to an observation. It holds what each probe did, in their order."""
+
+    def __init__(self, lab: Lab, probes: Sequence[Probe], room_mb: float, keeps_session: bool = False) -> None:
+        self._lab, self._probes, self._room_mb = lab, probes, min(room_mb, _BUDGET_MB)
+        self.results: dict[Probe, Evidence] = {}
+        self.over_budget = 0
+        self._keeps_session = keeps_session
+        self.session: Session | None = None
+        """Still loaded, so that it can be timed."""
+
+    def __call__(self, session: Session, first: Observation) -> bool:
+        self._probe(session, first)
+        # A session whose last call failed may be none at all.
+        is_sound = session.runner.alive and not any(
+            done.failure for probe, done in self.results.items() if probe.against == "threads"
+        )
+        self.session = session if self._keeps_session and is_sound else None
+        return self.session is not None
+
+    def _probe(self, session: Session, first: Observation) -> None:
+        self.results, other = {}, with_other_threads(first.case)
+        wanted = [probe for probe in self._probes if other or probe.against != "threads"]
+        wanted = [probe for probe in wanted if fits(probe.sample, first.case.target.shapes)]
+        chosen = self._affordable(wanted, first)
+        self.over_budget = len(wanted) - len(chosen)
+        if not chosen:
+            return
+        wait_s = max(_LEAST_WAIT_S, _HUNG * max(probe.cost for probe in chosen) * first.evidence.ms[0] / 1e3)
+        patience = min(1, wait_s / self._lab.settings.timeout)
+        with contextlib.closing(Lane(self._lab, first, session, patience, gives_up=False)) as lane:
+            plain = [probe for probe in chosen if probe.against != "threads"]
+            is_light = sum(probe.cost for probe in plain) * _call_bytes(first) < _BATCH_BYTES
+            for batch in [plain] if is_light else [[probe] for probe in plain]:
+                self._run(lane, batch)
+            if other and chosen[-1].against == "threads":
+                racing = self._racing(chosen[-1], first)
+                is_short_race = racing.sample.repeats > _LONG_RACES
+                # Threads that spin meet each other sooner, and take the cores from everything else.
+                sleeping = other.with_settings(other.target.kind.without_spinning)
+                if not self._keeps_session:  # Now, or a crash in letting go of it would be laid to the threads.
+                    unload(session.runner, first.evidence)
+                lane.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
+                with _RACING if is_short_race else contextlib.nullcontext():
+                    self._run(lane, [racing])
+                with contextlib.suppress(Failure):
+                    if self._keeps_session and session.runner.alive:
+                        session.runner.unload()
+
+    def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
+        """Each feed that the session took, in order, with its probe and its outputs."""
+        yield None, first.sample.calls[0], first.evidence.calls[0]
+        for probe, evidence in self.results.items():
+            for feed, outputs in zip(probe.sample.calls, evidence.calls, strict=False):
+                yield probe, feed, outputs
+
+    def _run(self, lane: Lane, probes: Sequence[Probe]) -> None:
+        lane.begin([probe.sample for probe in probes])
+        self.results |= {probe: done for probe, done in zip(probes, lane.finish(), strict=True) if done}
+
+    def _racing(self, probe: Probe, first: Observation) -> Probe:
+        """On those of its feeds that there is a result to compare with, and as often as is cheap."""
+        taken = {id(feed) for _, feed, _ in self.answered(first)}
+        calls = tuple(feed for feed in probe.sample.calls if id(feed) in taken) or first.sample.calls[:1]
+        times = {
+            id(feed): ms
+            for done, evidence in self.results.items()
+            for feed, ms in zip(done.sample.calls, evidence.ms, strict=False)
+        }
+        ms = [times.get(id(feed), first.evidence.ms[0]) for feed in calls]
+        is_split = max(probe.sample.size / len(calls), first.output_bytes, first.case.model.size) > _SPLIT_FROM_BYTES
+        repeats = min(_RACES, int(_RACES_FOR_MS / max(sum(ms), 1e-3)) - 1) if is_split else 0
+        return dataclasses.replace(
+            probe, sample=dataclasses.replace(probe.sample, calls=calls, repeats=max(0, repeats))
+        )
+
+    def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
+        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang crowds out none."""
+        by_time = BUDGET_S[self._lab.settings.preset] * 1e3 / max(first.evidence.ms[0], 1e-3)
+        left, chosen = min(by_time, self._room_mb * MEGABYTE / _call_bytes(first)), set()
+        for probe in sorted(probes, key=lambda probe: (probe.against == "baseline", probe.cost)):
+            if probe.cost <= left:
+                left -= probe.cost
+                chosen.add(probe)
+        return [probe for probe in probes if probe in chosen]
+
+
+def _call_bytes(first: Observation) -> float:
+    return max(1, (first.sample.size + first.output_bytes) / len(first.sample.calls))

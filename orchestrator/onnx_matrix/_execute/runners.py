@@ -1,0 +1,124 @@
+"""One long-lived runner and one thread for each target, so that many small models are checked quickly."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from onnx_matrix._compare.evidence import Evidence, Failure
+from onnx_matrix._envs.runner import Runner
+from onnx_matrix._execute.probing import Probing
+from onnx_matrix._inputs.probes import Probe
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._plan.targets import Target
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.observe import Observation, observe, observe_on
+from onnx_matrix._sessions.optimisers import unknown_optimisers
+from onnx_matrix._sessions.session import Case
+from onnx_matrix._system import host
+
+# Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
+_RUNNER_MB, _LOADED_PER_FILE_MB = 150, 3
+_KEPT_AT_MOST = 16
+
+
+class FirstLook(NamedTuple):
+    seen: Observation
+    fresh: bool
+    """Whether no other model had been in the process."""
+    probing: Probing
+
+
+class Runners:
+    def __init__(self, lab: Lab, targets: Sequence[Target]) -> None:
+        self._lab = lab
+        self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
+        self._optimisers: dict[tuple[str, ...], tuple[list[str], set[str]]] = {}
+        self._runners: dict[str, Runner] = {}
+        self._handed_over: list[Runner] = []
+        self._used: set[Runner] = set()
+        # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
+        self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < host.free_memory_mb() / 2
+        self._cores = threading.Semaphore(host.cores())
+        self._targets = len(targets)
+        self._probe_room_mb = host.free_memory_mb() / 4 / max(1, len(targets))
+        self._scarce = threading.Lock()
+
+    def close_checked(self) -> None:
+        """Those that were kept to be timed."""
+        while self._handed_over:
+            self._handed_over.pop().close()
+
+    def close(self) -> None:
+        self.close_checked()
+        for runner in self._runners.values():
+            runner.close()
+
+    def warm_up(self, target: Target) -> Future[None]:
+        """Build the environment and import the runtime while the parent is still reading models."""
+
+        def start() -> None:
+            with contextlib.suppress(Failure), self._cores:
+                self._runner(target)
+
+        return self.pools[target.id].submit(start)
+
+    def unknown_optimisers(self, target: Target) -> tuple[list[str], set[str]]:
+        """Asked of a release once for each list of names."""
+        key = (target.id, *(target.kind.optimisers.disabled(target.settings) if target.kind.optimisers else ()))
+        if key not in self._optimisers:
+            self._optimisers[key] = unknown_optimisers(self._lab, target)
+        return self._optimisers[key]
+
+    def submit(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> Future[FirstLook]:
+        return self.pools[case.target.id].submit(self._look, case, sample, probes)
+
+    def look_afresh(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
+        probing = Probing(self._lab, probes, self._probe_room_mb)
+        return FirstLook(observe(self._lab, case, sample, probing), True, probing)
+
+    def _runner(self, target: Target) -> Runner:
+        if target.id not in self._runners or not self._runners[target.id].alive:
+            self._runners[target.id] = self._lab.start(target)
+        return self._runners[target.id]
+
+    def _times_it_here(self, case: Case) -> bool:
+        """Whether the session that is checked may wait to be timed. A fixed warm-up must start from a new one."""
+        settings, info = self._lab.settings, case.target.info
+        needed_mb = (_RUNNER_MB + 2 * _LOADED_PER_FILE_MB * case.model.size / host.MEGABYTE) * self._targets
+        is_plain = (
+            settings.warmup is None and not settings.memory_limit_mb and info.device == "cpu" and not info.provider
+        )
+        return (
+            settings.latency and is_plain and self._targets <= _KEPT_AT_MOST and needed_mb < host.free_memory_mb() / 2
+        )
+
+    def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
+        size_mb = case.model.size / host.MEGABYTE
+        probing = Probing(self._lab, probes, self._probe_room_mb, self._times_it_here(case))
+        large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * host.cores() > host.free_memory_mb()
+        with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
+            try:
+                runner = self._runner(case.target)
+            except Failure as failure:
+                return FirstLook(Observation(case, sample, Evidence(case.target.asked, failure)), True, probing)
+            fresh = runner not in self._used
+            self._used.add(runner)
+            seen = observe_on(self._lab, runner, case, sample, probing)
+            # A memory limit is held against the process's peak, which a model must not inherit.
+            if probing.session:
+                self._handed_over.append(self._runners.pop(case.target.id))
+            elif not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
+                runner.close()
+            failed = seen.evidence.failure
+            if failed is None or failed.status == "skipped" or fresh:
+                return FirstLook(seen, fresh, probing)
+            confirmed = self.look_afresh(case, sample, probes)
+        if confirmed.seen.evidence.failure is None:
+            runner.close()
+            note = f"it failed after other models in one process ({failed}), but not alone"
+            confirmed.seen.evidence.notes.append(note)
+        return confirmed

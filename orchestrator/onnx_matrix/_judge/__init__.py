@@ -1,1 +1,0 @@
-"""Pure functions from evidence to findings. They start nothing, and make no sentences."""

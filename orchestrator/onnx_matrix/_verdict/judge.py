@@ -1,0 +1,156 @@
+"""The one judge: from what a case did on a sample, and what its reference did, to a ruling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx_matrix._compare.evidence import LOWER_PRECISIONS, Evidence, Policy
+from onnx_matrix._compare.outputs import as_table, compare, worst_of
+from onnx_matrix._compare.rounding import allow_for_rounding
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Value, Values, holds_floats
+from onnx_matrix._system.pieces import pieces
+from onnx_matrix._verdict.verdicts import BROKEN
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
+
+
+@dataclass(frozen=True)
+class Ruling:
+    status: Status
+    cause: StatusCause | None = None
+    accuracy: Accuracy | None = None
+
+    @property
+    def verdict(self) -> str:
+        """Of the outputs, or the status where there are none."""
+        return self.accuracy.verdict if self.accuracy else self.status
+
+    @property
+    def is_finding(self) -> bool:
+        return self.status in BROKEN or self.verdict == "mismatch"
+
+
+def judge(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Ruling:
+    """``reference`` ran the same sample. It is None, or the evidence itself, where there is no other."""
+    if reference is evidence or (reference and where_it_ran(reference).status != "ok"):
+        reference = None
+    ruling = where_it_ran(evidence, reference)
+    policy = replace(policy, is_for_probe=True) if sample.is_probe else policy
+    if lowered := [name for side in (evidence, reference) if side and (name := side.facts.lower_precision)]:
+        # Of the two types, bfloat16 has the higher number and the fewer digits.
+        half_type = max(policy.traits.half_type or 0, *(LOWER_PRECISIONS[name] for name in lowered))
+        policy = replace(policy, traits=replace(policy.traits, half_type=half_type))
+    return ruling if ruling.status != "ok" else Ruling("ok", accuracy=_accuracy(evidence, reference, sample, policy))
+
+
+def where_it_ran(evidence: Evidence, reference: Evidence | None = None) -> Ruling:
+    """A ruling that leaves the outputs aside."""
+    asked, facts, failure = evidence.asked, evidence.facts, evidence.failure
+    if failure and failure.absent and reference and asked.needs_the_same_as(reference.asked):
+        # The reference shows that the device is there.
+        return Ruling("load_error", "did_not_start")
+    if failure:
+        return Ruling("env_error" if failure.absent and asked.require_device else failure.status)
+    if facts.provider is None:
+        return Ruling("ok") if asked.device in ("auto", facts.device_used) else Ruling("fallback", "other_device")
+    if facts.placement is None:
+        return Ruling("env_error", "placement_unproven")
+    if facts.provider not in [item.provider for item in facts.placement]:
+        return Ruling("fallback", "no_node")
+    if facts.fell_back_inside:
+        return Ruling("fallback", "inner_fallback")
+    return Ruling("fallback", "partial_offload") if facts.nodes_on_cpu and not asked.allow_partial else Ruling("ok")
+
+
+def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Accuracy:
+    unsteady = _against_itself(evidence, sample, policy)
+    theirs = set(_against_itself(reference, sample, policy) if reference else ()) - set(sample.expected)
+    # A label that is drawn at random can come out the same twice, so one random output gives all of them away.
+    random = policy.traits.random if policy.traits.random & {*unsteady, *theirs} else frozenset()
+    outputs = []
+    for output in _against_references(evidence, reference, sample, policy):
+        if output.name in random and not (output.cause == "structure" and policy.traits.keeps_shapes):
+            output = OutputAccuracy(name=output.name, verdict="unchecked", cause="random")
+        elif output.name in unsteady and output.name not in random:
+            output = unsteady[output.name]
+        elif output.name in theirs - random and output.verdict == "mismatch":
+            output = OutputAccuracy(name=output.name, verdict="unchecked", cause="unsteady_reference")
+        outputs.append(output)
+    if not sample.is_probe:
+        _discount_hollow(outputs, evidence.calls, sample)
+    accuracy = _summed_up(outputs, reference.asked.target if reference else None)
+    if accuracy.cause == "unrepeatable" and sample.reuses_buffers and evidence.again:
+        accuracy.cause = "changed_later"
+    accuracy.deterministic = not (unsteady or random)
+    accuracy.draws_random = any(item.verdict == "mismatch" and item.name in policy.traits.random for item in outputs)
+    return allow_for_rounding(accuracy, reference.noise or [], sample, policy) if reference else accuracy
+
+
+def _against_references(
+    evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy
+) -> list[OutputAccuracy]:
+    """``expected`` judges the outputs that it gives, and the reference all the others."""
+    found: dict[str, list[OutputAccuracy]] = {name: [] for name in evidence.calls[-1]}
+    for index, outputs in enumerate(evidence.calls):
+        expected = sample.expected if index == len(evidence.calls) - 1 else {}
+        sides: list[tuple[str, Values]] = [(EXPECTED, expected)] if expected else []
+        if reference:
+            sides.append(
+                (reference.asked.target, {k: v for k, v in reference.calls[index].items() if k not in expected})
+            )
+        for against, values in sides:
+            for result in compare(outputs, values, policy, sample.from_data_set and against == EXPECTED):
+                result.against, result.call = against, index + 1 if len(evidence.calls) > 1 else None
+                found[result.name].append(result)
+    return [
+        worst_of(parts) if parts else OutputAccuracy(name=name, verdict="unchecked", cause="no_reference")
+        for name, parts in found.items()
+    ]
+
+
+def _against_itself(evidence: Evidence, sample: Sample, policy: Policy) -> dict[str, OutputAccuracy]:
+    """The outputs that came out otherwise when the same feed was given again."""
+    first = {id(feed): outputs for feed, outputs in reversed(list(zip(sample.calls, evidence.calls, strict=True)))}
+    found: dict[str, OutputAccuracy] = {}
+    for index, outputs in enumerate([*evidence.calls, *(evidence.again or ())]):
+        before = first[id(sample.calls[index % len(sample.calls)])]
+        for result in compare(outputs, before, policy) if outputs is not before else ():
+            if result.verdict == "mismatch":
+                result.against, result.call = ITSELF, index + 1
+                found.setdefault(result.name, result)
+    return found
+
+
+def _discount_hollow(outputs: list[OutputAccuracy], calls: list[Values], sample: Sample) -> None:
+    """Agreeing on nothing but NaN, or on an empty result of generated inputs, proves nothing."""
+    # Beside real scores, an empty output is by design, as in a merged decoder.
+    has_scores = any(holds_floats(value) and value.size > 1 for value in calls[-1].values())
+    for output in (item for item in outputs if item.verdict == "match" and item.against != EXPECTED):
+        if output.size == 0 and sample.guessed and not has_scores:
+            output.verdict, output.cause = "unchecked", "empty"
+        elif output.max_abs_error is None and all(_is_all_nan(call[output.name]) for call in calls):
+            output.verdict, output.cause = "unchecked", "all_nan"
+
+
+def _is_all_nan(value: Value) -> bool:
+    value = as_table(value)
+    if isinstance(value, list):
+        return bool(value) and all(map(_is_all_nan, value))
+    return holds_floats(value) and bool(value.size) and all(np.isnan(part).all() for _, [part] in pieces(value))
+
+
+def _summed_up(outputs: list[OutputAccuracy], reference: str | None) -> Accuracy:
+    compared = [item for item in outputs if item.cause != "no_reference"]
+    if not compared:
+        return Accuracy(verdict="unchecked", cause="no_reference")
+    worst = worst_of(compared)
+    # What a label agrees on is worth nothing beside scores that are all NaN, so those come first.
+    doubts = sorted((item for item in compared if item.verdict == "unchecked"), key=lambda item: item.cause == "random")
+    lead = worst if worst.verdict == "mismatch" or not doubts else doubts[0]
+    cause: AccuracyCause | None = "unrepeatable" if lead.against == ITSELF else lead.cause
+    usual = EXPECTED if any(item.against == EXPECTED for item in outputs) else reference
+    against = lead.against if lead.verdict == "mismatch" else usual
+    figures = {"max_abs_error": worst.max_abs_error, "max_rel_error": worst.max_rel_error, "cosine": worst.cosine}
+    return Accuracy(verdict=lead.verdict, cause=cause, reference=against, outputs=outputs, **figures)  # type: ignore[arg-type]
