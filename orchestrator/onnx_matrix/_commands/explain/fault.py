@@ -6,13 +6,13 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from onnx_matrix._compare.evidence import Failure, Policy
 from onnx_matrix._compare.latency import samples_of
 from onnx_matrix._execute.examine import examine
 from onnx_matrix._execute.worst import ruling_on_all
 from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
@@ -29,13 +29,6 @@ from onnx_matrix_schemas.cells import ITSELF, Comparison
 from onnx_matrix_schemas.results import Explanation
 
 GOOD, BAD = "good", "bad"
-
-
-class Piece(NamedTuple):
-    """A model, or a part of one, with its feeds."""
-
-    model: ModelFile
-    sample: Sample
 
 
 @dataclass

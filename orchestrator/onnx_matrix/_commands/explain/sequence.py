@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from onnx_matrix._commands.explain.fault import BAD, Fault, Piece
+from onnx_matrix._commands.explain.fault import BAD, Fault
 from onnx_matrix._commands.explain.minimise import minimise
+from onnx_matrix._models.cutting import Piece
 
 
 def fewest_calls(fault: Fault) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._commands.explain.bodies import lifted
-from onnx_matrix._commands.explain.cutting import Cutter
-from onnx_matrix._commands.explain.fault import Fault, Piece
+from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._commands.explain.minimise import minimise
+from onnx_matrix._models.bodies import lifted
+from onnx_matrix._models.cutting import Cutter, Piece
 from onnx_matrix._models.graph import bodies_of, node_label
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target

@@ -8,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx import GraphProto
 
-from onnx_matrix._commands.explain.cutting import Cutter
-from onnx_matrix._commands.explain.fault import Piece
+from onnx_matrix._models.cutting import Cutter, Piece
 from onnx_matrix._models.graph import attribute_of, captured_by
 from onnx_matrix._models.tensors import Value, Values
 

@@ -10,12 +10,12 @@ import dataclasses
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from onnx_matrix._commands.explain.fault import Piece
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import all_tensors, bodies_of, names_of, used_by, walkable
 from onnx_matrix._models.samples import Sample
@@ -23,6 +23,13 @@ from onnx_matrix._models.tensors import Array, Value, Values, element_type_of, h
 
 # Smaller constants are shapes, axes, pads, scales and exponents: part of the graph's meaning, not of its training.
 _SMALLEST_WEIGHT, _SMALLEST_INDEX_TABLE = 8, 17
+
+
+class Piece(NamedTuple):
+    """A model, or a part of one, with its feeds."""
+
+    model: ModelFile
+    sample: Sample
 
 
 class Cutter:
