@@ -22,7 +22,7 @@ request = ov.Core().compile_model(path, "CPU", config).create_infer_request()
 run = functools.partial(request.infer, share_inputs=True, share_outputs=True)
 """,
 }
-# A bare loop is one process with its luck, where a run takes several.
+# A bare loop is one process, where a run takes several.
 RUNS, LOOPS_A_RUN = 7, 4
 
 

@@ -43,7 +43,7 @@ def test_a_stopped_night_does_not_use_up_its_alarm_or_leave_the_old_report(proje
 def record(folder, run):
     recorder, cells = Recorder(ResultsFolder(folder), run.model_copy(update={"cells": []})), run.cells
     recorder.add(cells)
-    ResultsFolder(folder).mark_heard(recorder.close(complete=True).id)
+    ResultsFolder(folder).mark_reported(recorder.close(complete=True).id)
 
 
 def statuses(folder):

@@ -11,10 +11,10 @@ import pytest
 
 from onnx_matrix._compare.latency import margin_for, summarise
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
-from onnx_matrix._compare.statistics import Design, Luck, compare_speed, t_quantile
+from onnx_matrix._compare.statistics import Design, ProcessVariance, compare_speed, t_quantile
 from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._compare.weights import growth_kb_per_call, weigh
-from onnx_matrix._sessions.room import Needs, living_together
+from onnx_matrix._sessions.memory_budget import Needs, groups_that_fit
 from onnx_matrix._system import host
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._timing.block import settling_ms
@@ -24,7 +24,7 @@ from onnx_matrix._timing.measure import LOOKS
 from onnx_matrix_runner.timing import turn, warm_until_steady
 from onnx_matrix_schemas.cells import Block, Comparison
 
-UNKNOWN_LUCK = Luck(0.005, worth=0)
+UNKNOWN_VARIANCE = ProcessVariance(0.005, prior_blocks=0)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def test_t_quantiles_match_the_tables(tails, freedom, t):
     assert t_quantile(tails, freedom) == pytest.approx(t, abs=1e-3)
 
 
-def sequential(ratio, within, between, luck=UNKNOWN_LUCK, comparisons=1, trials=400):
+def sequential(ratio, within, between, variance=UNKNOWN_VARIANCE, comparisons=1, trials=400):
     """The first verdict, with a look after each block of six rounds."""
-    noise, design, verdicts = random.Random(0), Design(0.05, luck, LOOKS, comparisons), Counter()
+    noise, design, verdicts = random.Random(0), Design(0.05, variance, LOOKS, comparisons), Counter()
     for _ in range(trials):
         centres = [noise.gauss(math.log(ratio), between) for _ in range(LOOKS)]
         blocks = [[noise.gauss(centre, within) for _ in range(6)] for centre in centres]
@@ -53,16 +53,16 @@ def test_false_alarms_stay_rare_whichever_level_the_noise_is_on(within, between)
     assert alone["inconclusive"] > 0.6
 
 
-@pytest.mark.parametrize("luck", [UNKNOWN_LUCK, Luck(0.007, worth=8)])
-def test_quiet_blocks_decide(luck):
-    assert sequential(1, 0.04, 0.003, luck)["same"] > 0.95
-    assert sequential(1.1, 0.04, 0.003, luck)["slower"] > 0.98
-    assert sequential(0.9, 0.04, 0.003, luck)["faster"] > 0.98
-    assert sequential(1.03, 0.005, 0.003, luck)["slower"] == 0
+@pytest.mark.parametrize("variance", [UNKNOWN_VARIANCE, ProcessVariance(0.007, prior_blocks=8)])
+def test_quiet_blocks_decide(variance):
+    assert sequential(1, 0.04, 0.003, variance)["same"] > 0.95
+    assert sequential(1.1, 0.04, 0.003, variance)["slower"] > 0.98
+    assert sequential(0.9, 0.04, 0.003, variance)["faster"] > 0.98
+    assert sequential(1.03, 0.005, 0.003, variance)["slower"] == 0
 
 
 def test_one_process_never_decides():
-    assert compare_speed([[1.0] * 1000], Design(0.05, Luck(0.007, worth=8))).cause == "few_blocks"
+    assert compare_speed([[1.0] * 1000], Design(0.05, ProcessVariance(0.007, prior_blocks=8))).cause == "few_blocks"
 
 
 @pytest.mark.parametrize("early_ms", [[500], [40, 30, 20, 12, 6, 3], []])
@@ -147,7 +147,7 @@ def test_flat_histories_show_no_step_and_a_tenth_is_found():
 
 def test_runners_live_together_only_while_they_fit(monkeypatch):
     def sizes(megabytes, device="cpu"):
-        return [len(group) for group in living_together("abc", lambda _: Needs(megabytes, device))]
+        return [len(group) for group in groups_that_fit("abc", lambda _: Needs(megabytes, device))]
 
     monkeypatch.setattr(host, "free_memory_mb", lambda: 1000)
     assert (sizes(100), sizes(350), sizes(2000), sizes(1, "npu")) == ([3], [2, 1], [1, 1, 1], [1, 1, 1])
@@ -180,7 +180,7 @@ def test_the_host_lock_is_fair_and_says_what_it_waits_for(tmp_path, monkeypatch)
 def test_a_few_microseconds_are_no_slowdown(ms, ratio, verdict):
     baseline = [Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[ms]])]
     logs = [[math.log(ratio) + step / 1000 for step in range(8)]] * 4
-    assert compare_speed(logs, Design(margin_for(baseline, 0.05), UNKNOWN_LUCK)).verdict == verdict
+    assert compare_speed(logs, Design(margin_for(baseline, 0.05), UNKNOWN_VARIANCE)).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def _run(matrix: _Path, out: _Path | None, versions: Sequence[str], select: Sequ
 
     plan, options = _planned(matrix, out, versions)
     report = execute(plan, dataclasses.replace(options, select=_listed(select), resume=resume), Progress())
-    ResultsFolder(options.out).mark_heard(report.id)
+    ResultsFolder(options.out).mark_reported(report.id)
     return report
 
 

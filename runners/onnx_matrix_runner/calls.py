@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_matrix_runner import values
 from onnx_matrix_runner.adapters import DeviceAbsent, NotStarted, Session, UnsupportedType
-from onnx_matrix_runner.crowd import Crowd
+from onnx_matrix_runner.caller_pool import CallerPool
 from onnx_matrix_schemas import wire
 
 Outputs = list[list[wire.Value]]
@@ -37,18 +37,18 @@ class Caller:
     def __init__(self, session: Session, heartbeat: Callable[[], None]) -> None:
         self._session, self._heartbeat = session, heartbeat
         self._last: list[Any] | None = None
-        self._crowd: Crowd | None = None
+        self._pool: CallerPool | None = None
 
-    def crowd(self, callers: int) -> Crowd:
-        if self._crowd is None or self._crowd.callers != callers:
+    def pool(self, callers: int) -> CallerPool:
+        if self._pool is None or self._pool.callers != callers:
             self._dismiss()
-            self._crowd = Crowd(self._session, callers, self._heartbeat)
-        return self._crowd
+            self._pool = CallerPool(self._session, callers, self._heartbeat)
+        return self._pool
 
     def _dismiss(self) -> None:
-        if self._crowd:
-            self._crowd.close()
-        self._crowd = None
+        if self._pool:
+            self._pool.close()
+        self._pool = None
 
     def make(self, sample: wire.Calls) -> wire.Ran:
         """An error costs only its own sample."""
@@ -58,7 +58,9 @@ class Caller:
                 return self._in_one_buffer(sample)
             first, ms = self._once(sample, before)
             again = (
-                self._from_a_crowd(sample, first) if sample["callers"] else self._furthest_repeat(sample, before, first)
+                self._from_concurrent_callers(sample, first)
+                if sample["callers"]
+                else self._furthest_repeat(sample, before, first)
             )
         except Exception as error:
             self._last = before
@@ -80,7 +82,7 @@ class Caller:
                 break
         return furthest
 
-    def _from_a_crowd(self, sample: wire.Calls, first: Outputs) -> Outputs | None:
+    def _from_concurrent_callers(self, sample: wire.Calls, first: Outputs) -> Outputs | None:
         furthest, distances = list(first), [0.0] * len(first)
 
         def take(number: int, outputs: list[Any]) -> None:
@@ -91,7 +93,7 @@ class Caller:
                     furthest[place], distances[place] = got, now
 
         feeds = [sample["feeds"][index] for index in sample["order"]]
-        self.crowd(sample["callers"]).answer(feeds, sample["repeats"] * len(feeds), take)
+        self.pool(sample["callers"]).answer(feeds, sample["repeats"] * len(feeds), take)
         return None if furthest == first else furthest
 
     def _in_one_buffer(self, sample: wire.Calls) -> wire.Ran:

@@ -95,7 +95,7 @@ class Server:
         arrays, self._callers = [values.feed_from_wire(feed) for feed in feeds], callers
         self._bound = [self._session.bind(feed) for feed in arrays]
         if callers:
-            self._caller.crowd(callers).bind(arrays)
+            self._caller.pool(callers).bind(arrays)
         return {}
 
     def _op_warm(self, count: int, seconds: float) -> Message:
@@ -106,14 +106,14 @@ class Server:
 
     def _warmed(self, samples: list[float]) -> Message:
         if self._callers:
-            self._caller.crowd(self._callers).timed(self._callers * len(self._bound), 0)
+            self._caller.pool(self._callers).timed(self._callers * len(self._bound), 0)
         timing.wait_until_quiet()
         return {"ms": samples}
 
     def _op_turn(self, feed: int, settle_ms: float, turn_ms: float, count: int, waits: bool) -> Message:
         # No stage message here: it would wake the parent while the clock runs.
         if self._callers:
-            samples, wall_ms = self._caller.crowd(self._callers).timed(count, feed)
+            samples, wall_ms = self._caller.pool(self._callers).timed(count, feed)
             turn = wire.Turn(ms=samples, cpu_ms=0, queued_ms=0, wall_ms=wall_ms, quiet=True)
         else:
             turn = timing.turn(self._bound[feed % len(self._bound)], settle_ms, turn_ms, count, watches_queue=not waits)

@@ -36,14 +36,14 @@ def show_result(report: Report, folder: Path, as_json: bool, chrome_trace: Path 
 
 
 def finish(report: Report, folder: Path, as_json: bool, chrome_trace: Path | None = None) -> None:
-    """For a run that was just made. Once it counts as heard, no signal may take its exit code's place."""
+    """For a run that was just made. Once it counts as reported, no signal may take its exit code's place."""
     from onnx_matrix._store.folder import ResultsFolder
 
     show_result(report, folder, as_json, chrome_trace)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     sys.stdout.flush()
-    ResultsFolder(folder).mark_heard(report.id)
+    ResultsFolder(folder).mark_reported(report.id)
     # Python takes a while to wind down, and a kill in that time would use up the alarm.
     os._exit(report.exit_code)
 

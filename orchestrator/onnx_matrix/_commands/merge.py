@@ -26,7 +26,7 @@ def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
     ]
     with results.locked():
         put_last(results, run)
-        results.mark_unheard(run.id)
+        results.mark_unreported(run.id)
     store_whole(results, run)
     results.take_feeds(run.cells, sources)
     results.warnings += [warning for source in sources for warning in source.warnings]

@@ -6,13 +6,13 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from onnx_matrix._compare.statistics import Luck
+from onnx_matrix._compare.statistics import ProcessVariance
 from onnx_matrix_schemas.cells import Block, Comparison, Latency
 
 _SAMPLES_IN_TAIL = 5
 # Where its buffers and code happen to lie can decide a short call. In a long one that evens out.
 _LONG_CALL_MS = 5
-_LONG_CALLS, _SHORT_CALLS = Luck(0.007, worth=8), Luck(0.005, worth=0)
+_LONG_CALLS, _SHORT_CALLS = ProcessVariance(0.007, prior_blocks=8), ProcessVariance(0.005, prior_blocks=0)
 # Python's way into a runtime costs up to 3 us more in one release than in another, whatever the model is.
 _BINDING_MS = 0.004
 
@@ -21,7 +21,7 @@ def samples_of(blocks: Sequence[Block]) -> list[float]:
     return [sample for block in blocks for turn in block.turns_ms for sample in turn]
 
 
-def luck_of(baseline: Sequence[Block]) -> Luck:
+def variance_of(baseline: Sequence[Block]) -> ProcessVariance:
     return _LONG_CALLS if baseline and statistics.median(baseline[0].turns_ms[0]) >= _LONG_CALL_MS else _SHORT_CALLS
 
 

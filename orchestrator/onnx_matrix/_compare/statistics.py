@@ -17,23 +17,23 @@ Logs = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Luck:
+class ProcessVariance:
     """What is assumed of the difference between two processes of one release, before any is seen."""
 
     deviation: float
     """It is never taken to be smaller: blocks that happen to agree are no proof of a quiet machine."""
-    worth: int
+    prior_blocks: int
     """How many blocks the assumption counts for."""
 
     @property
     def fewest_blocks(self) -> int:
-        return 2 if self.worth else 3
+        return 2 if self.prior_blocks else 3
 
 
 @dataclass(frozen=True)
 class Design:
     margin: float
-    luck: Luck
+    variance: ProcessVariance
     looks: int = 1
     """How often a verdict is tried for."""
     comparisons: int = 1
@@ -80,16 +80,16 @@ def _trimmed(logs: Sequence[float]) -> tuple[float, float, int]:
     return statistics.fmean(kept), sum((log - centre) ** 2 for log in winsorised) * len(logs) / len(kept), len(kept) - 1
 
 
-def estimate(blocks: Logs, luck: Luck) -> Estimate:
-    """A block weighs by what its rounds and its process's luck leave unsure. Blocks that differ by more widen all."""
+def estimate(blocks: Logs, variance: ProcessVariance) -> Estimate:
+    """Blocks are weighted by inverse variance, including that between processes. More scatter widens the error."""
     means, squares, freedoms = zip(*map(_trimmed, blocks), strict=True)
     within, others = sum(squares) / max(1, sum(freedoms)), len(blocks) - 1
-    weights = [1 / (within / len(block) + luck.deviation**2) for block in blocks]
+    weights = [1 / (within / len(block) + variance.deviation**2) for block in blocks]
     mean = sum(weight * value for weight, value in zip(weights, means, strict=True)) / sum(weights)
     scatter = max(others, sum(weight * (value - mean) ** 2 for weight, value in zip(weights, means, strict=True)))
-    freedom = max(1, luck.worth + others)
-    widening = max(1, (luck.worth + scatter) / freedom)
-    between = math.sqrt(luck.deviation**2 + (widening - 1) * len(blocks) / sum(weights))
+    freedom = max(1, variance.prior_blocks + others)
+    widening = max(1, (variance.prior_blocks + scatter) / freedom)
+    between = math.sqrt(variance.deviation**2 + (widening - 1) * len(blocks) / sum(weights))
     # What the rounds leave unsure is itself only estimated.
     freedom = min(freedom, sum(freedoms) + others) if any(freedoms) else freedom
     return Estimate(mean, math.sqrt(widening / sum(weights)), freedom, math.sqrt(within), between)
@@ -98,9 +98,9 @@ def estimate(blocks: Logs, luck: Luck) -> Estimate:
 def compare_speed(blocks: Logs, design: Design) -> Comparison:
     if not blocks:
         return Comparison(verdict="inconclusive", cause="few_blocks")
-    found, edge = estimate(blocks, design.luck), math.log1p(design.margin)
+    found, edge = estimate(blocks, design.variance), math.log1p(design.margin)
     mean = found.mean
-    if len(blocks) < design.luck.fewest_blocks:
+    if len(blocks) < design.variance.fewest_blocks:
         return Comparison(verdict="inconclusive", ratio=_ratio(mean), cause="few_blocks")
     # Only calling a change can raise an alarm, so only its rate is shared out.
     tails = FALSE_ALARM_RATE / design.looks / max(1, design.comparisons) if abs(mean) > edge else 0.05

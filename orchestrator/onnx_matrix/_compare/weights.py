@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onnx_matrix._compare.latency import first_ms
-from onnx_matrix._compare.statistics import Design, Luck, compare_speed
+from onnx_matrix._compare.statistics import Design, ProcessVariance, compare_speed
 from onnx_matrix_schemas.cells import Aspect, Block, Comparison, Weight
 
 _MARGIN, _LOOKS = 0.2, 3
@@ -23,14 +23,14 @@ class Floor(NamedTuple):
 
     ratio: float
     added: float
-    luck: Luck
+    variance: ProcessVariance
     read: Callable[[Block], float | None]
 
 
 FLOORS: dict[Aspect, Floor] = {
-    "load": Floor(1.5, 15, Luck(0.15, worth=4), lambda block: block.load_ms),
-    "first_call": Floor(1.5, 15, Luck(0.15, worth=4), first_ms),
-    "memory": Floor(1.2, 32, Luck(0.03, worth=4), lambda block: block.peak_memory_mb),
+    "load": Floor(1.5, 15, ProcessVariance(0.15, prior_blocks=4), lambda block: block.load_ms),
+    "first_call": Floor(1.5, 15, ProcessVariance(0.15, prior_blocks=4), first_ms),
+    "memory": Floor(1.2, 32, ProcessVariance(0.03, prior_blocks=4), lambda block: block.peak_memory_mb),
 }
 
 
@@ -57,7 +57,7 @@ def weigh(blocks: Sequence[Block], baseline: Sequence[Block], slowdown: float, c
         read = ((floor.read(mine), floor.read(theirs)) for mine, theirs in zip(blocks, baseline, strict=False))
         if not (pairs := [(mine, theirs) for mine, theirs in read if mine and theirs]):
             continue
-        design = Design(_MARGIN, floor.luck, _LOOKS, comparisons)
+        design = Design(_MARGIN, floor.variance, _LOOKS, comparisons)
         result = found.comparisons[aspect] = compare_speed([[math.log(a / b)] for a, b in pairs], design)
         value, before = (statistics.median(side) for side in zip(*pairs, strict=True))
         usual = max(1, slowdown) if aspect == "first_call" else 1

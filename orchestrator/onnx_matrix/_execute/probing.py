@@ -41,8 +41,8 @@ def with_other_threads(case: Case) -> Case | None:
 class Probing:
     """A sequel to an observation. It holds what each probe did, in their order."""
 
-    def __init__(self, lab: Lab, probes: Sequence[Probe], room_mb: float, keeps_session: bool = False) -> None:
-        self._lab, self._probes, self._room_mb = lab, probes, min(room_mb, _BUDGET_MB)
+    def __init__(self, lab: Lab, probes: Sequence[Probe], memory_budget_mb: float, keeps_session: bool = False) -> None:
+        self._lab, self._probes, self._memory_budget_mb = lab, probes, min(memory_budget_mb, _BUDGET_MB)
         self.results: dict[Probe, Evidence] = {}
         self.over_budget = 0
         self._keeps_session = keeps_session
@@ -115,9 +115,9 @@ class Probing:
         )
 
     def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
-        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang crowds out none."""
+        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang concurrent out none."""
         by_time = BUDGET_S[self._lab.settings.preset] * 1e3 / max(first.evidence.ms[0], 1e-3)
-        left, chosen = min(by_time, self._room_mb * MEGABYTE / _call_bytes(first)), set()
+        left, chosen = min(by_time, self._memory_budget_mb * MEGABYTE / _call_bytes(first)), set()
         for probe in sorted(probes, key=lambda probe: (probe.against == "baseline", probe.cost)):
             if probe.cost <= left:
                 left -= probe.cost

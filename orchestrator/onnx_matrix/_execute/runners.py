@@ -44,7 +44,7 @@ class Runners:
         self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < host.free_memory_mb() / 2
         self._cores = threading.Semaphore(host.cores())
         self._targets = len(targets)
-        self._probe_room_mb = host.free_memory_mb() / 4 / max(1, len(targets))
+        self._probe_memory_budget_mb = host.free_memory_mb() / 4 / max(1, len(targets))
         self._scarce = threading.Lock()
 
     def close_checked(self) -> None:
@@ -77,7 +77,7 @@ class Runners:
         return self.pools[case.target.id].submit(self._look, case, sample, probes)
 
     def look_afresh(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
-        probing = Probing(self._lab, probes, self._probe_room_mb)
+        probing = Probing(self._lab, probes, self._probe_memory_budget_mb)
         return FirstLook(observe(self._lab, case, sample, probing), True, probing)
 
     def _runner(self, target: Target) -> Runner:
@@ -98,7 +98,7 @@ class Runners:
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
         size_mb = case.model.size / host.MEGABYTE
-        probing = Probing(self._lab, probes, self._probe_room_mb, self._times_it_here(case))
+        probing = Probing(self._lab, probes, self._probe_memory_budget_mb, self._times_it_here(case))
         large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * host.cores() > host.free_memory_mb()
         with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
             try:

@@ -14,8 +14,8 @@ from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.memory_budget import Needs, groups_that_fit
 from onnx_matrix._sessions.observe import Observation
-from onnx_matrix._sessions.room import Needs, living_together
 from onnx_matrix._system import host
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix._verdict.tally import Tally
@@ -39,7 +39,7 @@ def stream(lab: Lab, subject: Subject, reference: Observation, others: Sequence[
         return Needs(seen.evidence.peak_memory_mb, seen.case.target.info.device)
 
     result = Streamed()
-    for group in living_together(others, needs, beside_mb=reference.evidence.peak_memory_mb or 0):
+    for group in groups_that_fit(others, needs, beside_mb=reference.evidence.peak_memory_mb or 0):
         with contextlib.ExitStack() as stack:
             lanes = [stack.enter_context(contextlib.closing(Lane(lab, seen))) for seen in (reference, *group)]
             flow = _Flow(lab, subject, lanes)

@@ -111,8 +111,8 @@ def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
 def _is_slower(cell: Cell, on: str) -> str:
     latency, *_ = slower = [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
     said = f"takes {with_interval(latency)} as long{on} as on {cell.latency and cell.latency.baseline}"
-    if crowds := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
-        said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(crowds)}"
+    if concurrent := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
+        said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(concurrent)}"
     return said + (f"; {accounted}" if latency is cell.latency and (accounted := accounting(cell)) else "")
 
 
@@ -158,8 +158,8 @@ def doubts(cell: Cell) -> list[str]:
     """What was not seen of a cell that ran."""
     said = [str(cell.accuracy.reason)] if cell.accuracy and is_unchecked(cell) else []
     for speed in (speed for speed in speeds_of(cell) if speed.verdict == "inconclusive"):
-        crowd = f" with {counted(speed.callers, 'caller')}" if isinstance(speed, Served) else ""
-        said.append(f"speed on {cell.target}{crowd} is undecided: {speed.reason}")
+        concurrent = f" with {counted(speed.callers, 'caller')}" if isinstance(speed, Served) else ""
+        said.append(f"speed on {cell.target}{concurrent} is undecided: {speed.reason}")
     if cell.workload and cell.workload.first_rejected:
         first, count = cell.workload.first_rejected[0], counted(cell.workload.rejected, "sample")
         why = f"{first.source}: {one_line(first.reason or '', 200)}"

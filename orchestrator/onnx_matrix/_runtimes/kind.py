@@ -147,7 +147,7 @@ class RuntimeKind:
     most_exact = Settings()
     without_spinning = Settings()
     """Makes idle threads sleep."""
-    lighteners: Sequence[Settings] = ()
+    memory_settings: Sequence[Settings] = ()
     """Those that may shorten a load or save memory."""
     remedies: Sequence[Settings] = ()
     """Whole settings that may avoid a fault, the narrowest first."""

@@ -32,7 +32,7 @@ class OpenVino(RuntimeKind):
     telemetry_off = MappingProxyType({"OPENVINO_TELEMETRY_OPTOUT": "1"})
     compiles_slowly = True
     most_exact = Settings(compute_precision="model")
-    lighteners = (Settings(properties={"CPU_RUNTIME_CACHE_CAPACITY": 0}),)
+    memory_settings = (Settings(properties={"CPU_RUNTIME_CACHE_CAPACITY": 0}),)
     remedies = (
         Settings(properties={_MODE: "ACCURACY"}),
         Settings(properties={_PRECISION: "f32", _MODE: "PERFORMANCE"}),

@@ -19,7 +19,7 @@ from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Run
 
 HEADER = "header.msgpack"
-_UNHEARD = ".unheard"
+_UNREPORTED = ".unheard"
 _SHARDS_WITHIN_S = 6 * 3600
 _MERGES_SEARCHED = 60
 
@@ -60,19 +60,19 @@ class ResultsFolder:
         except OSError:
             return False
 
-    def mark_unheard(self, run_id: str) -> None:
+    def mark_unreported(self, run_id: str) -> None:
         try:
-            (self.runs / f"{run_id}{_UNHEARD}").touch()
+            (self.runs / f"{run_id}{_UNREPORTED}").touch()
         except OSError as error:
             raise unwritable(self.runs, error) from error
 
-    def mark_heard(self, run_id: str) -> None:
+    def mark_reported(self, run_id: str) -> None:
         """The last thing that a command does. Until then, the run's findings stay new."""
         with contextlib.suppress(OSError):
-            (self.runs / f"{run_id}{_UNHEARD}").unlink()
+            (self.runs / f"{run_id}{_UNREPORTED}").unlink()
 
-    def was_heard(self, summary: Summary) -> bool:
-        return summary.state == "complete" and not (self.runs / f"{summary.id}{_UNHEARD}").exists()
+    def was_reported(self, summary: Summary) -> bool:
+        return summary.state == "complete" and not (self.runs / f"{summary.id}{_UNREPORTED}").exists()
 
     def read_run(self, run_id: str) -> Run:
         journal, whole = self.runs / run_id, self.runs / f"{run_id}.msgpack"

@@ -35,7 +35,7 @@ class History:
         parts = set(run.merged_from)
         # A merge of fewer of the same shards is this night, not an earlier one.
         others = (item for item in earlier if not (item.incidental or set(item.merged_from or [item.id]) <= parts))
-        others = (item for item in others if folder and folder.was_heard(item))
+        others = (item for item in others if folder and folder.was_reported(item))
         self.earlier = list(itertools.islice(others, NIGHTS - 1))
         self._rows = [{(row.model, row.target): row for row in item.rows} for item in self.earlier]
         self._names = [_predecessors(run.targets, item) for item in self.earlier]

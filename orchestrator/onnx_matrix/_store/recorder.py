@@ -66,7 +66,7 @@ class Recorder:
                 self._alive.acquire(timeout=5)
             except OSError as error:
                 raise unwritable(self._journal, error) from error
-            folder.mark_unheard(run.id)
+            folder.mark_unreported(run.id)
             write_document(self._journal / HEADER, run.model_dump(exclude={"cells"}), durable=True)
 
     def add(self, cells: list[Cell], feeds: Mapping[str, bytes] | None = None) -> None:

@@ -15,9 +15,9 @@ from onnx_matrix._models.tensors import Values
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sweep.timed import discount_if_simulated, record_breakdown
-from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contest
+from onnx_matrix._timing.measure import Benchmark
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.cells import ProbeResult, Served, Serving, Weight
 
 # A fault among callers comes by chance, so it is given more of them when it is confirmed.
@@ -25,7 +25,7 @@ _CONFIRMING = 10
 _LARGEST_MADE_UP = 4
 
 
-def serve_cells(lab: Lab, check: Check, contest: Contest | None) -> None:
+def serve_cells(lab: Lab, check: Check, benchmark: Benchmark | None) -> None:
     serve = lab.settings.serve
     assert serve
     counts = sorted(set(serve.callers))
@@ -37,7 +37,7 @@ def serve_cells(lab: Lab, check: Check, contest: Contest | None) -> None:
             soaked = soak(lab, check.seen[name], check.subject.policy, feeds, counts[-1], serve.requests)
             _write_down(lab, check, name, soaked)
         for callers in counts:
-            _time(lab, check, contest, names, check.timed_feeds[baseline] if is_given else feeds, callers)
+            _time(lab, check, benchmark, names, check.timed_feeds[baseline] if is_given else feeds, callers)
 
 
 def _of_other_sizes(check: Check, names: list[str]) -> list[Values]:
@@ -68,20 +68,20 @@ def _write_down(lab: Lab, check: Check, name: str, soaked: Soaked) -> None:
 
 
 def _time(
-    lab: Lab, check: Check, contest: Contest | None, names: list[str], feeds: Sequence[Values], callers: int
+    lab: Lab, check: Check, benchmark: Benchmark | None, names: list[str], feeds: Sequence[Values], callers: int
 ) -> None:
     cells = [check.cells[name] for name in names if check.cells[name].status == "ok"]
     # What breaks under callers has been found already, and has no speed.
     cells = [cell for cell in cells if not any(probe.verdict == "broken" for probe in cell.probes)]
     seen = [check.seen[cell.target] for cell in cells]
-    everyone = [Contender(item.case, feeds, item.evidence.peak_memory_mb, callers) for item in seen]
-    if contest and everyone:
+    everyone = [TimedCase(item.case, feeds, item.evidence.peak_memory_mb, callers) for item in seen]
+    if benchmark and everyone:
         with quiet_host(lab.progress):
-            contest.run(everyone[0], everyone[1:])
-    for cell, contender in zip(cells, everyone, strict=True):
+            benchmark.run(everyone[0], everyone[1:])
+    for cell, timed_case in zip(cells, everyone, strict=True):
         assert cell.serving
-        record_breakdown(cell, contender)
+        record_breakdown(cell, timed_case)
         cell.serving.callers.append(
-            contender.served(everyone[0]) if contest and not everyone[0].failure else Served(callers=callers)
+            timed_case.served(everyone[0]) if benchmark and not everyone[0].failure else Served(callers=callers)
         )
         discount_if_simulated(cell, cell.serving.callers[-1])

@@ -23,7 +23,7 @@ from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._system.errors import BadInput, EnvError
 from onnx_matrix._system.process import result_of, supervised
-from onnx_matrix._timing.measure import Contest
+from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._verdict.judge import judge
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Status
 from onnx_matrix_schemas.matrix import Known
@@ -81,8 +81,8 @@ class Sweep:
 
     def run(self, work: Work, store: Store) -> None:
         settings = self.lab.settings
-        contest = (
-            Contest(
+        benchmark = (
+            Benchmark(
                 self.lab, self.comparisons * (1 + len(settings.serve.callers) if settings.serve else 1), weighs=True
             )
             if settings.latency or settings.profile
@@ -95,16 +95,16 @@ class Sweep:
             for number, (spec, chosen) in enumerate(work, 1):
                 pending.append(row := self._begin(_Row(spec, chosen), runners))
                 # Nothing of ours may run beside a timed turn: no install, and no other model's check.
-                while contest and starting:
+                while benchmark and starting:
                     result_of(starting.pop())
                 while len(pending) > (
                     _MODELS_IN_FLIGHT
-                    if row.is_light and not (contest or settings.serve) and 1 < number < len(work)
+                    if row.is_light and not (benchmark or settings.serve) and 1 < number < len(work)
                     else 0
                 ):
                     self.lab.progress.status(f"checking {spec.name} ({number:,} of {len(work):,})")
-                    self._finish(pending.popleft(), runners, contest, store)
-        self.warnings += contest.warnings() if contest else []
+                    self._finish(pending.popleft(), runners, benchmark, store)
+        self.warnings += benchmark.warnings() if benchmark else []
 
     def _begin(self, row: _Row, runners: Runners) -> _Row:
         if runnable := [target for target in row.targets if can_run(target)]:
@@ -115,7 +115,7 @@ class Sweep:
                 row.stopped = "bad_input" if isinstance(error, BadInput) else "env_error", str(error)
         return row
 
-    def _finish(self, row: _Row, runners: Runners, contest: Contest | None, store: Store) -> None:
+    def _finish(self, row: _Row, runners: Runners, benchmark: Benchmark | None, store: Store) -> None:
         if check := row.check:
             check.finish()
             self.measurements = check.measurements if check.subject.workload.is_part else {}
@@ -123,11 +123,11 @@ class Sweep:
             self.absent |= {name for name, failure in failures.items() if failure and failure.absent}
             if row.original and row.original is not check.subject:
                 self._against_original(check, row.original)
-            if contest:
-                time_cells(self.lab, check, contest)
+            if benchmark:
+                time_cells(self.lab, check, benchmark)
             runners.close_checked()
             if self.lab.settings.serve and check.subject.workload.has_first:
-                serve_cells(self.lab, check, contest if self.lab.settings.latency else None)
+                serve_cells(self.lab, check, benchmark if self.lab.settings.latency else None)
             if (model := check.subject.model).changed_on_disk():
                 row.stopped = (
                     "bad_input",

@@ -1,4 +1,4 @@
-"""One block: a process for each contender, and the rounds of turns that they take."""
+"""One block: a process for each timed_case, and the rounds of turns that they take."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from onnx_matrix._sessions.session import Session
 from onnx_matrix._system import host
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix._timing.conditions import LoadWatch, Patience, cpu_seconds, gpu_use, hold, share_one_core
-from onnx_matrix._timing.contender import Contender
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.cells import Block
 from onnx_matrix_schemas.wire import Turn
 
@@ -51,68 +51,68 @@ class Checked(NamedTuple):
 @contextlib.contextmanager
 def loaded(
     lab: Lab,
-    group: Sequence[Contender],
-    load: Callable[[Contender, Runner], None],
-    failed: Callable[[Contender, Failure], None],
-    running: Mapping[Contender, Runner] | None = None,
-) -> Iterator[dict[Contender, Runner]]:
-    """Fresh runners, started side by side. Not forks: those would share one memory layout, and its luck."""
-    runners: dict[Contender, Runner] = {}
+    group: Sequence[TimedCase],
+    load: Callable[[TimedCase, Runner], None],
+    failed: Callable[[TimedCase, Failure], None],
+    running: Mapping[TimedCase, Runner] | None = None,
+) -> Iterator[dict[TimedCase, Runner]]:
+    """Fresh runners, started side by side. Not forks: those would share one memory layout."""
+    runners: dict[TimedCase, Runner] = {}
 
-    def start(contender: Contender) -> None:
+    def start(timed_case: TimedCase) -> None:
         try:
-            runners[contender] = running[contender] if running else lab.start(contender.target)
-            load(contender, runners[contender])
+            runners[timed_case] = running[timed_case] if running else lab.start(timed_case.target)
+            load(timed_case, runners[timed_case])
         except Failure as failure:
-            failed(contender, failure)
-            if contender in runners:
-                runners.pop(contender).close()
+            failed(timed_case, failure)
+            if timed_case in runners:
+                runners.pop(timed_case).close()
 
     try:
         # The slowest first, so that the others fit in beside it.
         in_parallel(start, sorted(group, key=lambda c: -c.blocks[0].load_ms if c.blocks else 0), host.cores())
-        if all(contender.target.threads == 1 and contender.callers < 2 for contender in runners):
+        if all(timed_case.target.threads == 1 and timed_case.callers < 2 for timed_case in runners):
             share_one_core([runner.pid for runner in runners.values()])
-        yield {contender: runners[contender] for contender in group if contender in runners}
+        yield {timed_case: runners[timed_case] for timed_case in group if timed_case in runners}
     finally:
         in_parallel(Runner.close, runners.values(), len(runners))
 
 
-class Table:
-    """The contenders of a block that are alive together. Each has a new Block as its last."""
+class LiveBlock:
+    """The cases of a block that are alive together. Each has a new Block as its last."""
 
     def __init__(
-        self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, checked: Mapping[Contender, Checked]
+        self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, checked: Mapping[TimedCase, Checked]
     ) -> None:
         self._lab, self._order, self._watch, self._patience, self._checked = lab, order, watch, patience, checked
-        self._runners: dict[Contender, Runner] = {}
-        self._usual_ms: dict[Contender, float] = {}
+        self._runners: dict[TimedCase, Runner] = {}
+        self._usual_ms: dict[TimedCase, float] = {}
 
     @contextlib.contextmanager
-    def seated(self, group: Sequence[Contender]) -> Iterator[None]:
-        def failed(contender: Contender, failure: Failure) -> None:
-            contender.failure = failure
+    def started(self, group: Sequence[TimedCase]) -> Iterator[None]:
+        def failed(timed_case: TimedCase, failure: Failure) -> None:
+            timed_case.failure = failure
 
-        running = {contender: checked.session.runner for contender, checked in self._checked.items()}
+        running = {timed_case: checked.session.runner for timed_case, checked in self._checked.items()}
         with loaded(self._lab, group, self._load, failed, running) as self._runners:
             yield
-            for contender, runner in self._runners.items():
-                if contender not in self._checked:
-                    contender.memory_mb = contender.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
+            for timed_case, runner in self._runners.items():
+                if timed_case not in self._checked:
+                    timed_case.memory_mb = timed_case.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
 
-    def _load(self, contender: Contender, runner: Runner) -> None:
-        checked, fixed = self._checked.get(contender), self._lab.settings.warmup
-        session = checked.session if checked else Session(runner, contender.case)
-        session.bind(contender.feeds, contender.callers)
+    def _load(self, timed_case: TimedCase, runner: Runner) -> None:
+        checked, fixed = self._checked.get(timed_case), self._lab.settings.warmup
+        session = checked.session if checked else Session(runner, timed_case.case)
+        session.bind(timed_case.feeds, timed_case.callers)
         warmup = runner.warm_until_steady() if fixed is None else runner.warm(fixed)
-        self._usual_ms[contender] = statistics.fmean(warmup[-len(contender.feeds) :] or [0])
+        self._usual_ms[timed_case] = statistics.fmean(warmup[-len(timed_case.feeds) :] or [0])
         warmup = [checked.first_ms, *warmup] if checked else warmup
         kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
         peak = checked.peak_memory_mb if checked else None
-        contender.blocks.append(Block(load_ms=session.load_ms, peak_memory_mb=peak, warmup_ms=kept, turns_ms=[]))
+        timed_case.blocks.append(Block(load_ms=session.load_ms, peak_memory_mb=peak, warmup_ms=kept, turns_ms=[]))
 
     def play(
-        self, players: Sequence[Contender], first: int, counts: Sequence[int], usual_ms: float | None = None
+        self, players: Sequence[TimedCase], first: int, counts: Sequence[int], usual_ms: float | None = None
     ) -> None:
         """One round for each count, which is 0 unless the user fixed it. Each takes the next feed, on all alike."""
         before = sum(cpu_seconds(runner.pid) for runner in self._runners.values())
@@ -122,27 +122,27 @@ class Table:
                     self._keep(player, turn)
         self._watch.own_seconds += sum(cpu_seconds(runner.pid) for runner in self._runners.values()) - before
 
-    def _ready(self, players: Sequence[Contender]) -> list[Contender]:
+    def _ready(self, players: Sequence[TimedCase]) -> list[TimedCase]:
         return [player for player in players if player in self._runners and not player.failure]
 
-    def _is_cold(self, players: Sequence[Contender]) -> bool:
+    def _is_cold(self, players: Sequence[TimedCase]) -> bool:
         """With no warm-up, the first inference is the first that is timed: nothing settles, and nothing is retaken."""
         return not all(player.blocks[-1].warmup_ms or player.blocks[-1].turns_ms for player in self._ready(players))
 
-    def _pace(self, players: Sequence[Contender], count: int, usual_ms: float | None) -> Pace:
+    def _pace(self, players: Sequence[TimedCase], count: int, usual_ms: float | None) -> Pace:
         """The same for all, so that none is timed warmer than another."""
-        targets = [contender.target for contender in self._runners]
+        targets = [timed_case.target for timed_case in self._runners]
         can_hold = sys.platform == "linux" and all(target.info.device == "cpu" for target in targets)
         pace = _ONE_THREAD
         if any(target.threads > 1 for target in targets):
             pace = _THREADS_HELD if can_hold else _THREADS_AWAITED
-        if callers := max((contender.callers for contender in self._runners), default=0):
+        if callers := max((timed_case.callers for timed_case in self._runners), default=0):
             wanted = min(_LONGEST_CROWD_TURN, math.ceil(_CROWD_TURN_MS / max(usual_ms or 0, 1e-3)))
             return dataclasses.replace(pace, count=max(wanted, 3 * callers))
         settle_ms = 0 if self._is_cold(players) else settling_ms(self._usual_ms.values(), pace.settle_ms)
         return dataclasses.replace(pace, count=count, settle_ms=settle_ms)
 
-    def _round(self, players: Sequence[Contender], pace: Pace, number: int) -> dict[Contender, Turn]:
+    def _round(self, players: Sequence[TimedCase], pace: Pace, number: int) -> dict[TimedCase, Turn]:
         is_cold = self._is_cold(players)
         while True:
             order = self._ready(players)
@@ -157,21 +157,21 @@ class Table:
             if is_cold or not self._patience.retakes(turns.values(), time.monotonic() - started):
                 return turns
 
-    def _turn(self, contender: Contender, pace: Pace, feed: int) -> Turn:
-        runner = self._runners[contender]
+    def _turn(self, timed_case: TimedCase, pace: Pace, feed: int) -> Turn:
+        runner = self._runners[timed_case]
         if not pace.waits:
             hold(runner.pid, False)
         turn = runner.turn(pace, feed)
         if not pace.waits:
             hold(runner.pid, True)
-        if contender.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
-            contender.gpu.append(use)
+        if timed_case.target.info.device == "gpu" and (use := gpu_use(runner.pid)):
+            timed_case.gpu.append(use)
         return turn
 
-    def _keep(self, contender: Contender, turn: Turn) -> None:
-        block = contender.blocks[-1]
+    def _keep(self, timed_case: TimedCase, turn: Turn) -> None:
+        block = timed_case.blocks[-1]
         block.turns_ms.append(turn["ms"])
-        block.walls_ms += [turn["wall_ms"]] if contender.callers else []
-        self._usual_ms[contender] = statistics.median(turn["ms"])
-        contender.cpu_ms += turn["cpu_ms"]
-        contender.never_quiet |= not turn["quiet"]
+        block.walls_ms += [turn["wall_ms"]] if timed_case.callers else []
+        self._usual_ms[timed_case] = statistics.median(turn["ms"])
+        timed_case.cpu_ms += turn["cpu_ms"]
+        timed_case.never_quiet |= not turn["quiet"]

@@ -9,19 +9,19 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnx_matrix._compare.latency import drift, log_ratios, luck_of, margin_for
+from onnx_matrix._compare.latency import drift, log_ratios, margin_for, variance_of
 from onnx_matrix._compare.statistics import Design, compare_speed, estimate, is_settled
 from onnx_matrix._compare.weights import weigh
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.room import living_together
-from onnx_matrix._timing.block import Checked, Table
+from onnx_matrix._sessions.memory_budget import groups_that_fit
+from onnx_matrix._timing.block import Checked, LiveBlock
 from onnx_matrix._timing.conditions import LoadWatch, Patience
-from onnx_matrix._timing.contender import Contender
+from onnx_matrix._timing.timed_case import TimedCase
 
 _DRIFT = 0.2
 # The evidence grows by a third or more between two looks, so that there are about this many.
 LOOKS = 10
-_MOST_ROUNDS, _LEAST_LUCK = 60, 0.015
+_MOST_ROUNDS, _LEAST_DEVIATION = 60, 0.015
 _MOST_BLOCKS_TO_WEIGH = 8
 _SLOW_ROUND_S = 1
 
@@ -40,7 +40,7 @@ PRESETS = {"quick": Effort(1, 30, 4, 8), "default": Effort(1, 60, 5, 45), "rigor
 SCREENING = Effort(1, 1, 8, 10)
 
 
-class Contest:
+class Benchmark:
     """The caller holds the host's lock."""
 
     def __init__(self, lab: Lab, comparisons: int = 1, effort: Effort | None = None, weighs: bool = False) -> None:
@@ -56,20 +56,20 @@ class Contest:
 
     def run(
         self,
-        baseline: Contender,
-        others: Sequence[Contender],
+        baseline: TimedCase,
+        others: Sequence[TimedCase],
         deadline: float = math.inf,
-        checked: Mapping[Contender, Checked] | None = None,
+        checked: Mapping[TimedCase, Checked] | None = None,
     ) -> None:
-        """``checked`` holds a live session for each contender, to be the first block."""
+        """``checked`` holds a live session for each timed_case, to be the first block."""
         budget = self.lab.settings.budget or self.effort.budget_s * max(2, len(others))
         _Race(self, baseline, others, min(deadline, time.monotonic() + budget)).run(checked or {})
         self._drifted |= not baseline.failure and abs(drift(baseline.blocks)) > _DRIFT
 
 
 class _Race:
-    def __init__(self, contest: Contest, baseline: Contender, others: Sequence[Contender], deadline: float) -> None:
-        self._contest, self._lab, self._effort = contest, contest.lab, contest.effort
+    def __init__(self, benchmark: Benchmark, baseline: TimedCase, others: Sequence[TimedCase], deadline: float) -> None:
+        self._benchmark, self._lab, self._effort = benchmark, benchmark.lab, benchmark.effort
         self._baseline, self._active, self._deadline = baseline, list(others), deadline
         self._patience = Patience()
         self._rounds = 0
@@ -78,13 +78,15 @@ class _Race:
     @property
     def _design(self) -> Design:
         blocks = self._baseline.blocks
-        return Design(margin_for(blocks, self._lab.settings.margin), luck_of(blocks), LOOKS, self._contest.comparisons)
+        return Design(
+            margin_for(blocks, self._lab.settings.margin), variance_of(blocks), LOOKS, self._benchmark.comparisons
+        )
 
     @property
     def _fewest_blocks(self) -> int:
-        return max(self._effort.fewest_blocks, self._design.luck.fewest_blocks)
+        return max(self._effort.fewest_blocks, self._design.variance.fewest_blocks)
 
-    def run(self, checked: Mapping[Contender, Checked]) -> None:
+    def run(self, checked: Mapping[TimedCase, Checked]) -> None:
         baseline, started = self._baseline, time.monotonic()
         for count in range(1, self._effort.most_blocks + 1):
             self._lab.progress.status(
@@ -102,33 +104,33 @@ class _Race:
             if is_spent or (is_enough and not self._active):
                 return
 
-    def _is_done(self, contender: Contender, is_enough: bool, is_spent: bool) -> bool:
-        blocks, baseline = contender.blocks, self._baseline.blocks
-        result = contender.comparison = compare_speed(log_ratios(blocks, baseline), self._design)
+    def _is_done(self, timed_case: TimedCase, is_enough: bool, is_spent: bool) -> bool:
+        blocks, baseline = timed_case.blocks, self._baseline.blocks
+        result = timed_case.comparison = compare_speed(log_ratios(blocks, baseline), self._design)
         result.budget_spent = is_spent and result.verdict == "inconclusive"
-        if self._contest.weighs and not contender.callers:
-            contender.weighed = weigh(blocks, baseline, result.ratio or 1, self._contest.comparisons)
-            if not contender.weighed.is_settled and len(blocks) < _MOST_BLOCKS_TO_WEIGH:
+        if self._benchmark.weighs and not timed_case.callers:
+            timed_case.weighed = weigh(blocks, baseline, result.ratio or 1, self._benchmark.comparisons)
+            if not timed_case.weighed.is_settled and len(blocks) < _MOST_BLOCKS_TO_WEIGH:
                 return False
         return is_enough and is_settled(result, self._design.margin)
 
-    def _block(self, checked: Mapping[Contender, Checked]) -> None:
+    def _block(self, checked: Mapping[TimedCase, Checked]) -> None:
         everyone = [self._baseline, *self._active]
-        groups = [everyone] if checked else list(living_together(everyone, Contender.needs))
+        groups = [everyone] if checked else list(groups_that_fit(everyone, TimedCase.needs))
         first, rounds = self._rounds, 0
         for group in groups:
             self._patience.renew()
-            table = Table(self._lab, self._contest.order, self._contest.watch, self._patience, checked)
+            block = LiveBlock(self._lab, self._benchmark.order, self._benchmark.watch, self._patience, checked)
             started = time.monotonic()
-            with table.seated(group):
+            with block.started(group):
                 loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3
                 self._start_s = max(time.monotonic() - started, loading)
                 if self._baseline.failure:
                     return
                 if rounds:  # Those that did not fit beside the baseline take as many as it took.
-                    table.play(group, first, self._counts(rounds), self._usual_ms)
+                    block.play(group, first, self._counts(rounds), self._usual_ms)
                 else:
-                    rounds = self._play(table, [item for item in group if item is not self._baseline])
+                    rounds = self._play(block, [item for item in group if item is not self._baseline])
 
     @property
     def _usual_ms(self) -> float:
@@ -139,14 +141,14 @@ class _Race:
         fixed = self._lab.settings.iterations
         return [len(range(index, fixed, rounds)) if fixed else 0 for index in range(rounds)]
 
-    def _play(self, table: Table, rivals: list[Contender]) -> int:
+    def _play(self, block: LiveBlock, rivals: list[TimedCase]) -> int:
         """Returns how many rounds it took. A rival that has had enough of this block sits out the rest."""
         baseline, fixed = self._baseline, self._lab.settings.iterations
         is_slow = self._usual_ms * (1 + len(rivals)) > _SLOW_ROUND_S * 1e3
         step, played = min(fixed, 2 * self._effort.rounds) if fixed else 2 if is_slow else self._effort.rounds, 0
         while True:
             started = time.monotonic()
-            table.play([baseline, *rivals], self._rounds, self._counts(step), self._usual_ms)
+            block.play([baseline, *rivals], self._rounds, self._counts(step), self._usual_ms)
             round_s, played, self._rounds = (time.monotonic() - started) / step, played + step, self._rounds + step
             if fixed or baseline.failure or self._effort.most_blocks <= 2 or time.monotonic() > self._deadline:
                 return played
@@ -155,13 +157,13 @@ class _Race:
                 return played
             step = min(max(2 if is_slow else 3, self._rounds // 3), max(wanted.values()) - played)
 
-    def _rounds_wanted(self, contender: Contender, round_s: float) -> int:
+    def _rounds_wanted(self, timed_case: TimedCase, round_s: float) -> int:
         """As many as narrow the interval faster than another process would. None once that is all that is lacking."""
-        logs, design = log_ratios(contender.blocks, self._baseline.blocks), self._design
+        logs, design = log_ratios(timed_case.blocks, self._baseline.blocks), self._design
         if_the_rest_agree = [*logs, *[logs[-1]] * (self._fewest_blocks - len(logs))]
         if is_settled(compare_speed(if_the_rest_agree, design), design.margin):
             return 0
-        found = estimate(logs, design.luck)
-        # Where nothing is assumed of a process's luck, each new one also shows how large it is.
-        between = found.between if design.luck.worth else max(found.between, _LEAST_LUCK)
+        found = estimate(logs, design.variance)
+        # Where nothing is assumed of the variance between processes, each new one also shows how large it is.
+        between = found.between if design.variance.prior_blocks else max(found.between, _LEAST_DEVIATION)
         return min(_MOST_ROUNDS, round(found.within / between * math.sqrt(self._start_s / max(round_s, 1e-6))))

@@ -18,12 +18,12 @@ from onnx_matrix._runtimes.traces.files import read_trace, text_of
 from onnx_matrix._runtimes.traces.naming import Names
 from onnx_matrix._runtimes.traces.qnn import add_qnn
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.room import living_together
+from onnx_matrix._sessions.memory_budget import groups_that_fit
 from onnx_matrix._sessions.session import Session
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._timing.block import loaded
-from onnx_matrix._timing.contender import Contender
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.cells import Cell, Profile
 
 _WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
@@ -39,30 +39,30 @@ class Profiled:
     kernels: list[Kernel]
 
 
-def is_cheap(contender: Contender) -> bool:
+def is_cheap(timed_case: TimedCase) -> bool:
     """Whether its profile would cost about what starting its process does."""
-    block = contender.blocks[-1]
-    return _ROUNDS * min(block.turns_ms[-1]) < _CHEAP_MS and contender.case.model.size < _CHEAP_BYTES
+    block = timed_case.blocks[-1]
+    return _ROUNDS * min(block.turns_ms[-1]) < _CHEAP_MS and timed_case.case.model.size < _CHEAP_BYTES
 
 
-def profile(lab: Lab, contenders: Sequence[Contender]) -> dict[Contender, Profiled | str]:
+def profile(lab: Lab, cases: Sequence[TimedCase]) -> dict[TimedCase, Profiled | str]:
     """Each one's profile, or why it has none."""
-    lab.progress.status(f"profiling {contenders[0].case.model.name}")
+    lab.progress.status(f"profiling {cases[0].case.model.name}")
     with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
-        passing = _Pass({contender: Path(scratch, str(index)) for index, contender in enumerate(contenders)})
-        for group in living_together(contenders, Contender.needs):
+        passing = _Pass({timed_case: Path(scratch, str(index)) for index, timed_case in enumerate(cases)})
+        for group in groups_that_fit(cases, TimedCase.needs):
             with loaded(lab, group, passing.load, passing.failed) as runners:
                 passing.take_turns(runners, lab.settings.seed)
     return passing.results
 
 
 class _Pass:
-    def __init__(self, folders: dict[Contender, Path]) -> None:
-        self._folders, self._usual_ms = folders, dict[Contender, float]()
-        self.results: dict[Contender, Profiled | str] = {}
+    def __init__(self, folders: dict[TimedCase, Path]) -> None:
+        self._folders, self._usual_ms = folders, dict[TimedCase, float]()
+        self.results: dict[TimedCase, Profiled | str] = {}
 
-    def load(self, contender: Contender, runner: Runner) -> None:
-        folder, case = self._folders[contender], contender.case
+    def load(self, timed_case: TimedCase, runner: Runner) -> None:
+        folder, case = self._folders[timed_case], timed_case.case
         folder.mkdir()
         graph = folder / "graph.onnx" if case.model.size < _LARGEST_SAVED_GRAPH else None
         try:
@@ -72,33 +72,35 @@ class _Pass:
                 raise
             # The optimised graph only improves the names.
             session = Session(runner, case, profile_dir=folder)
-        session.bind(contender.feeds[:1])
-        self._usual_ms[contender] = runner.warm(_WARMUP)[-1]
+        session.bind(timed_case.feeds[:1])
+        self._usual_ms[timed_case] = runner.warm(_WARMUP)[-1]
 
-    def failed(self, contender: Contender, problem: Exception) -> None:
-        self.results[contender] = f"no profile: {problem}"
+    def failed(self, timed_case: TimedCase, problem: Exception) -> None:
+        self.results[timed_case] = f"no profile: {problem}"
 
-    def take_turns(self, runners: dict[Contender, Runner], seed: int) -> None:
+    def take_turns(self, runners: dict[TimedCase, Runner], seed: int) -> None:
         order, shuffle = list(runners), random.Random(seed).shuffle
-        typical = sum(self._usual_ms[contender] for contender in order) / max(1, len(order))
+        typical = sum(self._usual_ms[timed_case] for timed_case in order) / max(1, len(order))
         rounds = max(_FEWEST_ROUNDS, min(_ROUNDS, int(_ROUNDS_WITHIN_MS / max(typical, 1e-3))))
         # A short inference is disturbed by the turn before it, so one more runs first and is dropped.
         each = 2 if typical < 8 else 1
         for _ in range(rounds):
             shuffle(order)
-            for contender in (contender for contender in order if contender not in self.results):
+            for timed_case in (timed_case for timed_case in order if timed_case not in self.results):
                 try:
-                    runners[contender].turn(Pace(count=each))
+                    runners[timed_case].turn(Pace(count=each))
                 except Failure as failure:
-                    self.failed(contender, failure)
-        for contender in (contender for contender in order if contender not in self.results):
+                    self.failed(timed_case, failure)
+        for timed_case in (timed_case for timed_case in order if timed_case not in self.results):
             try:
-                self.results[contender] = _read(contender, runners[contender], self._folders[contender], rounds, each)
+                self.results[timed_case] = _read(
+                    timed_case, runners[timed_case], self._folders[timed_case], rounds, each
+                )
             except (Failure, TraceError) as problem:
-                self.failed(contender, problem)
+                self.failed(timed_case, problem)
 
 
-def _read(contender: Contender, runner: Runner, folder: Path, rounds: int, each: int) -> Profiled:
+def _read(timed_case: TimedCase, runner: Runner, folder: Path, rounds: int, each: int) -> Profiled:
     files = runner.end_profile()
     trace = read_trace(Path(files["path"]))
     if len(trace.runs) != (expected := _WARMUP + rounds * each):
@@ -112,7 +114,7 @@ def _read(contender: Contender, runner: Runner, folder: Path, rounds: int, each:
     optimised = None
     with contextlib.suppress(BadInput):
         optimised = read_graph(folder / "graph.onnx").model
-    return Profiled(trace, Names(contender.case.model.graph.model, optimised).kernels(trace))
+    return Profiled(trace, Names(timed_case.case.model.graph.model, optimised).kernels(trace))
 
 
 def are_comparable(one: Profiled, other: Profiled) -> bool:

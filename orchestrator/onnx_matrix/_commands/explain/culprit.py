@@ -26,10 +26,10 @@ def slow_operator(fault: Fault) -> None:
     assert fault.good
     if not (fault.bad.kind.has_profiler and fault.good.kind.has_profiler):
         return
-    pair = [fault.contender(target) for target in (fault.bad, fault.good)]
+    pair = [fault.timed_case(target) for target in (fault.bad, fault.good)]
     with quiet_host(fault.lab.progress):
         profiles = profile(fault.lab, pair)
-    bad, good = (profiles[contender] for contender in pair)
+    bad, good = (profiles[timed_case] for timed_case in pair)
     if isinstance(bad, str) or isinstance(good, str) or not are_comparable(bad, good):
         return
     by_type, by_node = differences(bad.kernels, good.kernels)

@@ -21,9 +21,9 @@ from onnx_matrix._runtimes.errors import same_failure
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
-from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contest, Effort
+from onnx_matrix._timing.measure import Benchmark, Effort
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix._verdict.judge import Ruling, where_it_ran
 from onnx_matrix_schemas.cells import ITSELF, Comparison
 from onnx_matrix_schemas.results import Explanation
@@ -132,15 +132,15 @@ class Fault:
             return GOOD
         return BAD if ruling.verdict == "mismatch" else "untestable (not comparable)"
 
-    def contender(self, target: Target, piece: Piece | None = None) -> Contender:
+    def timed_case(self, target: Target, piece: Piece | None = None) -> TimedCase:
         model, sample = piece or (self.model, self.sample)
-        return Contender(Case(model, target), sample.calls[-1:], callers=self.callers)
+        return TimedCase(Case(model, target), sample.calls[-1:], callers=self.callers)
 
     def race(
         self, baseline: Target, others: list[Target], effort: Effort | None = None, piece: Piece | None = None
     ) -> list[Comparison]:
-        first, *rest = (self.contender(target, piece) for target in (baseline, *others))
+        first, *rest = (self.timed_case(target, piece) for target in (baseline, *others))
         with quiet_host(self.lab.progress):
-            Contest(self.lab, len(rest), effort).run(first, rest, self.deadline)
+            Benchmark(self.lab, len(rest), effort).run(first, rest, self.deadline)
         self.baseline_ms = statistics.median(samples_of(first.blocks) or [0])
-        return [contender.comparison or Comparison() for contender in rest]
+        return [timed_case.comparison or Comparison() for timed_case in rest]

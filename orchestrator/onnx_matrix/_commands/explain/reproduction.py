@@ -71,7 +71,7 @@ _AGAINST_ITSELF = """\
 for call, outputs in enumerate(results):
     check(outputs, results[{firsts!r}[call % len(feeds)]])
 """
-_CROWDING = """\
+_CONCURRENT = """\
 from concurrent.futures import ThreadPoolExecutor
 
 with ThreadPoolExecutor({callers}) as callers:
@@ -114,7 +114,7 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
         quiet=telemetry_off(), loading=bad.snippet("model.onnx"), names=list(sample.calls[0]), files=files
     )
     script += _REUSING if sample.reuses_buffers else _CALLING
-    script += _CROWDING.format(callers=sample.callers, repeats=sample.repeats) if sample.callers else ""
+    script += _CONCURRENT.format(callers=sample.callers, repeats=sample.repeats) if sample.callers else ""
     if shown.accuracy:
         script += _comparing(fault, shown, shown.accuracy, files, folder)
     elif shown.ratio and control:

@@ -44,7 +44,7 @@ def _avoiding(fault: Fault) -> Settings | None:
         return fault.is_sound(ruling)
 
     remedies = [*([Settings(threads=1)] if fault.bad.threads > 1 else []), *fault.bad.kind.remedies]
-    remedies += fault.bad.kind.lighteners if fault.is_heavy else ()
+    remedies += fault.bad.kind.memory_settings if fault.is_heavy else ()
     whole = next((change for change in remedies if fault.has_time() and avoids(change)), None)
     return whole or _optimisers(fault, avoids)
 

@@ -18,9 +18,9 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.toml_text import described
-from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import SCREENING, Contest, Effort
+from onnx_matrix._timing.measure import SCREENING, Benchmark, Effort
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.matrix import Tune
 from onnx_matrix_schemas.results import Trial, Tuned
 
@@ -113,22 +113,22 @@ class Search:
             self._anchor = self._tried[-1]
         return self._tried[-1]
 
-    def _race(self, candidates: list[Candidate], effort: Effort | None, deadline: float) -> list[Contender]:
+    def _race(self, candidates: list[Candidate], effort: Effort | None, deadline: float) -> list[TimedCase]:
         assert self._anchor
-        contenders = [
-            Contender(self._case.with_settings(item.settings), self._reference.sample.calls[-1:], item.memory_mb)
+        cases = [
+            TimedCase(self._case.with_settings(item.settings), self._reference.sample.calls[-1:], item.memory_mb)
             for item in (self._anchor, *candidates)
         ]
         with quiet_host(self._lab.progress):
-            Contest(self._lab, effort=effort).run(contenders[0], contenders[1:], deadline)
-        for item, contender in zip(candidates, contenders[1:], strict=True):
-            if failure := contender.failure:
+            Benchmark(self._lab, effort=effort).run(cases[0], cases[1:], deadline)
+        for item, timed_case in zip(candidates, cases[1:], strict=True):
+            if failure := timed_case.failure:
                 item.trial.status = failure.status
                 item.trial.message = failure.message
                 item.trial.signal = failure.signal
-            elif contender.comparison:
-                item.trial.ratio = contender.comparison.ratio
-        return contenders
+            elif timed_case.comparison:
+                item.trial.ratio = timed_case.comparison.ratio
+        return cases
 
     def _screen(self, candidates: list[Candidate], effort: Effort) -> None:
         if passing := [item for item in candidates if item.trial.status == "ok"]:
@@ -139,8 +139,8 @@ class Search:
         winner = _fewest_changes_among_the_fastest(finalists) if finalists else None
         if winner:
             # Fresh blocks: those that chose the winner are biased in its favour.
-            baseline, contender = self._race([winner], None, self._deadline)
-            latency = contender.latency(baseline)
+            baseline, timed_case = self._race([winner], None, self._deadline)
+            latency = timed_case.latency(baseline)
             if latency and (latency.verdict == "faster" or defaults.trial.status != "ok"):
                 result.settings, result.p50_ms = winner.trial.settings, latency.p50_ms
                 if self._anchor is defaults:

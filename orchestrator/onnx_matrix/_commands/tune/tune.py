@@ -30,16 +30,16 @@ from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.files import safe_name, write_atomic
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._timing.contender import Contender
 from onnx_matrix._timing.host_lock import quiet_host
-from onnx_matrix._timing.measure import Contest
+from onnx_matrix._timing.measure import Benchmark
+from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.results import Recommendation, Trial, Tuned
 
 _MOST_SAMPLES = 200
 
 
 class _Finalist(NamedTuple):
-    contender: Contender
+    timed_case: TimedCase
     result: Tuned
     precision: str
 
@@ -99,8 +99,8 @@ class _Tuner:
                 seen, is_within = self._beside_float32(Case(subject.model, best), subject, original)
                 outside += not is_within
                 if is_within and not seen.evidence.facts.simulated:
-                    contender = Contender(seen.case, seen.sample.calls[-1:], seen.evidence.peak_memory_mb)
-                    finalists.append(_Finalist(contender, result, spec.precision))
+                    timed_case = TimedCase(seen.case, seen.sample.calls[-1:], seen.evidence.peak_memory_mb)
+                    finalists.append(_Finalist(timed_case, result, spec.precision))
         self._tuning.recommendations.append(self._recommend(family, finalists, outside))
 
     def _tune(self, spec: ModelSpec, subject: Subject) -> dict[Target, Tuned]:
@@ -180,11 +180,11 @@ class _Tuner:
             return Recommendation(model=family, message=words.no_recommendation(outside))
         first, *others = finalists
         with quiet_host(self._lab.progress):
-            Contest(self._lab, len(others)).run(first.contender, [item.contender for item in others])
-        timed = [(item, latency) for item in finalists if (latency := item.contender.latency(first.contender))]
+            Benchmark(self._lab, len(others)).run(first.timed_case, [item.timed_case for item in others])
+        timed = [(item, latency) for item in finalists if (latency := item.timed_case.latency(first.timed_case))]
         ahead = [pair for pair in timed if pair[1].verdict in ("faster", "baseline")]
         if not ahead:
-            return Recommendation(model=family, message=words.no_recommendation(outside, first.contender.failure))
+            return Recommendation(model=family, message=words.no_recommendation(outside, first.timed_case.failure))
         winner, latency = min(ahead, key=lambda pair: pair[1].ratio or 1)
         chosen = Recommendation(
             model=family,

@@ -57,7 +57,7 @@ class OnnxRuntime(RuntimeKind):
     optimisers = OrtOptimisers()
     most_exact = optimisers.at_level("disable")
     without_spinning = Settings(session_options={_SPINNING: False})
-    lighteners = (Settings(session_options={"session.disable_prepacking": True}),)
+    memory_settings = (Settings(session_options={"session.disable_prepacking": True}),)
     remedies = tuple(
         Settings(session_options={key: False})
         for key in ("enable_mem_pattern", "enable_cpu_mem_arena", "enable_mem_reuse")

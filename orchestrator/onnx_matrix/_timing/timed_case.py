@@ -11,13 +11,13 @@ from onnx_matrix._compare.latency import percentile, samples_of, summarise
 from onnx_matrix._compare.weights import Weighed
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._sessions.room import Needs
+from onnx_matrix._sessions.memory_budget import Needs
 from onnx_matrix._sessions.session import Case
 from onnx_matrix_schemas.cells import Block, Comparison, Latency, Served
 
 
 @dataclass(eq=False)
-class Contender:
+class TimedCase:
     case: Case
     feeds: Sequence[Values]
     memory_mb: float | None = None
@@ -38,10 +38,10 @@ class Contender:
     def needs(self) -> Needs:
         return Needs(self.memory_mb, self.target.info.device)
 
-    def _against(self, baseline: Contender) -> Comparison:
+    def _against(self, baseline: TimedCase) -> Comparison:
         return Comparison(verdict="baseline", ratio=1) if self is baseline else self.comparison or Comparison()
 
-    def latency(self, baseline: Contender) -> Latency | None:
+    def latency(self, baseline: TimedCase) -> Latency | None:
         if self.failure or not self.blocks:
             return None
         latency = summarise(self.blocks, self._against(baseline))
@@ -54,7 +54,7 @@ class Contender:
             latency.gpu_memory_mb = max(megabytes for _, megabytes in self.gpu)
         return latency
 
-    def served(self, baseline: Contender) -> Served:
+    def served(self, baseline: TimedCase) -> Served:
         if self.failure or not (samples := sorted(samples_of(self.blocks))):
             return Served(callers=self.callers)
         return Served(

@@ -14,7 +14,7 @@ from onnx_matrix_runner.adapters import Session
 from onnx_matrix_schemas import wire
 
 
-class Crowd:
+class CallerPool:
     """Its threads last as long as it does, as a server's do."""
 
     def __init__(self, session: Session, callers: int, heartbeat: Callable[[], None]) -> None:

@@ -16,15 +16,15 @@ class Needs(NamedTuple):
     device: str
 
 
-def living_together(
+def groups_that_fit(
     items: Sequence[Item], needs: Callable[[Item], Needs], beside_mb: float = 0
 ) -> Iterator[list[Item]]:
     """Groups that fit in memory, down to one at a time. An NPU serves one process."""
-    room, group = 0.8 * host.free_memory_mb() - beside_mb, list[Item]()
+    memory_budget, group = 0.8 * host.free_memory_mb() - beside_mb, list[Item]()
     for item in items:
         joined = [needs(member) for member in (*group, item)]
-        crowded = sum(member.memory_mb or 0 for member in joined) > room or len(joined) > _MOST_PROCESSES
-        if group and (crowded or sum(member.device == "npu" for member in joined) > 1):
+        is_full = sum(member.memory_mb or 0 for member in joined) > memory_budget or len(joined) > _MOST_PROCESSES
+        if group and (is_full or sum(member.device == "npu" for member in joined) > 1):
             yield group
             group = []
         group.append(item)
