@@ -1,12 +1,13 @@
 """The runner's side of the protocol.
 
-The parent sends ``{"op": NAME, ...}`` and gets any number of ``{"stage": NAME}``, then one ``{"result": {...}}``
-or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, not_started, unsupported or memory.
+The parent sends ``{"op": NAME, ...}`` and gets any number of ``{"stage": NAME}`` and ``{"part": ...}``, then one
+``{"result": {...}}`` or ``{"error": KIND, "message": TEXT}``. KIND is failed, absent, not_started, unsupported or
+memory.
 
     start    adapter             import the runtime
     packages                     the versions of Python and of what is installed
     load     job, beside         load a model (see wire.Job); with beside, the one before waits until this is unloaded
-    run      samples             each sample's calls (see wire.Calls), and their outputs or error
+    run      samples             each sample's calls (see wire.Calls); a part for each, with its outputs or error
     bind     feeds, callers      take the feeds to be timed, and how many threads call at once, if not this one
     warm     count, seconds      untimed inferences until both are reached, on each feed in turn
     steady                       the same, until their times have stopped falling
@@ -89,7 +90,10 @@ class Server:
         return {"load_ms": load_ms, **self._session.describe()}
 
     def _op_run(self, samples: list[wire.Calls]) -> Message:
-        return {"samples": [self._caller.make(sample) for sample in samples]}
+        # Each at once, so that a crash loses no result before it, and the parent knows which sample it came on.
+        for sample in samples:
+            wire.send(self._replies, {"part": self._caller.make(sample)})
+        return {}
 
     def _op_bind(self, feeds: list[dict[str, wire.Value]], callers: int) -> Message:
         arrays, self._callers = [values.feed_from_wire(feed) for feed in feeds], callers

@@ -6,16 +6,16 @@ import contextlib
 import functools
 import os
 import queue
-import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._runtimes import runtimes, telemetry_off
+from onnx_matrix._runtimes.errors import is_out_of_memory, loader_complaints
 from onnx_matrix._system import host, limits
 from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic
 from onnx_matrix._system.pieces import in_a_file, let_go
@@ -25,8 +25,6 @@ from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Status
 
 _SHORTEST_START_S = 60
-_ALLOCATION_FAILED = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory", re.I)
-_LOADER_FAILED = re.compile(r"cannot open shared|Failed to load|Error loading|undefined symbol|not found", re.I)
 _DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}
 
 
@@ -41,22 +39,34 @@ class Environment:
     variables: dict[str, str] = field(default_factory=dict)
 
 
+class Launch(NamedTuple):
+    command: list[str]
+    variables: Mapping[str, str]
+    folder: Path | None = None
+
+
+def runner_launch(environment: Environment) -> Launch:
+    command = [str(environment.python), "-I", "-X", "utf8", str(_installed_runner()), str(os.getpid())]
+    command += [str(environment.side_folder)] if environment.side_folder else []
+    # A native library may print its environment when it fails.
+    variables = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
+    return Launch(command, {**variables, **telemetry_off(), "OPENBLAS_NUM_THREADS": "1", **environment.variables})
+
+
 class Channel:
-    def __init__(self, environment: Environment, timeout: float, memory_limit_mb: float | None = None) -> None:
+    """The protocol is described in the runner's server.py."""
+
+    def __init__(self, launch: Callable[[], Launch], timeout: float, memory_limit_mb: float | None = None) -> None:
         self._timeout, self._memory_limit_mb = timeout, memory_limit_mb
         self.log_limit = limits.LOG_BYTES
         self.alive = True
+        self.parts: list[Any] = []
+        """What has come of the last request, also if it then failed."""
         self._stage, self._log = "import", b""
         self._requests: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[wire.Message | wire.WireError | None] = queue.SimpleQueue()
-        # A native library may print its environment when it fails.
-        variables = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
         try:
-            command = [str(environment.python), "-I", "-X", "utf8", str(_installed_runner()), str(os.getpid())]
-            command += [str(environment.side_folder)] if environment.side_folder else []
-            self._child = Child(
-                command, {**variables, **telemetry_off(), "OPENBLAS_NUM_THREADS": "1", **environment.variables}
-            )
+            self._child = Child(*launch())
         except OSError as error:
             raise Failure("env_error", f"the runner did not start: {error}", "import") from error
         self.pid = self._child.pid
@@ -97,15 +107,18 @@ class Channel:
         self._stage = {"start": "import", "bind": "run", "warm": "run", "steady": "run", "turn": "run"}.get(op, op)
         if op == "load":
             self._log = b""
+        self.parts = []
         self._requests.put({"op": op, **arguments})
 
     def _answer(self, op: str, patience: float = 1) -> wire.Message:
-        """``patience`` scales the timeout, which each stage message starts again."""
+        """``patience`` scales the timeout, which each stage and part starts again."""
         seconds = self._timeout * patience
         if op in ("start", "packages", "fork", "leave"):
             seconds = max(seconds, _SHORTEST_START_S)
-        while "stage" in (reply := self._next_reply(seconds, watch_memory=op != "turn")):
-            self._stage = str(reply["stage"])
+        while not _is_last(reply := self._next_reply(seconds, watch_memory=op != "turn")):
+            self._stage = str(reply.get("stage", self._stage))
+            if "part" in reply:
+                self.parts.append(reply["part"])
         self._check_memory()
         if "error" in reply:
             raise self.refusal(reply["error"], reply["message"])
@@ -148,12 +161,11 @@ class Channel:
         if kind == "not_started":
             # The runtime only logs why, and goes on without its provider.
             log = self.final_log() or ""
-            why = [line for line in log.splitlines() if _LOADER_FAILED.search(line)] or log.splitlines()[-2:]
-            said = ": ".join([message, *why[:2]])[: limits.MESSAGE_CHARACTERS]
+            said = ": ".join([message, *loader_complaints(log)])[: limits.MESSAGE_CHARACTERS]
             return NotStarted(status, said, self._stage, log=log or None)
         if kind in ("absent", "unsupported"):
             status = "skipped"
-        elif kind == "memory" or _ALLOCATION_FAILED.search(message):
+        elif kind == "memory" or is_out_of_memory(message):
             status = "out_of_memory"
         elif self._stage == "import":
             status = "env_error"
@@ -167,7 +179,7 @@ class Channel:
         hint = "; the system may have run out of memory" if signal == "SIGKILL" else ""
         failure = self._ended("crashed", f"the runner {how} while {self._doing()}{hint}")
         failure.signal = signal
-        if _ALLOCATION_FAILED.search(failure.log or ""):
+        if is_out_of_memory(failure.log or ""):
             failure.status = "out_of_memory"
         return failure
 
@@ -181,7 +193,7 @@ class Channel:
             while (request := self._requests.get()) is not None:
                 wire.send(self._child.stdin, request)
                 let_go()
-                while (reply := wire.receive(self._child.stdout, _kept)) and "stage" in reply:
+                while (reply := wire.receive(self._child.stdout, _kept)) and not _is_last(reply):
                     self._replies.put(reply)
                 if not reply:
                     break
@@ -201,6 +213,10 @@ class Channel:
             while chunk := os.read(stream.fileno(), 1 << 16):
                 # Windows builds of ONNX Runtime log in UTF-16.
                 self._log = (self._log + chunk.replace(b"\0", b""))[-2 * self.log_limit :]
+
+
+def _is_last(reply: wire.Message) -> bool:
+    return "stage" not in reply and "part" not in reply
 
 
 def _kept(chunks: Iterable[bytes]) -> memoryview:

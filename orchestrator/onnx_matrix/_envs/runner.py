@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from onnx_matrix._envs.channel import Channel
+from onnx_matrix._envs.channel import Channel, Environment, runner_launch
 from onnx_matrix_schemas import wire
 
 
@@ -28,6 +28,9 @@ class Pace:
 
 
 class Runner(Channel):
+    def __init__(self, environment: Environment, timeout: float, memory_limit_mb: float | None = None) -> None:
+        super().__init__(lambda: runner_launch(environment), timeout, memory_limit_mb)
+
     def begin_start(self, adapter: str) -> None:
         self._send("start", adapter=adapter)
 
@@ -50,8 +53,9 @@ class Runner(Channel):
     def begin_run(self, samples: Sequence[wire.Calls]) -> None:
         self._send("run", samples=samples)
 
-    def finish_run(self, patience: float = 1) -> list[wire.Ran]:
-        return list(self._answer("run", patience)["samples"])
+    def finish_run(self, patience: float = 1) -> None:
+        """Each sample's wire.Ran is then among the parts."""
+        self._answer("run", patience)
 
     def bind(self, feeds: Sequence[Mapping[str, wire.Value]], callers: int = 0) -> None:
         self._call("bind", feeds=feeds, callers=callers)

@@ -162,7 +162,8 @@ def _prove(environment: Environment, recipe: Recipe) -> None:
                     }
                 ]
             )
-            [ran] = runner.finish_run()
+            runner.finish_run()
+            [ran] = runner.parts
             if "error" in ran:
                 raise runner.refusal(ran["error"], ran["message"])
     except Failure as failure:

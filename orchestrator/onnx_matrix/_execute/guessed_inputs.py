@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._reports import causes
+from onnx_matrix._runtimes.errors import is_about_inputs, is_about_parameters, is_unsupported
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix_schemas.cells import Cell, InputInfo
-
-_ABOUT_VALUES = re.compile(
-    r"out of (data )?(bounds|range)|broadcast|cannot be reshaped|invalid (input|dim|shape)|dimension mismatch", re.I
-)
-_ABOUT_PARAMETERS = re.compile(r"(should|must) be (greater|positive|non-?negative)|can ?not be zero", re.I)
-_LACKING = re.compile(r"not (yet )?(supported|implemented)|unsupported", re.I)
 
 
 def blame_guessed_inputs(
@@ -54,9 +48,9 @@ def _refusal(judges: list[Observation], everyone: list[Observation]) -> str | No
     def refused(item: Observation) -> bool:
         return bool(item.evidence.failure and item.evidence.failure.status == "run_error")
 
-    if not judges or not all(map(refused, judges)) or _LACKING.search(said := str(judges[0].evidence.failure)):
+    if not judges or not all(map(refused, judges)) or is_unsupported(said := str(judges[0].evidence.failure)):
         return None
-    return said if all(map(refused, everyone)) or _ABOUT_VALUES.search(said) or _ABOUT_PARAMETERS.search(said) else None
+    return said if all(map(refused, everyone)) or is_about_inputs(said) else None
 
 
 def _suspects(subject: Subject, seen: Observation, said: str) -> list[InputInfo]:
@@ -67,7 +61,7 @@ def _suspects(subject: Subject, seen: Observation, said: str) -> list[InputInfo]
         for name, kind in tensors.items()
         if kind.HasField("shape") and all(d.dim_value > 0 for d in kind.shape.dim)
     }
-    cleared = set() if _ABOUT_PARAMETERS.search(said) else fixed
+    cleared = set() if is_about_parameters(said) else fixed
     guessed = [item for item in subject.info.inputs if item.name in seen.sample.guessed]
     suspects = [item for item in guessed if not (item.name in cleared and "float" in item.dtype)]
     suspects = [item for item in suspects if f"'{item.name}'" in said] or suspects

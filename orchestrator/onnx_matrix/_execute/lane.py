@@ -50,10 +50,8 @@ class Lane:
                 self._open().begin(batch)
 
     def finish(self) -> Sequence[Evidence | None]:
-        with contextlib.suppress(Failure):
-            if self._lives and self._session:
-                return self._session.finish()
-        return [self.run(sample) for sample in self._batch]
+        done = self._session.finish() if self._lives and self._session else []
+        return [*done, *map(self.run, self._batch[len(done) :])]
 
     def run(self, sample: Sample) -> Evidence | None:
         """None if it was not tried, because too many before it ended the process."""

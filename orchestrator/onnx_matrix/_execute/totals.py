@@ -10,6 +10,7 @@ from onnx_matrix._execute.cells import record_failure
 from onnx_matrix._execute.generation import SHOWN
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._reports import causes
+from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._verdict.tally import KEPT, Entry, Tally, settle, severity_of
 from onnx_matrix._verdict.verdicts import BROKEN, kinds_of
 from onnx_matrix_schemas.cells import Cell, Origin, SampleNote, WorkloadInfo
@@ -35,7 +36,7 @@ def write_tally(cell: Cell, tally: Tally) -> None:
 
 def note_on(entry: Entry) -> SampleNote:
     accuracy = None if entry.failure else entry.ruling.accuracy
-    reason = causes.of_accuracy(accuracy) if accuracy else causes.gist(str(entry.failure))
+    reason = causes.of_accuracy(accuracy) if accuracy else gist(str(entry.failure))
     return SampleNote(
         source=entry.sample.source, reason=reason, max_abs_error=accuracy.max_abs_error if accuracy else None
     )

@@ -1,4 +1,7 @@
-"""Runs a user's loader: ``python -m THIS FILE FUNCTION``. It writes a pickled (kind, content) for each step."""
+"""Runs a user's loader: ``python -m THIS FILE FUNCTION``. It speaks the runner's protocol.
+
+Each request gets some samples, pickled, as parts. The result is empty while there are more.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,9 @@ from importlib.machinery import SourceFileLoader
 
 import numpy as np
 
+from onnx_matrix_schemas import wire
+
+_BATCH_SAMPLES, _BATCH_BYTES = 64, 4 * 1024**2
 _IN_ARRAYS = (str, bytes, int, float, list, np.generic, np.ndarray, type(None))
 
 
@@ -50,30 +56,39 @@ def _imported(path: str) -> object:
     return module
 
 
-def _steps(path: str, function: str) -> Iterator[bytes]:
+def _replies(path: str, function: str) -> Iterator[wire.Message]:
     try:
         if callable(made := getattr(_imported(path), function, None)):
             made = made()
         if made is None:
-            yield pickle.dumps(("absent", None))
+            yield {"result": {"absent": True}}
             return
+        count = size = 0
         for item in [made] if isinstance(made, Mapping) else made:
-            yield pickle.dumps(("item", _plain(item)))
-        yield pickle.dumps(("end", None))
+            content = pickle.dumps(_plain(item))
+            yield {"part": {"data": content}}
+            count, size = count + 1, size + len(content)
+            if count == _BATCH_SAMPLES or size > _BATCH_BYTES:
+                yield {"result": {}}
+                count = size = 0
+        yield {"result": {"ended": True}}
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        yield pickle.dumps(("raised", (lines[-1] if lines else None, type(error).__name__, str(error))))
+        yield {"result": {"raised": [lines[-1] if lines else None, type(error).__name__, str(error)]}}
 
 
 def main(path: str, function: str) -> None:
-    # What the loader prints must not get among the samples.
-    with os.fdopen(os.dup(1), "wb") as channel:
+    # What the loader prints or reads must not get among the messages.
+    with os.fdopen(os.dup(0), "rb") as requests, os.fdopen(os.dup(1), "wb") as channel:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.path.insert(0, os.path.dirname(path))
-        for step in _steps(path, function):
+        wire.receive(requests)
+        for reply in _replies(path, function):
             sys.stdout.flush()
-            channel.write(step)
-            channel.flush()
+            wire.send(channel, reply)
+            if "result" in reply and wire.receive(requests) is None:
+                return
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx_matrix._reports.figures import milliseconds, with_interval
+from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.text import counted
 from onnx_matrix._system.toml_text import toml_value
@@ -27,12 +27,6 @@ if TYPE_CHECKING:
     from onnx_matrix._compare.evidence import Evidence, Facts, Failure
     from onnx_matrix._verdict.judge import Ruling
 
-_WRAPPING = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .{1,600}? failed:|Exception from \S{1,300}:\d+: "
-    r"|Check 'false' failed at \S{1,300} |(?<=') failed at \S{1,300}(?=:)|FrontEnd API failed with \w+: "
-    r"|[\w./-]{1,300}\.(?:cc|cpp|h):\d+ "
-    r"(?:[\w:<>*&, ]{0,200}::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? )?"
-)
 _UNCHECKED = {
     "no_reference": "there is nothing to compare it with",
     "random": "it is drawn at random",
@@ -42,11 +36,6 @@ _UNCHECKED = {
 }
 _NOISE_FROM = {"unoptimised": "without its optimisers", "nudged": "when the last bits of its inputs change"}
 _GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
-
-
-def gist(message: str) -> str:
-    """A runtime's error without its codes, source places and C++ signatures. The cell keeps the whole text."""
-    return _WRAPPING.sub("", " ".join(message.split())).strip() or message
 
 
 def put_in_words(cell: Cell) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from onnx_matrix._reports.causes import gist
 from onnx_matrix._reports.figures import milliseconds, with_interval
+from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.text import counted
 from onnx_matrix._system.toml_text import described
 from onnx_matrix_schemas.cells import Comparison, Latency

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from onnx_matrix._compare.operators import cause_among
-from onnx_matrix._reports.causes import gist, of_agreement, of_generation, of_weight
+from onnx_matrix._reports.causes import of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
+from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import (
     KINDS,

@@ -100,18 +100,17 @@ class Session:
         self.runner.begin_run([self._on_wire(sample, repeats) for sample in samples])
 
     def finish(self) -> list[Evidence]:
-        """Raises Failure only if the runner is lost."""
-        return [
-            self._evidence(ran, sample)
-            for ran, sample in zip(self.runner.finish_run(self.patience), self._pending, strict=True)
-        ]
+        """If the runner is lost, the list ends with the sample that it was lost on."""
+        try:
+            self.runner.finish_run(self.patience)
+        except Failure as failure:
+            done = map(self._evidence, self.runner.parts, self._pending[:-1])
+            return [*done, Evidence(self.case.target.asked, failure)]
+        return [*map(self._evidence, self.runner.parts, self._pending)]
 
     def run(self, sample: Sample, repeats: int = 0) -> Evidence:
-        try:
-            self.begin([sample], repeats)
-            return self.finish()[0]
-        except Failure as failure:
-            return Evidence(self.case.target.asked, failure)
+        self.begin([sample], repeats)
+        return self.finish()[0]
 
     def bind(self, feeds: Sequence[Values], callers: int = 0) -> None:
         """Hand over the feeds to be timed. Converting them is outside the timed call."""

@@ -17,8 +17,8 @@ from onnx_matrix._models.graph import Graph, read_graph, stamp_of
 from onnx_matrix._models.half_guard import stranded_attribute
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.targets import catalogue_of
-from onnx_matrix._reports.causes import gist
 from onnx_matrix._runtimes import CONVERTER
+from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.files import cache_folder, digest

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from onnx_matrix._compare.operators import account_for, cause_among, differences
 from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import explanations
+from onnx_matrix._runtimes.errors import nodes_named_in
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._timing.host_lock import quiet_host
@@ -43,7 +43,7 @@ def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
     found, failure = fault.found, fault.failure(fault.seen)
     graph = (smallest.piece.model if smallest else fault.model).graph
     nodes = list(graph.model.graph)
-    quoted = set(re.findall(r"(?:Node|[Nn]ame)\s*[:(]\s*['\"]?([^\s'\")]+)", str(failure or "")))
+    quoted = nodes_named_in(str(failure or ""))
     accuracy = smallest.accuracy if smallest else None
     wrong = [item.name for item in accuracy.outputs if item.verdict == "mismatch"] if accuracy else []
     if wrong and set(wrong) <= {port.name for port in graph.inputs}:
