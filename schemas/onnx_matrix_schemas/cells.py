@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+from onnx_matrix_schemas.secrets import redact
 
 EXPECTED, ITSELF, LABELS = "expected", "itself", "labels"
 """What outputs can be compared with, besides another target."""
@@ -51,6 +53,8 @@ Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
 FeedFile = Annotated[str, Field(pattern=r"^feeds/[0-9a-f]{20}\.msgpack$")]
+Prose = Annotated[str, PlainSerializer(redact, return_type=str)]
+"""Free text, from whatever source."""
 Moment = Annotated[float, Field(ge=0, le=2**35)]
 Ratio = Annotated[float, Field(ge=1e-12, le=1e12)]
 Duration = Annotated[float, Field(ge=0, le=1e15)]
@@ -75,12 +79,12 @@ class InputInfo(Record):
     name: str
     dtype: str
     shape: list[int] | None
-    source: str
+    source: Prose
 
 
 class ModelInfo(Record):
-    source: str
-    path: str
+    source: Prose
+    path: Prose
     sha256: str
     inputs_sha256: str
     expected_sha256: str | None = None
@@ -96,22 +100,22 @@ class ModelInfo(Record):
 
 class WorstElement(Record):
     index: list[int]
-    actual: str
-    reference: str
+    actual: Prose
+    reference: Prose
 
 
 class Difference(Record):
     aspect: str
     """kind, type, shape, length or keys."""
-    actual: str
-    reference: str
+    actual: Prose
+    reference: Prose
 
 
 class OutputAccuracy(Record):
     name: str
     verdict: AccuracyVerdict
     cause: OutputCause | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     against: str | None = None
     call: int | None = None
     difference: Difference | None = None
@@ -146,7 +150,7 @@ class Accuracy(Record):
     verdict: AccuracyVerdict
     cause: AccuracyCause | None = None
     reference: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     deterministic: bool = True
     draws_random: bool = False
     sensitive_to: list[str] = []
@@ -161,8 +165,8 @@ class Accuracy(Record):
 
 
 class SampleNote(Record):
-    source: str
-    reason: str | None = None
+    source: Prose
+    reason: Prose | None = None
     max_abs_error: float | None = None
     file: FeedFile | None = None
     """Its feeds, in the results folder."""
@@ -185,10 +189,10 @@ class ProbeFinding(Record):
     """As a fresh process showed it."""
 
     status: Status = "ok"
-    message: str | None = None
+    message: Prose | None = None
     signal: str | None = None
     accuracy: Accuracy | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     calls: int = 1
     threads: int | None = None
     """Set where it takes so many to show it."""
@@ -203,7 +207,7 @@ class ProbeResult(Record):
 
 
 class Divergence(Record):
-    source: str
+    source: Prose
     position: int
     """Of the first generated token that differs, from 1."""
     token: int
@@ -215,7 +219,7 @@ class Divergence(Record):
 
 
 class Continuation(Record):
-    source: str
+    source: Prose
     tokens: list[int]
 
 
@@ -234,7 +238,7 @@ class Comparison(Record):
     interval: tuple[Ratio, Ratio] | None = None
     confidence: float | None = None
     cause: SpeedCause | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     spread: float | None = None
     """The standard deviation of a block's log ratio."""
     budget_spent: bool = False
@@ -354,7 +358,7 @@ class Cell(Record):
     provider: str | None = None
     status: Status
     cause: StatusCause | None = None
-    message: str | None = None
+    message: Prose | None = None
     verdict: Verdict = "incomplete"
     kinds: list[Kind] = []
     workload: WorkloadInfo | None = None
@@ -372,8 +376,8 @@ class Cell(Record):
     """It is its own baseline only because the matrix's could not run this model."""
     stage: str | None = None
     signal: str | None = None
-    log: str | None = None
-    notes: list[str] = []
+    log: Prose | None = None
+    notes: list[Prose] = []
     device_used: str | None = None
     simulated: bool = False
     placement: list[Placement] | None = None
@@ -382,7 +386,7 @@ class Cell(Record):
     """The device computed below float32, and the default tolerance followed."""
     device_unproven: bool = False
     unknown_optimizers: list[str] = []
-    known: str | None = None
+    known: Prose | None = None
     known_kinds: list[Kind] = []
     settings: dict[str, object] = {}
     python: str | None = None

@@ -13,6 +13,7 @@ from onnx_matrix_schemas.cells import (
     Duration,
     Kind,
     Moment,
+    Prose,
     Ratio,
     Record,
     RunId,
@@ -45,8 +46,8 @@ class TargetInfo(Record):
     entry: int = 0
     python: str | None = None
     packages: dict[str, str] = {}
-    skipped: str | None = None
-    error: str | None = None
+    skipped: Prose | None = None
+    error: Prose | None = None
 
     def cell(self, model: str, status: Status, message: str | None = None) -> Cell:
         shared = ("target", "label", "runtime", "version", "device", "provider", "python", "packages")
@@ -55,9 +56,9 @@ class TargetInfo(Record):
 
 class Workaround(Record):
     settings: dict[str, object]
-    python: str
-    matrix: str
-    note: str | None = None
+    python: Prose
+    matrix: Prose
+    note: Prose | None = None
     cost: Comparison | None = None
     cost_against: str | None = None
 
@@ -67,7 +68,7 @@ class Reproduction(Record):
     nodes: int
     original_nodes: int
     random_data: bool
-    note: str
+    note: Prose
 
 
 class Testimony(Record):
@@ -87,7 +88,7 @@ class Explanation(Record):
     first_fixed: str | None = None
     back_in: str | None = None
     tried: dict[str, str] = {}
-    sample: str | None = None
+    sample: Prose | None = None
     aspect: Aspect | None = None
     probe: str | None = None
     calls: int | None = None
@@ -106,15 +107,15 @@ class Explanation(Record):
     wrong_side: Literal["target", "baseline", "expected"] | None = None
     witnesses: list[Testimony] = []
     judgement: str | None = None
-    evidence: list[str] = []
+    evidence: list[Prose] = []
     reproduction: Reproduction | None = None
-    not_found: list[str] = []
+    not_found: list[Prose] = []
 
 
 class Trial(Record):
     settings: dict[str, object]
     status: Status | Literal["mismatch"]
-    message: str | None = None
+    message: Prose | None = None
     signal: str | None = None
     ratio: Ratio | None = None
 
@@ -127,9 +128,9 @@ class Tuned(Record):
     ratio: Ratio | None = None
     interval: tuple[Ratio, Ratio] | None = None
     p50_ms: Duration | None = None
-    message: str
-    python: str | None = None
-    matrix: str | None = None
+    message: Prose
+    python: Prose | None = None
+    matrix: Prose | None = None
     trials: list[Trial] = []
 
 
@@ -139,7 +140,7 @@ class Recommendation(Record):
     target: str | None = None
     settings: dict[str, object] = {}
     p50_ms: Duration | None = None
-    message: str
+    message: Prose
 
 
 class Reason(Record):
@@ -162,8 +163,8 @@ class WithWorkarounds(Record):
     settings: dict[str, object]
     requirements: list[str] = []
     target: str = ""
-    python: str | None = None
-    matrix: str = ""
+    python: Prose | None = None
+    matrix: Prose = ""
     avoids: list[Reason] = []
 
 
@@ -185,8 +186,8 @@ class Pin(Record):
     releases: list[TriedRelease] = []
     """Oldest first."""
     not_tried: list[str] = []
-    skipped: str | None = None
-    unfinished: str | None = None
+    skipped: Prose | None = None
+    unfinished: Prose | None = None
     """Why a newer release may have been missed."""
 
 
@@ -195,9 +196,9 @@ class Gate(Record):
 
     base: str
     commit: str
-    command: list[str] = []
-    changes: list[str] = []
-    assumed: list[str] = []
+    command: list[Prose] = []
+    changes: list[Prose] = []
+    assumed: list[Prose] = []
 
 
 class RunHeader(Record):
@@ -211,11 +212,11 @@ class RunHeader(Record):
     follows: Moment | None = None
     """When the run before it had finished, which a clock that goes back can make later than its own start."""
     state: Literal["running", "complete", "interrupted"] = "running"
-    command: list[str] = []
+    command: list[Prose] = []
     matrix_sha256: str = ""
     shard: tuple[int, int] | None = None
     own_models: list[str] | None = None
-    select: list[str] = []
+    select: list[Prose] = []
     merged_from: list[RunId] = []
     fail_on: list[Literal[Kind, "unknown"]] = []
     only_new: bool = False
@@ -224,7 +225,7 @@ class RunHeader(Record):
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
     targets: list[TargetInfo] = []
     planned: dict[str, list[int]] = {}
-    warnings: list[str] = []
+    warnings: list[Prose] = []
     findings: list[Explanation] = []
     tuned: list[Tuned] = []
     recommendations: list[Recommendation] = []

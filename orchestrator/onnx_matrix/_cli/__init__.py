@@ -12,7 +12,7 @@ import click
 from onnx_matrix._cli import deciding, results, running, setup
 from onnx_matrix._cli.streams import forgiving
 from onnx_matrix._system.errors import Error, MatrixError
-from onnx_matrix._system.text import printable, redact
+from onnx_matrix._system.text import printable
 
 
 class _RunByDefault(click.Group):
@@ -30,7 +30,7 @@ class _RunByDefault(click.Group):
             ctx.exit(130)
         except (Error, OSError) as error:
             for problem in error.problems if isinstance(error, MatrixError) else [str(error)]:
-                click.echo(f"error: {printable(redact(problem))}", err=True)
+                click.echo(f"error: {printable(problem)}", err=True)
             started = ctx.invoked_subcommand in ("run", "explain", "tune", "pin", "gate", "conform") and not isinstance(
                 error, MatrixError
             )
@@ -41,7 +41,7 @@ class _RunByDefault(click.Group):
             import traceback
 
             # Python's own exit code, 1, would read as a finding.
-            click.echo(f"{printable(redact(traceback.format_exc()))}error: this is a fault in onnx-matrix", err=True)
+            click.echo(f"{printable(traceback.format_exc())}error: this is a fault in onnx-matrix", err=True)
             ctx.exit(3)
 
 

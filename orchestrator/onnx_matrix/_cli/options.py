@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from onnx_matrix_schemas.secrets import redact
+
 if TYPE_CHECKING:
     from onnx_matrix._plan.matrix_file import MatrixFile
 
@@ -99,4 +101,12 @@ def named_matrix(
 def print_json(document: Any) -> None:
     import json
 
-    click.echo(json.dumps(document))
+    click.echo(json.dumps(_blanked(document)))
+
+
+def _blanked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _blanked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_blanked, value)]
+    return redact(value) if isinstance(value, str) else value

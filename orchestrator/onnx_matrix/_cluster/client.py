@@ -25,8 +25,9 @@ from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.host import platform_name
-from onnx_matrix._system.text import counted, one_line, redact, scrub
+from onnx_matrix._system.text import counted, one_line, scrub
 from onnx_matrix_schemas.cells import Status
+from onnx_matrix_schemas.secrets import redact
 
 _ATTEMPTS = 3
 _POLL_S = 0.2

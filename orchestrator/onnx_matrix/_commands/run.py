@@ -18,9 +18,9 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder, new_run_id
 from onnx_matrix._system.errors import MatrixError, StoreError
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._system.text import redact
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Gate, Report, Run
+from onnx_matrix_schemas.secrets import redact
 
 
 @dataclass(frozen=True)

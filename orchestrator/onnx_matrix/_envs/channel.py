@@ -20,9 +20,10 @@ from onnx_matrix._system import host, limits
 from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic
 from onnx_matrix._system.pieces import in_a_file, let_go
 from onnx_matrix._system.process import Child, check_not_stopping, signal_name
-from onnx_matrix._system.text import is_secret_name, scrub
+from onnx_matrix._system.text import scrub
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Status
+from onnx_matrix_schemas.secrets import is_secret_name
 
 _SHORTEST_START_S = 60
 _DOING = {"import": "importing the runtime", "load": "loading", "run": "running", "unload": "unloading"}

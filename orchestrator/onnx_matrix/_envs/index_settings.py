@@ -13,7 +13,8 @@ import tomli
 
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import local_file
-from onnx_matrix._system.text import decoded, remember_credentials
+from onnx_matrix._system.text import decoded
+from onnx_matrix_schemas.secrets import remember_credentials
 
 _CHANGE_THE_PACKAGES = {"UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_RESOLUTION", "UV_PRERELEASE"}
 _CHANGE_THE_PACKAGES |= {"UV_FORK_STRATEGY", "UV_TORCH_BACKEND"}

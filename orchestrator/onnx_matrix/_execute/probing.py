@@ -115,7 +115,7 @@ class Probing:
         )
 
     def _affordable(self, probes: Sequence[Probe], first: Observation) -> list[Probe]:
-        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang concurrent out none."""
+        """Those of a target against itself, then the cheapest. Chosen beforehand, so that a hang displaces none."""
         by_time = BUDGET_S[self._lab.settings.preset] * 1e3 / max(first.evidence.ms[0], 1e-3)
         left = min(by_time, self._memory_budget_mb * MEGABYTE / _call_bytes(first))
         chosen = set()

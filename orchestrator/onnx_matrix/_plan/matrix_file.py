@@ -16,9 +16,10 @@ from onnx_matrix._plan.rules import runtime_problems
 from onnx_matrix._runtimes.kind import Place
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import MatrixError, spelling_hint
-from onnx_matrix._system.text import decoded, redact
+from onnx_matrix._system.text import decoded
 from onnx_matrix_schemas import matrix as schema
 from onnx_matrix_schemas.matrix import Matrix
+from onnx_matrix_schemas.secrets import redact
 
 _TABLES: dict[str, type[BaseModel]] = {
     "measure": schema.Measure,

@@ -14,8 +14,8 @@ from onnx_matrix._runtimes.kind import Problems, RuntimeKind
 from onnx_matrix._runtimes.settings import TABLES, is_module
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.files import resolved_path
-from onnx_matrix._system.text import remember_credentials
 from onnx_matrix_schemas.matrix import Runtime
+from onnx_matrix_schemas.secrets import remember_credentials
 
 
 def runtime_problems(entry: Runtime, folder: Path) -> Problems:

@@ -26,10 +26,10 @@ from onnx_matrix._runtimes.settings import TABLES, Settings
 from onnx_matrix._system import host
 from onnx_matrix._system.errors import EnvError, Error, MatrixError
 from onnx_matrix._system.process import in_parallel
-from onnx_matrix._system.text import redact
 from onnx_matrix._system.toml_text import assignments
 from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
 from onnx_matrix_schemas.results import TargetInfo
+from onnx_matrix_schemas.secrets import redact
 
 _PLATFORM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_matrix._system.files import resolved_path
-from onnx_matrix._system.text import is_secret_name, redact
 from onnx_matrix_schemas.matrix import Runtime, Scalar
+from onnx_matrix_schemas.secrets import is_secret_name, redact
 
 Option = Scalar | list[str]
 TABLES = ("session_options", "provider_options", "properties")

@@ -5,9 +5,14 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from onnx_matrix_schemas.secrets import redact
+
 
 class Error(Exception):
     """Something outside the program went wrong, and the message says what to do about it."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class MatrixError(Error):

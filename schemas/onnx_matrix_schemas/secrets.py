@@ -1,0 +1,48 @@
+"""Blanks secrets. Every record's free text passes through here as it is written, and so does all that is shown."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from urllib.parse import unquote
+
+# Each ends a word: a tokenizer is no token. Nor is the place where a secret is kept.
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASSW[A-Z]*|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)(?![A-Z])|_(KEY|PAT|AUTH)$"
+)
+_PLACE_NAME = re.compile(r"_(DIR|DIRECTORY|FOLDER|PATH|FILE|HOME|CACHE)$")
+_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
+_URL_QUERY = re.compile(r"(https?://[^\s?]+\?)[^\s)'\"`]+")
+_SHORTEST_SECRET = 6
+_learned: set[str] = set()
+
+
+def remember_credentials(url: str) -> None:
+    """Hide this URL's password from now on, wherever it turns up."""
+    for user in _URL_USER.findall(url):
+        secret = user[:-1].rpartition(":")[2]
+        _learned.update((secret, unquote(secret)))
+
+
+@functools.cache
+def _environment_secrets() -> frozenset[str]:
+    for value in os.environ.values():
+        remember_credentials(value)
+    return frozenset(value for name, value in os.environ.items() if is_secret_name(name) and not _is_a_place(value))
+
+
+def is_secret_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
+    return bool(_SECRET_NAME.search(words)) and not _PLACE_NAME.search(words)
+
+
+def _is_a_place(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_environment_secrets() | _learned, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text)) if "://" in text else text
