@@ -16,6 +16,7 @@ import onnx
 from onnx_matrix._commands.run import plan_for
 from onnx_matrix._plan.matrix_file import validated
 from onnx_matrix._plan.witnesses import reference_evaluator
+from onnx_matrix._reports.causes import worded
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system.progress import Progress
@@ -32,7 +33,7 @@ def store(cells, feeds):
     for name, content in feeds.items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_bytes(content)
-    for cell in (cell for cell in cells[1:] if cell.baseline == targets[0].id):
+    for cell in (worded(cell) for cell in cells[1:] if cell.baseline == targets[0].id):
         for probe in (probe for probe in cell.probes if probe.finding):
             operators = {node.op_type for node in onnx.load(cell.model_info.path).graph.node}
             key = cell.target, probe.verdict, "several" if len(operators) > 1 else operators.pop()

@@ -14,7 +14,16 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_matrix._reports.publish import publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import new_run_id, store_whole
-from onnx_matrix_schemas.cells import Accuracy, Block, Latency, OperatorTime, Profile
+from onnx_matrix_schemas.cells import (
+    Accuracy,
+    Block,
+    Counts,
+    Latency,
+    LedgerTotals,
+    OperatorTime,
+    OutputCounts,
+    Profile,
+)
 from onnx_matrix_schemas.results import Explanation, Run, TargetInfo
 
 DATA = Path(__file__).parent / "data"
@@ -101,19 +110,27 @@ def stored_run(outcomes, night=0, spec="", **header):
     for (name, version), outcome in outcomes.items():
         run.planned.setdefault(name, []).append(versions.index(version))
         ran = outcome == "mismatch" or not isinstance(outcome, str)
-        cell = targets[versions.index(version)].cell(name, "ok" if ran else outcome)
-        cell.baseline, cell.finished, cell.run = targets[0].target, started, run.id
-        if cell.status == "ok":
-            cell.accuracy = Accuracy(verdict="mismatch" if outcome == "mismatch" else "match", reference=cell.baseline)
+        run.cells.append(targets[versions.index(version)].cell(name, "ok" if ran else outcome))
+        change(run, -1, baseline=targets[0].target, finished=started, run=run.id)
+        if run.cells[-1].status == "ok":
+            accuracy = Accuracy(verdict="mismatch" if outcome == "mismatch" else "match", reference=targets[0].target)
+            change(run, -1, accuracy=accuracy, ledger=ledger(**{"differed" if outcome == "mismatch" else "matched": 1}))
         if not isinstance(outcome, str):
             times = dict.fromkeys(("p50_ms", "p90_ms", "p99_ms", "load_ms", "first_ms", "throughput_per_s"), outcome)
             verdict = "baseline" if version == versions[0] else "slower" if outcome > 1.05 else "same"
             block = Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[outcome, outcome * 1.1]])
-            cell.latency = Latency(
-                verdict=verdict, ratio=outcome, baseline=cell.baseline, samples=2, blocks=[block], **times
-            )
-        run.cells.append(cell)
+            speed = {"verdict": verdict, "ratio": outcome, "baseline": targets[0].target}
+            change(run, -1, latency=Latency(samples=2, blocks=[block], **speed, **times))
     return run
+
+
+def change(run, place, /, **fields):
+    run.cells[place] = run.cells[place].model_copy(update=fields)
+
+
+def ledger(**outcome):
+    """Of one sample with one output."""
+    return LedgerTotals(planned=1, samples=Counts(**outcome), outputs={"y": OutputCounts(**outcome)})
 
 
 def _venvs(project, runtime_and_version):
@@ -197,9 +214,9 @@ def published(folder, run):
 
 def with_hostile_text(folder):
     run = stored_run({(NASTY, "1"): 1, (NASTY, "2"): "crashed", (NASTY, "3"): 2})
-    run.cells[1].message = run.cells[1].log = NASTY
+    change(run, 1, message=NASTY, log=NASTY)
     row = OperatorTime(op=NASTY, node=NASTY, ms=2, baseline_ms=1, delta_ms=1, share=1, significant=True)
-    run.cells[2].operators, run.cells[2].profile = [row], Profile(runs=1, nodes=[row])
+    change(run, 2, operators=[row], profile=Profile(runs=1, nodes=[row]))
     run.findings = [Explanation(model=NASTY, target=run.cells[1].target, runtime="", kind="broken", operator=NASTY)]
     published(folder, run)
     return folder

@@ -25,12 +25,12 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._timing.profile import Profiled, attach
+from onnx_matrix._timing.profile import Profiled, accounted
 from onnx_matrix._verdict.judge import judge
 from onnx_matrix_runner.adapters.ort_providers import Providers
 from onnx_matrix_schemas.matrix import Measure
 from onnx_matrix_schemas.wire import Job
-from samples import NEW, OPENVINO, TRACES, model, runtime, stored_run
+from samples import NEW, OPENVINO, TRACES, model, runtime
 
 ORT, DEFAULT = runtimes()["onnxruntime"], Settings(compute_precision="default")
 
@@ -151,9 +151,11 @@ def test_launch_times_are_labelled_and_give_no_difference():
     text = (TRACES / "ort-1.32.0-loop.json").read_text()
     on_gpu, on_cpu = read_ort(text.replace("CPUExecutionProvider", "CUDAExecutionProvider")), read_ort(text)
     assert (on_gpu.launch_times, on_gpu.accelerator_us(), on_cpu.launch_times) == (True, None, False)
-    cell, kernel = stored_run({("m", "1"): 2}).cells[0], Kernel("Conv", "a", "Conv", frozenset(), 1, [1.0] * 9)
-    attach(cell, Profiled(on_gpu, [dataclasses.replace(kernel, ms=[2.0] * 9)]), Profiled(on_gpu, [kernel]), 1)
-    assert cell.profile.launch_times and "launch times" in cell.notes[0] and cause_among(cell.operators) is None
+    kernel = Kernel("Conv", "a", "Conv", frozenset(), 1, [1.0] * 9)
+    operators, profile = accounted(
+        Profiled(on_gpu, [dataclasses.replace(kernel, ms=[2.0] * 9)]), Profiled(on_gpu, [kernel]), 1
+    )
+    assert profile.launch_times and cause_among(operators) is None
 
 
 def test_a_worker_needs_the_device_and_the_runtime():

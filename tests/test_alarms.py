@@ -13,6 +13,7 @@ import pytest
 import onnx_matrix
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
+from onnx_matrix_schemas.secrets import is_secret_name
 from samples import FAULTS, NEW, OLD, model, one_op, runtime, saboteur, stored_run
 from test_misbehaviour import eventually, is_gone, posix
 
@@ -111,4 +112,4 @@ def test_an_installer_dies_with_a_parent_that_is_killed():
 def test_a_secret_is_told_by_the_words_of_its_name():
     secrets = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD", "githubToken", "OPENAI_API_KEY"]
     others = ["TOKENIZER_DIR", "TOKENIZERS_PARALLELISM", "HF_TOKEN_PATH", "MAX_TOKENS", "KEYBOARD"]
-    assert [name for name in (*secrets, *others) if secrets.is_secret_name(name)] == secrets
+    assert [name for name in (*secrets, *others) if is_secret_name(name)] == secrets

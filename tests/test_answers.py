@@ -12,7 +12,8 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
 from onnx_matrix._store.recorder import store_whole
 from onnx_matrix_schemas.cells import Accuracy, ModelInfo
-from samples import DATA, stored_run
+from onnx_matrix_schemas.results import FORMAT
+from samples import DATA, change, ledger, stored_run
 
 
 def pair(baseline, candidate, night=0, **header):
@@ -45,14 +46,17 @@ def test_an_undecided_speed_is_never_a_pass_and_beyond_the_margin_never_a_yes(ra
     run.cells[1].latency.verdict = "inconclusive"
     report = History(run).report()
     assert (report.cells[1].verdict, wording.short_label(report.cells[1])) == ("unknown", ("undecided", f"{ratio}x?"))
-    assert (report.answers[1].answer, report.exit_code) == (answer, 0)
+    assert (report.answers[1].answer, report.exit_code) == (answer, 3 * (answer == "unknown"))
     assert [item.kind for item in (*report.answers[1].reasons, *report.answers[1].caveats)] == ["speed_undecided"]
+    run.fail_on = ["broken"]
+    assert History(run).report().answers[1].answer == "yes"
 
 
 def test_one_model_of_four_compared_is_no_yes_in_any_report(tmp_path):
     run = stored_run({(name, version): "ok" for name in "abcd" for version in "12"})
-    for cell in run.cells[3::2]:
-        cell.accuracy = Accuracy(verdict="unchecked", deterministic=False, reason="it is random")
+    for place in (3, 5, 7):
+        accuracy = Accuracy(verdict="unchecked", deterministic=False, reason="it is random")
+        change(run, place, accuracy=accuracy, ledger=ledger(excused={"random": 1}))
     run.fail_on.append("unknown")
     report = publish(run, ResultsFolder(tmp_path))
     assert (report.answers[1].answer, report.answers[1].evidence.compared, report.exit_code) == ("unknown", 1, 1)
@@ -64,7 +68,7 @@ def test_one_model_of_four_compared_is_no_yes_in_any_report(tmp_path):
 
 def test_a_finding_that_is_known_or_outside_fail_on_is_a_caveat_but_a_model_must_still_run():
     run = pair(1, 1.5)
-    run.cells[1].known, run.cells[1].known_kinds = "reported", ["slower"]
+    change(run, 1, known="reported", known_kinds=["slower"])
     [_, answer] = History(run).report().answers
     assert (answer.answer, [item.kind for item in answer.caveats]) == ("yes", ["slower"])
     run = pair("ok", "crashed")
@@ -74,15 +78,16 @@ def test_a_finding_that_is_known_or_outside_fail_on_is_a_caveat_but_a_model_must
 
 def test_a_stand_in_of_format_1_is_not_taken_for_the_baseline(tmp_path):
     run = pair("load_error", "ok")
-    cell = run.cells[1]
-    cell.baseline, cell.accuracy = cell.target, Accuracy(verdict="unchecked")
-    cell.notes = [f"the baseline, onnxruntime-1-cpu, could not run this model; {cell.target} stands in"]
+    target = run.cells[1].target
+    notes = [f"the baseline, onnxruntime-1-cpu, could not run this model; {target} stands in"]
+    change(run, 1, baseline=target, accuracy=Accuracy(verdict="unchecked"), notes=notes, ledger=None)
     (tmp_path / "results.msgpack").write_bytes(msgpack.packb({**run.model_dump(exclude_defaults=True), "format": 1}))
     assert [item["answer"] for item in onnx_matrix.load(tmp_path)["answers"]] == ["no", "unknown"]
 
 
-def test_a_history_of_format_1_carries_on(tmp_path):
-    folder = ResultsFolder(shutil.copytree(DATA / "format-1", tmp_path / "results"))
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_history_of_each_format_carries_on(tmp_path, number):
+    folder = ResultsFolder(shutil.copytree(DATA / f"format-{number}", tmp_path / "results"))
     run = folder.newest()
     run.id, run.only_new = "30000101T000000000-abcdef", True
     changes = History(run, folder).report().changes
@@ -92,7 +97,7 @@ def test_a_history_of_format_1_carries_on(tmp_path):
 def changes_between(folder, first, second, **changed):
     runs = [pair("ok", first), pair("ok", second, night=1)]
     for run, facts in zip(runs, ({}, changed), strict=True):
-        run.cells[1].model_info = ModelInfo(**{"source": "", "path": "", "sha256": "a", "inputs_sha256": "b", **facts})
+        change(run, 1, model_info=ModelInfo(**{"source": "", "path": "", "sha256": "a", "inputs_sha256": "b", **facts}))
         store_whole(ResultsFolder(folder), run)
     changes = History(runs[1], ResultsFolder(folder)).report().changes
     return [name for name in ("new", "fixed", "still_failing", "not_seen_again") if getattr(changes, name)]
@@ -119,7 +124,7 @@ def test_an_unknown_answer_fails_a_nightly_run_only_once(tmp_path):
     codes = []
     for night in range(2):
         run = pair("ok", "ok", night, only_new=True)
-        run.cells[1].accuracy, run.fail_on = Accuracy(verdict="unchecked"), ["unknown"]
+        change(run, 1, accuracy=Accuracy(verdict="unchecked"), ledger=ledger(excused={"all_nan": 1}))
         store_whole(ResultsFolder(tmp_path), run)
         codes.append(History(run, ResultsFolder(tmp_path)).report().exit_code)
-    assert codes == [1, 0]
+    assert codes == [3, 0]

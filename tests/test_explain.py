@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._envs import pythons
+from onnx_matrix._search.minimise import minimise
 from samples import FAULTS, NEW, OLD, fault, model, node, one_op, runtime
 
 

@@ -5,6 +5,7 @@ from onnx import TensorProto
 
 from onnx_matrix._inputs.subject import prepare
 from onnx_matrix._plan.model_files import model_specs
+from onnx_matrix._reports.remarks import in_words
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Model
@@ -71,8 +72,8 @@ def test_an_npz_of_another_type_is_cast_with_a_note(tmp_path, element_type, arra
     np.savez(tmp_path / "in.npz", x=array, spare=1)
     model = prepared(one_op(tmp_path / "m.onnx", element_type=element_type), inputs="in.npz")
     assert model.workload.samples[0].calls[0]["x"].dtype == onnx.helper.tensor_dtype_to_np_dtype(element_type)
-    assert "spare" in model.notes[0]
-    assert "was cast" in model.notes[1]
+    assert "spare" in in_words(model.remarks[0])
+    assert "was cast" in in_words(model.remarks[1])
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.traits import OpenOrder, Traits, traits_of
 from onnx_matrix._reports.causes import of_accuracy
 from onnx_matrix._verdict import sides
+from onnx_matrix._verdict.conclusion import ruling_of
 from onnx_matrix._verdict.judge import judge
-from onnx_matrix._verdict.tally import Tally
+from onnx_matrix._verdict.ledger import Ledger
 from onnx_matrix._verdict.verdicts import was_compared
 from onnx_matrix_schemas.cells import Placement
 from samples import FLOAT, INT64, node, port, save
@@ -81,17 +82,24 @@ def test_a_change_of_the_size_of_the_baselines_own_noise_is_rounding_and_still_a
     assert (accuracy.verdict, accuracy.cause) == ("mismatch", cause)
 
 
-@given(st.lists(st.sampled_from([0, 0, 1e-6, 0.5, 2, np.nan]), min_size=1, max_size=12), st.randoms())
-def test_reordering_or_repeating_samples_changes_no_verdict(errors, chance):
-    def added_up(errors):
-        tally, baseline = Tally(PLAIN), gave("old", y=RIGHT)
-        for error in errors:
-            evidence = gave(y=RIGHT + np.float32(error))
-            tally.add(IDS, evidence, baseline)
-        accuracy = tally.accuracy()
-        return accuracy.verdict, accuracy.cause, accuracy.max_abs_error, tally.failed / tally.samples
+def ledger_of(pairs):
+    ledger = Ledger(PLAIN, len(pairs))
+    for place, (old, new) in enumerate(pairs):
+        baseline, evidence, sample = gave("old", y=old), gave(y=new), Sample(IDS.calls, source=str(place))
+        ledger.add(place, sample, judge(evidence, baseline, sample, PLAIN), evidence, baseline)
+    return ledger
 
-    assert added_up(errors) == added_up(chance.sample(errors * 2, 2 * len(errors)))
+
+@given(st.lists(st.sampled_from([0, 0, 1e-6, 0.5, 2, np.nan]), min_size=1, max_size=12), st.randoms())
+def test_reordering_repeating_or_splitting_samples_changes_no_verdict(errors, chance):
+    def added_up(*parts):
+        ledger, *others = (ledger_of([(RIGHT, RIGHT + np.float32(error)) for error in part]) for part in parts)
+        for other in others:
+            ledger.merge(other)
+        accuracy, totals = ruling_of(ledger).accuracy, ledger.totals()
+        return accuracy.verdict, accuracy.max_abs_error, totals.samples.differed / totals.planned
+
+    assert added_up(errors) == added_up(chance.sample(errors * 2, 2 * len(errors))) == added_up(errors[1:], errors[:1])
     assert (added_up(errors)[0] == "match") == all(error < 0.1 for error in errors)
 
 
@@ -127,13 +135,13 @@ def test_a_graphs_traits(tmp_path):
     ("old", "new", "cosine"),
     [
         (RIGHT, -RIGHT, -1),
-        (np.array(1, "f"), np.array(2, "f"), 1),
+        (np.array(1, "f"), np.array(2, "f"), None),
         (np.array(["a"], object), np.array(["b"], object), None),
         ([RIGHT, RIGHT[:3]], [-RIGHT, RIGHT[:3]], None),
         ({"a": np.array(1, "f")}, {"a": np.array(2, "f")}, None),
     ],
 )
 def test_a_cosine_is_suggested_only_for_tensors_of_floats(old, new, cosine):
-    tally = Tally(PLAIN)
-    assert tally.add(IDS, gave(y=new), gave("old", y=old)).is_finding
-    assert (tally.lowest_cosine() and round(tally.lowest_cosine().value)) == cosine
+    ledger = ledger_of([(old, new)])
+    assert ruling_of(ledger).is_finding
+    assert (round(ledger.pooled["y"].lowest) if "y" in ledger.pooled and ledger.pooled["y"].count else None) == cosine

@@ -43,8 +43,8 @@ def test_each_misbehaviour_is_its_own_cells_result(project):
     assert {name: cell["status"] for name, cell in cells.items()} == {**dict.fromkeys(acts, "ok"), **unwell}
     assert (cells["hang"]["stage"], cells["exit"]["stage"]) == ("run", "load")
     assert "exited with code 0 and no result" in cells["exit"]["message"]
-    assert "while unloading" in cells["teardown"]["notes"][0]
-    assert "but not alone" in cells["victim"]["notes"][0]
+    assert cells["teardown"]["verdict"] == "broken" and cells["teardown"]["probes"][-1]["name"] == "unloading"
+    assert cells["victim"]["verdict"] == "unknown" and "but not alone" in cells["victim"]["notes"][0]
     assert cells["secret"]["message"] == "no licence from https://***@example.invalid/ None"
     pids = [int(pid) for path in project.folder.glob("*.pids") for pid in path.read_text().split()]
     assert pids

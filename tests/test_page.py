@@ -12,7 +12,7 @@ from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix_schemas.cells import OperatorTime, Profile
 from onnx_matrix_schemas.json_schemas import json_schema
 from onnx_matrix_schemas.results import Explanation, Workaround
-from samples import DATA, published, stored_run, with_hostile_text
+from samples import DATA, change, ledger, published, stored_run, with_hostile_text
 
 # Whatever is wider than the window, or holds text that is wider than itself.
 CUT_OFF = """() => [...document.querySelectorAll("body *")].filter((item) => {
@@ -63,8 +63,8 @@ def cell_link(page, model, place=-1):
 def night(folder, number, **outcomes):
     pairs = {(name, version): 1 if version == "1" else found for name, found in outcomes.items() for version in "12"}
     run = stored_run(pairs, number)
-    for cell in (cell for cell in run.cells if cell.model == "marked"):
-        cell.known, cell.known_kinds = "reported", ["broken"]
+    for place in (place for place, cell in enumerate(run.cells) if cell.model == "marked"):
+        change(run, place, known="reported", known_kinds=["broken"])
     return run if folder is None else published(folder, run)
 
 
@@ -84,7 +84,9 @@ def test_the_first_screen_names_what_blocks_and_its_counts_add_up(page, tmp_path
 
 def test_a_candidate_that_stands_in_is_not_called_the_baseline(page, tmp_path):
     run = stored_run({("m", "1"): "load_error", ("m", "2"): 1})
-    run.cells[1].baseline, run.cells[1].stands_in, run.cells[1].accuracy = run.cells[1].target, True, None
+    change(
+        run, 1, baseline=run.cells[1].target, stands_in=True, accuracy=None, ledger=ledger(excused={"no_reference": 1})
+    )
     published(tmp_path, run)
     open_report(page, tmp_path)
     expect(page.locator(".answer .headline")).to_have_text(["✕ No", "? Unknown"])
@@ -114,8 +116,8 @@ def test_the_address_keeps_the_view_through_back_reload_and_the_next_run(page, t
 def test_a_panel_tells_the_whole_story_by_keyboard_alone(page, tmp_path):
     run = night(None, 0, fine=1, slow=2)
     cell, timed = run.cells[3], {"baseline_ms": 1, "significant": True}
-    cell.operators = [OperatorTime(op="Gemm", ms=1.75, delta_ms=0.75, explains=0.75, **timed)]
-    cell.profile = Profile(runs=1, change_ms=1, rest_ms=0.25)
+    operators = [OperatorTime(op="Gemm", ms=1.75, delta_ms=0.75, explains=0.75, **timed)]
+    change(run, 3, operators=operators, profile=Profile(runs=1, change_ms=1, rest_ms=0.25))
     found = Explanation(model="slow", target=cell.target, runtime="", kind="slower", tried={"1": "good", "2": "bad"})
     found.workaround_details = Workaround(settings={}, python="options.fast = True", matrix="[[runtime]]")
     run.findings = [found]

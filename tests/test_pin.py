@@ -1,7 +1,7 @@
 import onnx_matrix
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import Settings
-from onnx_matrix._sweep.basis import cell_basis
+from onnx_matrix._sweep.fingerprints import of_targets
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
 from samples import FAULTS, NEW, fault, model, runtime
@@ -42,10 +42,11 @@ def test_only_a_release_whose_outputs_pass_is_timed_and_changed_data_is_run_agai
     assert onnx_matrix.pin(matrix, up_to="1.25", workarounds=False)["reused"] == 0
 
 
-def test_a_model_that_the_baseline_cannot_load_is_compared_between_newer_releases(project):
+def test_a_model_that_the_baseline_cannot_load_pins_nothing_on_a_stand_ins_word(project):
     project.matrix(runtime("1.21.0"), model(FAULTS / "ort-ir-version-11" / "model.onnx"))
-    [pin] = project.json("pin", "--up-to", "1.25", code=0)["pins"]
-    assert (pin["version"], pin["baseline_reasons"][0]["kind"]) == ("1.25.1", "broken")
+    [pin] = project.json("pin", "--up-to", "1.23", code=3)["pins"]
+    assert (pin["version"], pin["baseline_reasons"][0]["kind"]) == ("1.21.0", "broken")
+    assert (pin["releases"][-1]["answer"], pin["releases"][-1]["reasons"][0]["kind"]) == ("unknown", "no_baseline")
 
 
 def test_what_was_not_seen_pins_nothing(project):
@@ -65,5 +66,5 @@ def test_a_library_of_operators_that_is_built_again_ends_the_reuse(tmp_path):
     target, bases = Target(info, entry, Settings.of(entry, 1, tmp_path)), []
     for content in (b"first", b"the second", b"first"):
         (tmp_path / "ops.so").write_bytes(content)
-        bases.append(cell_basis("model", target, target))
+        bases.append(of_targets(target, target))
     assert bases[0] == bases[2] != bases[1]

@@ -33,7 +33,7 @@ def test_a_samples_text_and_name_stay_text_in_a_pull_requests_comment(project, t
     save(project.folder / "m.onnx", [node("Identity", ["x"], ["y"])], ports[:1], ports[1:])
     name = "=1+1|<img src=x> @team.txt"
     (project.folder / name).write_text("=cmd|</script><b>Bold</b> [link](x) @Team\nplain")
-    project.matrix(UNPINNED, model("m.onnx", f'samples = "{name}"'))
+    project.matrix(UNPINNED, model("m.onnx", f'samples = "{name}"'), top="show_data = true")
     repository.commit()
     save(project.folder / "m.onnx", [node("Constant", [], ["y"], value_strings=["other"])], ports[:1], ports[1:])
     repository.gate(1, "--out", out, "--comment", out / "comment.md")

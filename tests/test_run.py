@@ -83,7 +83,7 @@ def test_another_target_stands_in_for_a_baseline_that_cannot_run(project):
 
 def test_a_random_model_is_not_a_mismatch(project):
     project.matrix(BOTH, model(one_op(project.folder / "m.onnx", "RandomNormalLike")))
-    assert [(c["accuracy"]["verdict"], c["accuracy"]["deterministic"]) for c in project.cells(code=0)] == [
+    assert [(c["accuracy"]["verdict"], c["accuracy"]["deterministic"]) for c in project.cells(code=3)] == [
         ("unchecked", False)
     ] * 2
 
@@ -190,7 +190,7 @@ def test_three_nights_new_then_still_failing_then_known(project):
 
 def test_shards_merge_into_the_whole_run(project):
     cases = ["ort-fp16-function-attribute", "ort-reshape-chain-empty", "ort-ir-version-10", "ort-min-scalar-nan"]
-    project.matrix(BOTH, *map(fault, cases), top="fail_on = []")
+    project.matrix(BOTH, *map(fault, cases), top='known = { reason = "all of them" }')
 
     def facts(cells):
         return [(c["model"], c["target"], c["status"], c["accuracy"] and c["accuracy"]["verdict"]) for c in cells]
@@ -239,7 +239,7 @@ def test_agreeing_on_nan_or_on_nothing_is_no_match(project):
     nodes = [node("Greater", ["x", "threshold"], ["hit"]), node("NonZero", ["hit"], ["y"])]
     save(project.folder / "empty.onnx", nodes, [x], [y], threshold=np.float32(99))
     project.matrix(BOTH, model("*.onnx"))
-    assert [cell["accuracy"]["verdict"] for cell in project.cells(code=0)[1::2]] == ["unchecked"] * 2
+    assert [cell["accuracy"]["verdict"] for cell in project.cells(code=3)[1::2]] == ["unchecked"] * 2
     project.matrix(BOTH, model("*.onnx", "values = { z = 1 }"))
     assert 'no input "z"' in project.run("matrix.toml", code=2).stderr
 

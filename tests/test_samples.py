@@ -54,7 +54,7 @@ def test_a_table_gives_the_same_accuracy_however_it_was_saved(project):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (CLEAN.replace("2.0", "n/a?"), r"rows\.csv.*row \d.*n/a\?"),
+        (CLEAN.replace("2.0", "n/a?"), r"rows\.csv, row 2, column .b.: this is not a number"),
         (CLEAN.replace("Label", "truth"), r"rows\.csv.*label"),
         ("a,b,c,label\n1,2,3,0\n", r"rows\.csv.*takes 2 columns"),
         ("a,b,label\n", r"rows\.csv"),
@@ -107,10 +107,10 @@ def test_resume_and_shards_see_the_samples(project):
 def test_a_sample_that_the_baseline_rejects_is_named_and_is_no_finding(project):
     nodes, ports = [node("Gather", ["table", "i"], ["y"])], ([port("i", INT64, [1])], [port("y", FLOAT, [1])])
     path = save(project.folder / "lookup.onnx", nodes, *ports, table=np.float32([1, 2, 3]))
-    (project.folder / "rows.csv").write_text("i\n0\n99\n2\n")
+    (project.folder / "rows.csv").write_text("i\n0\n99\n" + "2\n" * 8)
     project.matrix(BOTH, model(path, 'samples = "rows.csv"'), measure='preset = "quick"\nbudget = 1\nmargin = 0.9')
     cell = project.cells(code=0)[1]
-    assert (cell["workload"]["compared"], cell["workload"]["rejected"]) == (2, 1) and cell["latency"]["p50_ms"] > 0
+    assert (cell["workload"]["compared"], cell["workload"]["rejected"]) == (9, 1) and cell["latency"]["p50_ms"] > 0
     assert "row 2" in cell["workload"]["first_rejected"][0]["source"]
 
 

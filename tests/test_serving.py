@@ -8,20 +8,20 @@ LEAK = DATA / "serving" / "ort-leak-object-strings"
 UNTIMED = "latency = false\nprobe = false\nserve = { callers = 4, requests = 400 }"
 
 
-def test_a_real_leak_is_heavier_in_every_report(project):
+def test_a_real_leak_fails_the_run_and_is_in_every_report(project):
     entry = model(LEAK / "model.onnx", f"samples = '{LEAK}/calls'")
     project.matrix(runtime("1.21.0", "1.20.1"), entry, measure=UNTIMED)
-    report = project.json("matrix.toml", code=0)
+    report = project.json("matrix.toml", code=1)
     sound, leaking = report["cells"]
-    assert (sound["kinds"], leaking["kinds"]) == ([], ["heavier"])
+    assert (sound["kinds"], leaking["kinds"]) == ([], ["leaks", "heavier"])
     assert sound["serving"]["growth_kb_per_call"] < 1 and 35 < leaking["serving"]["growth_kb_per_call"] < 47
-    assert (report["answers"][1]["answer"], report["answers"][1]["caveats"][0]["kind"]) == ("yes", "heavier")
+    assert (report["answers"][1]["answer"], report["answers"][1]["reasons"][0]["kind"]) == ("no", "leaks")
     for name in ("report.md", "report.html", "junit.xml"):
         assert "keeps growing" in (project.folder / "results" / name).read_text("utf-8")
     with (project.folder / "results" / "report.csv").open(encoding="utf-8") as file:
-        assert [row["verdict"] for row in csv.DictReader(file)] == ["pass", "heavier"]
-    project.matrix(runtime("1.21.0", "1.20.1"), entry, measure=UNTIMED, top='fail_on = "heavier"')
-    assert "keeps growing" in " ".join(project.run("matrix.toml", code=1).stdout.split())
+        assert [row["verdict"] for row in csv.DictReader(file)] == ["pass", "leaks"]
+    project.matrix(runtime("1.21.0", "1.20.1"), entry, measure=UNTIMED, top='fail_on = "broken"')
+    assert "keeps growing" in " ".join(project.run("matrix.toml", code=0).stdout.split())
 
 
 def test_a_cache_is_no_leak_and_outputs_under_callers_are_checked(project):

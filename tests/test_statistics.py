@@ -176,11 +176,13 @@ def test_the_host_lock_is_fair_and_says_what_it_waits_for(tmp_path, monkeypatch)
     assert "Waiting for another run" in said[0]
 
 
-@pytest.mark.parametrize(("ms", "ratio", "verdict"), [(0.01, 1.25, "same"), (0.01, 2, "slower"), (1, 1.25, "slower")])
+@pytest.mark.parametrize(
+    ("ms", "ratio", "verdict"), [(0.01, 1.25, "same"), (0.01, 2, "same"), (0.01, 4, "slower"), (1, 1.25, "slower")]
+)
 def test_a_few_microseconds_are_no_slowdown(ms, ratio, verdict):
     baseline = [Block(load_ms=1, peak_memory_mb=1, warmup_ms=[], turns_ms=[[ms]])]
     logs = [[math.log(ratio) + step / 1000 for step in range(8)]] * 4
-    assert compare_speed(logs, Design(margin_for(baseline, 0.05), UNKNOWN_VARIANCE)).verdict == verdict
+    assert compare_speed(logs, Design(margin_for(baseline, 0.05, 0.02), UNKNOWN_VARIANCE)).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from onnx_matrix._store.join import join
 from onnx_matrix._store.recorder import store_whole
 from onnx_matrix_schemas.cells import Host
 from onnx_matrix_schemas.results import FORMAT
-from samples import DATA, stored_run
+from samples import DATA, change, stored_run
 
 OUTCOMES = st.dictionaries(
     st.tuples(st.sampled_from("abc"), st.sampled_from(["1", "2"])),
@@ -26,8 +26,8 @@ OUTCOMES = st.dictionaries(
 
 
 def on_host(run, name):
-    for cell in run.cells:
-        cell.host = Host(id=name, name=name, platform="", processor="", cores=1, memory_mb=1)
+    for place in range(len(run.cells)):
+        change(run, place, host=Host(id=name, name=name, platform="", processor="", cores=1, memory_mb=1))
     return run
 
 
@@ -126,11 +126,13 @@ def within(old, new):
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
 
-def test_format_2_opens_whole(tmp_path):
-    shutil.copytree(DATA / "format-2", tmp_path / "results")
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_a_later_format_opens_whole(tmp_path, number):
+    shutil.copytree(DATA / f"format-{number}", tmp_path / "results")
     stored = msgpack.unpackb((tmp_path / "results" / "results.msgpack").read_bytes())
-    assert stored["findings"] and stored["cells"][1]["workload"]["worst"] and stored.pop("format") == 2
-    assert within(stored, onnx_matrix.load(tmp_path / "results"))
+    assert stored["findings"] and stored["cells"][1]["workload"]["worst"] and stored.pop("format") == number
+    loaded = onnx_matrix.load(tmp_path / "results")
+    assert within(stored, loaded) and [answer["answer"] for answer in loaded["answers"]] == ["baseline", "no"]
 
 
 def test_format_1_opens_whole(tmp_path):

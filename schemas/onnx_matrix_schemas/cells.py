@@ -25,7 +25,7 @@ Status = Literal[
     "skipped",
     "missing",
 ]
-Kind = Literal["broken", "mismatch", "slower", "heavier", "fragile"]
+Kind = Literal["broken", "mismatch", "slower", "leaks", "heavier", "fragile"]
 Verdict = Literal["pass", Kind, "skipped", "incomplete", "unknown"]
 AccuracyVerdict = Literal["match", "mismatch", "unchecked"]
 SpeedVerdict = Literal["slower", "faster", "same", "inconclusive", "baseline"]
@@ -47,6 +47,8 @@ OutputCause = Literal[
 AccuracyCause = Literal[
     OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured"
 ]
+Excuse = Literal["baseline", "no_reference", "random", "unsteady_reference", "all_nan", "empty", "sensitive"]
+"""The rules by which an output that was computed is not compared."""
 SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
 Aspect = Literal["load", "first_call", "memory", "growth"]
 Origin = Literal["generated", "given", "recorded"]
@@ -64,6 +66,17 @@ Change = Annotated[float, Field(ge=-1e15, le=1e15)]
 class Record(BaseModel):
     # Unknown fields are kept, so that results written by a later release pass through a merge whole.
     model_config = ConfigDict(extra="allow", defer_build=True, protected_namespaces=(), ser_json_bytes="base64")
+
+
+class Remark(Record):
+    """A fact for the reader. The reports have the words for each kind."""
+
+    kind: str
+    details: list[Prose] = []
+
+    @classmethod
+    def of(cls, kind: str, *details: object) -> Remark:
+        return cls(kind=kind, details=[*map(str, details)])
 
 
 class Host(Record):
@@ -168,6 +181,8 @@ class SampleNote(Record):
     source: Prose
     reason: Prose | None = None
     max_abs_error: float | None = None
+    message: Prose | None = None
+    accuracy: Accuracy | None = None
     file: FeedFile | None = None
     """Its feeds, in the results folder."""
 
@@ -185,8 +200,45 @@ class WorkloadInfo(Record):
     """The samples by their largest error, counted as an output's values are."""
 
 
+class Counts(Record):
+    """How each planned item ended."""
+
+    matched: int = 0
+    differed: int = 0
+    failed: int = 0
+    rejected: int = 0
+    """The baseline refuses it, in a fresh process too."""
+    excused: dict[Excuse, int] = {}
+    not_run: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.matched + self.differed + self.failed + self.rejected + sum(self.excused.values()) + self.not_run
+
+
+class OutputCounts(Counts):
+    against: list[str] = []
+    """What it was compared with."""
+
+
+class LedgerTotals(Record):
+    """What became of all that was planned for a cell."""
+
+    planned: int
+    samples: Counts
+    outputs: dict[str, OutputCounts] = {}
+    """Each counts the samples."""
+    probes: Counts = Counts()
+    unconfirmed: int = 0
+    """Differences and failures on ordinary inputs that were seen, and not again in several fresh processes."""
+    stand_in_for: str | None = None
+    """The baseline, if it did not run this model."""
+    inputs_unreached: bool = False
+    """No generated input ever moved an output."""
+
+
 class ProbeFinding(Record):
-    """As a fresh process showed it."""
+    """As a fresh process showed it, if one did."""
 
     status: Status = "ok"
     message: Prose | None = None
@@ -242,6 +294,8 @@ class Comparison(Record):
     spread: float | None = None
     """The standard deviation of a block's log ratio."""
     budget_spent: bool = False
+    margin: float | None = None
+    """The smallest change that counted, as a fraction."""
 
 
 class Block(Record):
@@ -349,6 +403,8 @@ class Placement(Record):
 
 
 class Cell(Record):
+    model_config = ConfigDict(frozen=True)
+
     model: str
     target: str
     label: str | None = None
@@ -359,8 +415,11 @@ class Cell(Record):
     status: Status
     cause: StatusCause | None = None
     message: Prose | None = None
+    problem: Remark | None = None
+    """What a report adds to the runtime's own message."""
     verdict: Verdict = "incomplete"
     kinds: list[Kind] = []
+    ledger: LedgerTotals | None = None
     workload: WorkloadInfo | None = None
     generation: Generation | None = None
     accuracy: Accuracy | None = None
@@ -377,7 +436,9 @@ class Cell(Record):
     stage: str | None = None
     signal: str | None = None
     log: Prose | None = None
+    remarks: list[Remark] = []
     notes: list[Prose] = []
+    """The remarks, in words."""
     device_used: str | None = None
     simulated: bool = False
     placement: list[Placement] | None = None
@@ -387,13 +448,13 @@ class Cell(Record):
     device_unproven: bool = False
     unknown_optimizers: list[str] = []
     known: Prose | None = None
-    known_kinds: list[Kind] = []
+    known_kinds: list[Literal[Kind, "unknown"]] = []
     settings: dict[str, object] = {}
     python: str | None = None
     packages: dict[str, str] = {}
     model_info: ModelInfo | None = None
     host: Host | None = None
-    basis: str | None = None
-    """A hash of all that decided it. While that stays, pin takes the cell as it is."""
+    fingerprint: dict[str, str] = {}
+    """A hash of each thing that decided it. The cell holds for as long as they stay."""
     run: RunId | None = None
     finished: Moment | None = None

@@ -91,10 +91,10 @@ Word = BeforeValidator(_word)
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Count = Annotated[StrictInt, Field(ge=1, le=1024)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
+Milliseconds = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 Size = Annotated[StrictInt, Field(ge=0)]
 Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
-Finding = Annotated[Literal["broken", "mismatch", "slower", "heavier", "fragile"], Word]
-FailOn = Annotated[Literal["broken", "mismatch", "slower", "heavier", "fragile", "unknown"], Word]
+Finding = Annotated[Literal["broken", "mismatch", "slower", "leaks", "heavier", "fragile", "unknown"], Word]
 Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
 VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
@@ -130,6 +130,8 @@ class Measure(Table):
     """Threads for one inference, the same for every runtime."""
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The smallest change in latency that matters, as a fraction."""
+    margin_ms: Milliseconds = 0.02
+    """And in milliseconds a call. A change must pass both."""
     timeout: Seconds = 120
     """Seconds for one load or one inference."""
     preset: Annotated[Literal["quick", "default", "rigorous"], Word] = "default"
@@ -214,6 +216,8 @@ class Agreement(Table):
             raise ValueError("most_drop is for the metric accuracy; use at_least")
         if "k" in self.model_fields_set and self.metric != "neighbours":
             raise ValueError("k is for the metric neighbours; remove it")
+        if self.most_drop == 1 or (self.at_least is not None and self.at_least <= -(self.metric == "cosine")):
+            raise ValueError("every result would pass this bound; give one that a wrong result fails")
         if self.at_least is None and self.most_drop is None:
             raise ValueError(
                 f"give a bound, such as {'most_drop = 0.01' if self.metric == 'accuracy' else 'at_least = 0.95'}"
@@ -243,7 +247,7 @@ class Model(Table):
     labels: Text | None = None
     """The column or key of the samples that holds the true answers."""
     agreement: Agreement | None = None
-    """A measure of the task, which replaces the test by element."""
+    """A measure of the task. For its output, it replaces the test by element."""
     feedback: Annotated[dict[str, Text], BeforeValidator(_flattened)] = {}
     """Each input that takes an output of the call before. A * stands for the same text on both sides."""
     generate: Generate | None = None
@@ -261,6 +265,8 @@ class Model(Table):
     ranges: dict[str, Range] = {}
     """[lowest, highest] for single generated inputs, both included."""
     tolerance: Tolerance | None = None
+    margin_ms: Milliseconds | None = None
+    """Overrides measure.margin_ms for this model."""
     precisions: Annotated[list[Precision], Listed, Field(min_length=1)] = ["fp32"]
     """fp32 is the file as it is; fp16 and int8 are derived from it."""
     keep_fp32: Annotated[list[Text], Listed] = []
@@ -273,7 +279,7 @@ class Known(Table):
     target: Text = "*"
     """A target's id, its start, a label or a wildcard."""
     verdict: Finding | None = None
-    """Default: any finding."""
+    """Default: any finding, and an answer that is unknown."""
     reason: Text
 
 
@@ -295,8 +301,10 @@ class Tune(Table):
 class Matrix(Table):
     """An onnx-matrix run matrix."""
 
-    fail_on: Annotated[list[FailOn], Listed] = ["broken", "mismatch", "slower"]
-    """The findings that make the exit code 1. "unknown" adds any answer that is unknown."""
+    fail_on: Annotated[list[Finding], Listed] = ["broken", "mismatch", "slower", "leaks"]
+    """The findings that make the exit code 1. With "unknown", such an answer gives 1 in place of 3."""
+    show_data: bool = False
+    """Reports may quote the text of samples and of string outputs."""
     baseline: Annotated[Text, BeforeValidator(_quoted)] | None = None
     """A target's id, its start, or a label. Default: the first target with the same device."""
     measure: Measure = Measure()

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from onnx_matrix_schemas.cells import (
+    Accuracy,
     Aspect,
     Cell,
     Comparison,
@@ -16,16 +17,26 @@ from onnx_matrix_schemas.cells import (
     Prose,
     Ratio,
     Record,
+    Remark,
     RunId,
     Status,
 )
 
-FORMAT = 2
-Gap = Literal["not_run", "not_compared", "speed_undecided"]
+FORMAT = 3
+Gap = Literal[
+    "not_run",
+    "not_compared",
+    "samples_not_run",
+    "samples_rejected",
+    "no_baseline",
+    "unconfirmed",
+    "inputs_unreached",
+    "speed_undecided",
+]
 """Why a yes was not earned."""
 Reservation = Literal[
     "partly_compared",
-    "samples_rejected",
+    "probes_left_out",
     "near_tie",
     "simulated",
     "unknown_optimizer",
@@ -58,6 +69,9 @@ class Workaround(Record):
     settings: dict[str, object]
     python: Prose
     matrix: Prose
+    needed_on: str | None = None
+    """The good release, if the two agree only when both have it."""
+    still_differs: Accuracy | None = None
     note: Prose | None = None
     cost: Comparison | None = None
     cost_against: str | None = None
@@ -99,6 +113,8 @@ class Explanation(Record):
     pin: str | None = None
     """The release that pin gives for this runtime and device: the newest that suits every model."""
     operator: str | None = None
+    passed_through: str | None = None
+    """The output that is wrong, if it is one of the model's inputs."""
     nodes: list[str] = []
     optimization_level: str | None = None
     optimizers: list[str] = []
@@ -109,7 +125,9 @@ class Explanation(Record):
     judgement: str | None = None
     evidence: list[Prose] = []
     reproduction: Reproduction | None = None
+    missed: list[Remark] = []
     not_found: list[Prose] = []
+    """What was missed, in words."""
 
 
 class Trial(Record):
@@ -146,6 +164,8 @@ class Recommendation(Record):
 class Reason(Record):
     model: str
     kind: Literal[Kind, Gap, Reservation]
+    known: bool = False
+    """The matrix accepts it."""
 
 
 class TriedRelease(Record):
@@ -201,6 +221,15 @@ class Gate(Record):
     assumed: list[Prose] = []
 
 
+class OtherCell(Record):
+    """A cell of the matrix that another run in the folder made."""
+
+    model: str
+    target: str
+    run: RunId | None = None
+    """None if it no longer holds."""
+
+
 class RunHeader(Record):
     """What a run set out to do. A planned cell with no record is ``missing``."""
 
@@ -225,6 +254,10 @@ class RunHeader(Record):
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
     targets: list[TargetInfo] = []
     planned: dict[str, list[int]] = {}
+    matrix_cells: int = 0
+    """How many the whole matrix has. A report with fewer is of a part."""
+    rest: list[OtherCell] = []
+    """For a part: what the folder's reports show beside it."""
     warnings: list[Prose] = []
     findings: list[Explanation] = []
     tuned: list[Tuned] = []

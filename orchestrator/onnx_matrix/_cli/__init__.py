@@ -56,7 +56,7 @@ def orchestrate() -> None:
 
     \b
     Exit codes: 0 nothing in fail_on was found, 1 something was, 2 wrong input,
-    3 incomplete, 130 interrupted.
+    3 an answer is unknown, 130 interrupted.
     """
 
 

@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._reports import answers, comment, wording
+from onnx_matrix._reports import answers, comment, doubts, wording
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
 from onnx_matrix_schemas.cells import Cell
@@ -19,6 +19,7 @@ _STYLES = {
     "broken": "bold red",
     "mismatch": "bold magenta",
     "slower": "bold yellow",
+    "leaks": "bold yellow",
     "heavier": "yellow",
     "fragile": "yellow",
     "pass": "green",
@@ -46,12 +47,16 @@ def show_report(report: Report, folder: Path) -> None:
     terminal.bullets("Not run", wording.gaps(report), 8)
     terminal.bullets("Notes", [*report.warnings, *_notes(report.cells)], 8)
     click.echo()
-    tolerated = " No finding fails this run." if found and report.exit_code != 1 else ""
+    tolerated = " No finding fails this run." if found and not report.exit_code else ""
     terminal.say(f"{wording.outcome(report)}.{tolerated}")
     _answers(report)
     click.echo(one_line(f"Report: {folder / 'report.html'}"))
     if explain := wording.explain_command(report):
         click.echo(f"Find the cause: {explain}")
+    if accepted := doubts.acceptance(report):
+        terminal.bullets("To resolve what is unknown", doubts.steps(report))
+        click.echo(f"\n{doubts.ACCEPT}:\n")
+        terminal.verbatim(accepted)
 
 
 def show_gate(report: Report, folder: Path, written: Path) -> None:
@@ -63,7 +68,11 @@ def show_gate(report: Report, folder: Path, written: Path) -> None:
         _answers(report)
     terminal.say(f"Gate: {comment.headline(report)}.")
     for words, command in comment.next_steps(report):
-        click.echo(f"{words}: {command}") if command else terminal.say(f"{words}.")
+        if "\n" in command:
+            click.echo(f"{words}:\n")
+            terminal.verbatim(command)
+        else:
+            click.echo(f"{words}: {command}") if command else terminal.say(words)
     click.echo(one_line(f"Comment: {written}"))
     if report.cells:
         click.echo(one_line(f"Report: {folder / 'report.html'}"))
@@ -71,6 +80,8 @@ def show_gate(report: Report, folder: Path, written: Path) -> None:
 
 def _answers(report: Report) -> None:
     terminal.heading("Can we upgrade?")
+    if extent := wording.extent(report):
+        terminal.say(extent, "  ")
     for item in answers.worded(report):
         click.echo(
             f"  {one_line(item.target)}: {click.style(item.answer, fg=_ANSWER_COLOURS.get(item.answer), bold=True)}"

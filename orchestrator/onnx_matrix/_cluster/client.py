@@ -22,11 +22,12 @@ from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Resolver, Target, can_run
 from onnx_matrix._sessions.variants import prepared
+from onnx_matrix._sweep.fingerprints import of_subject, of_targets
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.host import platform_name
 from onnx_matrix._system.text import counted, one_line, scrub
-from onnx_matrix_schemas.cells import Status
+from onnx_matrix_schemas.cells import Cell, Status
 from onnx_matrix_schemas.secrets import redact
 
 _ATTEMPTS = 3
@@ -228,15 +229,21 @@ class Dispatcher:
         owed, whole = {target.id: target for target in model.left}, []
         for part in (cell for cell in outcome.cells if cell.target in owed):
             target = owed.pop(part.target)
-            if (
-                cell := model.parts.add(model.part, part, outcome.measurements.get(part.target))
-                if model.parts
-                else part
-            ):
-                whole.append(conclude(cell, target, self._plan.matrix.known))
-        self._store(whole, outcome.feeds)
+            if cell := model.parts.add(model.part, part, outcome.drafts.get(part.target)) if model.parts else part:
+                whole.append(conclude(self._fingerprinted(cell, model, target), target, self._plan.matrix.known))
+        self._store(whole, outcome.feeds | (model.parts.feeds if model.parts else {}))
         model.left = list(owed.values())
         self._waiting = [*(other for other in self._waiting if other is not model), *([model] if model.left else [])]
+
+    def _fingerprinted(self, cell: Cell, model: _Model, target: Target) -> Cell:
+        """Here, where it will be checked: a worker knows other paths, and only its own samples."""
+        if not (model.parts and cell.host):
+            return cell
+        plan = self._plan
+        found = of_subject(model.parts.whole, plan.matrix.measure, cell.host.id)
+        return cell.model_copy(
+            update={"fingerprint": found | of_targets(target, plan.target(plan.baselines[target.id]))}
+        )
 
     def _give_up(self, model: _Model, targets: list[Target], status: Status, why: str) -> None:
         self._settle(model, Outcome([unrun_cell(model.spec.name, target, status, why) for target in targets]))

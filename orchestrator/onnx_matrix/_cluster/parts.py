@@ -1,4 +1,4 @@
-"""Splits a large workload among workers, and joins the cells of its parts."""
+"""Splits a large workload among workers, and merges the ledgers of its parts."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import dataclasses
 import math
 from collections import defaultdict
 
-from onnx_matrix._compare.agreement import Measurement
-from onnx_matrix._execute import totals
+from onnx_matrix._execute.cells import Draft
 from onnx_matrix._inputs.spool import Spool
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix_schemas.cells import Cell
@@ -18,7 +17,7 @@ _FEWEST_SAMPLES, _LARGEST_BYTES = 100, 64 * 1024**2
 
 class Parts:
     def __init__(self, subjects: tuple[Subject, Subject], workers: int) -> None:
-        self._subjects, samples = subjects, subjects[0].workload.samples
+        self._subjects, self.whole, samples = subjects, subjects[0], subjects[0].workload.samples
         self.count = 1
         # Samples that carry state on to each other must meet one session.
         if isinstance(samples, Spool) and not samples[0].continues:
@@ -27,8 +26,8 @@ class Parts:
                 min(workers, len(samples) // _FEWEST_SAMPLES),
                 min(len(samples), math.ceil(samples.size / _LARGEST_BYTES)),
             )
-        self._cells: defaultdict[str, dict[int, Cell]] = defaultdict(dict)
-        self._measurements: dict[str, Measurement] = {}
+        self._done: defaultdict[str, dict[int, Draft | None]] = defaultdict(dict)
+        self.feeds: dict[str, bytes] = {}
 
     def subjects(self, part: int) -> tuple[Subject, Subject]:
         """Every nth sample, so that each part is a fair share."""
@@ -48,15 +47,20 @@ class Parts:
         }
         return own[self._subjects[0]], own[self._subjects[1]]
 
-    def add(self, part: int, cell: Cell, measurement: Measurement | None) -> Cell | None:
-        """The whole cell, once its last part is in."""
+    def add(self, part: int, cell: Cell, draft: Draft | None) -> Cell | None:
+        """The whole cell, once its last part is in. A part that never began has no draft."""
         if self.count == 1:
             return cell
-        self._cells[cell.target][part] = cell
-        if measurement and (so_far := self._measurements.setdefault(cell.target, measurement)) is not measurement:
-            so_far.join(measurement)
-        if len(self._cells[cell.target]) < self.count:
+        done = self._done[cell.target]
+        done[part] = draft
+        if len(done) < self.count:
             return None
-        whole = totals.joined([item for _, item in sorted(self._cells.pop(cell.target).items())])
-        totals.settle_cell(whole, self._measurements.pop(cell.target, None))
-        return whole
+        if not (drafts := [item for number in range(self.count) if (item := done[number])]):
+            return cell
+        ledger = drafts[0].ledger
+        for other in drafts[1:]:
+            ledger.merge(other.ledger)
+        # The samples of a part with no ledger were not run.
+        ledger.planned = len(self.whole.workload.samples)
+        self.feeds |= ledger.feeds
+        return drafts[0].cell()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from onnx_matrix._compare.agreement import Measurement
+from onnx_matrix._execute.cells import Draft
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import stamp_of
@@ -77,7 +77,7 @@ class Outcome:
     cells: list[Cell] = field(default_factory=list)
     feeds: dict[str, bytes] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    measurements: dict[str, Measurement] = field(default_factory=dict)
+    drafts: dict[str, Draft] = field(default_factory=dict)
     absent: set[str] = field(default_factory=set)
     """The targets whose device is not here."""
 
@@ -126,12 +126,12 @@ def run_task(task: Task) -> Outcome:
             for name, url in target.recipe.direct.items()
         }
         targets.append(dataclasses.replace(target, recipe=dataclasses.replace(target.recipe, direct=direct)))
-    with Lab(task.measure, Progress()) as lab:
+    with Lab(task.measure, Progress(), models[0].show_data) as lab:
         sweep = Sweep(
             lab, task.baselines, task.known, task.comparisons, prepare=lambda spec, lab: (models[0], models[-1])
         )
         sweep.run([(task.spec, targets)], outcome.add)
-    outcome.warnings, outcome.measurements = sweep.warnings, sweep.measurements
+    outcome.warnings, outcome.drafts = sweep.warnings, sweep.drafts
     outcome.absent = sweep.absent
     return outcome
 

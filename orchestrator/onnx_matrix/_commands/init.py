@@ -17,7 +17,7 @@ _MOST_ENTRIES = 20
 _HEAD = """\
 # Run it:  orchestrate matrix.toml
 
-fail_on = ["broken", "mismatch", "slower"]  # the findings that make the exit code 1
+fail_on = ["broken", "mismatch", "slower", "leaks"]  # these make the exit code 1
 # baseline = "onnxruntime-1.24"             # default: the first target
 
 [measure]

@@ -42,8 +42,8 @@ class Options:
     """The arguments that name the matrix, for the commands that reports suggest."""
     incidental: bool = False
     gate: Gate | None = None
-    amend: Callable[[Sequence[Cell]], None] = lambda cells: None
-    """Sees each model's cells together, before they are stored."""
+    amend: Callable[[list[Cell]], list[Cell]] = list
+    """Is given each model's cells together, and returns those to store."""
 
 
 def plan_for(file: MatrixFile, progress: Progress, for_this_host: bool = True) -> Plan:
@@ -57,13 +57,13 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     mine = set(chosen if run.own_models is None else run.own_models)
     specs = [spec for spec in plan.models if spec.name in mine]
     comparisons = plan.comparisons(chosen)
-    with Lab(plan.matrix.measure, progress) as lab, contextlib.ExitStack() as stack:
+    with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab, contextlib.ExitStack() as stack:
         if not options.cluster:
             lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])
         # These import onnx and jinja2, which can take a second. The first runners import their runtimes meanwhile.
         from onnx_matrix._inputs.names import check_named_models
-        from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
-        from onnx_matrix._sweep.resume import resumed
+        from onnx_matrix._reports.publish import UNFINISHED, publish, report_of, withdraw
+        from onnx_matrix._sweep.resume import rest_of_the_matrix, resumed
         from onnx_matrix._sweep.sweep import Sweep, Work
 
         check_named_models(specs, plan, progress)
@@ -74,16 +74,15 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         work: Work = [(spec, chosen[spec.name]) for spec in specs]
         if options.resume:
             work = resumed(run, work, folder, plan, lab)
-            options.amend(run.cells)
+            run.cells = options.amend(run.cells)
+        withdraw(folder, UNFINISHED)
         try:
             recorder = Recorder(folder, run)
         except StoreError as error:
             raise MatrixError(str(error)) from error
-        withdraw(folder, UNFINISHED)
 
         def store(cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
-            options.amend(cells)
-            recorder.add(cells, feeds)
+            recorder.add(options.amend(cells), feeds)
 
         sweep = Sweep(lab, plan.baselines, plan.matrix.known, comparisons)
         try:
@@ -91,6 +90,8 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
                 Dispatcher(client, options.cluster.patience_s, plan, sweep, store).run(work)
             else:
                 sweep.run(work, store)
+            own = {(spec.name, target.id) for spec in specs for target in chosen[spec.name]}
+            run.rest = rest_of_the_matrix(own, folder, plan, lab) if len(own) < run.matrix_cells else []
         except BaseException:
             # Each finished cell is in the journal already, even if the disk is now too full for more.
             with contextlib.suppress(StoreError):
@@ -99,7 +100,8 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     run.warnings = list(dict.fromkeys([*run.warnings, *sweep.warnings, *folder.warnings]))
     run = recorder.close(complete=True)
     progress.status("writing reports")
-    return publish(run, folder)
+    whole = publish(run, folder)
+    return report_of(run, folder) if run.rest else whole
 
 
 def new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Run:
@@ -109,7 +111,7 @@ def new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Ru
         tool_version=metadata.version("onnx-matrix"),
         started=started,
         command=[redact(word) for word in options.command],
-        matrix_sha256=plan.fingerprint(),
+        matrix_sha256=plan.identity(),
         shard=options.shard,
         own_models=[name for name in plan.shard(*options.shard) if name in chosen] if options.shard else None,
         select=list(options.select),
@@ -120,5 +122,6 @@ def new_run(plan: Plan, chosen: dict[str, list[Target]], options: Options) -> Ru
         margin=plan.matrix.measure.margin,
         targets=[target.info for target in plan.targets],
         planned={model: [place[target.id] for target in targets] for model, targets in chosen.items()},
+        matrix_cells=sum(map(len, plan.cells().values())),
         warnings=plan.warnings,
     )

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from onnx_matrix._commands.run import Options, execute
-from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._reports.publish import publish
+from onnx_matrix._reports.publish import publish, report_of
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import newest_of_each
 from onnx_matrix._store.recorder import merge_into_latest
-from onnx_matrix._sweep.resume import is_current
+from onnx_matrix._sweep.resume import StoredCells
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._verdict.verdicts import kinds_of
 from onnx_matrix_schemas.results import Report
@@ -27,24 +26,20 @@ _RUNS_SEARCHED = 20
 
 def stored_run(plan: Plan, options: Options, specs: Sequence[ModelSpec], progress: Progress) -> Report:
     """The newest run of this matrix that has these models as they are now, or else a new one."""
-    folder, fingerprint = ResultsFolder(options.out), plan.fingerprint()
+    folder = ResultsFolder(options.out)
     needed = {(spec.name, target.id) for spec in specs for target in plan.targets}
-    with Lab(plan.matrix.measure, progress) as lab:
-        for summary in itertools.islice(folder.summaries(), _RUNS_SEARCHED):
-            if (summary.matrix_sha256, summary.state) != (fingerprint, "complete") or not needed <= {
-                row[:2] for row in summary.rows
-            }:
-                continue
-            run = folder.read_run(summary.id)
-            cells = {(cell.model, cell.target): cell for cell in run.cells}
-            # A run without timings says nothing of slowdowns, but its own findings stand.
-            enough = not plan.matrix.measure.latency or any(cell.latency or kinds_of(cell) for cell in run.cells)
-            rows = [(spec, [cells[spec.name, target.id] for target in plan.targets]) for spec in specs]
-            if enough and all(is_current(spec, row, plan, lab) for spec, row in rows):
-                for model, target in needed:
-                    conclude(cells[model, target], plan.target(target), plan.matrix.known)
-                return publish(run, folder, formats=())
-            break
+    summaries = itertools.islice(folder.summaries(), _RUNS_SEARCHED)
+    alike = (item for item in summaries if (item.matrix_sha256, item.state) == (plan.identity(), "complete"))
+    if newest := next((item for item in alike if needed <= {row[:2] for row in item.rows}), None):
+        run = folder.read_run(newest.id)
+        with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
+            stored = StoredCells(run.cells, plan, lab)
+            holding = {(c.model, c.target): c for spec in specs for c in stored.holding(spec, plan.targets)}
+        # A run without timings says nothing of slowdowns, but its own findings stand.
+        is_enough = not plan.matrix.measure.latency or any(cell.latency or kinds_of(cell) for cell in run.cells)
+        if is_enough and needed <= holding.keys():
+            run.cells = list((stored.cells | holding).values())
+            return report_of(run, folder)
     progress.notice("No stored run has these results, so the matrix runs first.")
     select = [f"{spec.name}::" for spec in specs] if len(specs) < len(plan.models) else []
     return execute(plan, dataclasses.replace(options, select=select, incidental=True), progress)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,7 +45,7 @@ def pooled(value: Value, feed: Values) -> Array:
     if array.ndim == 3:
         masks = (item for name, item in feed.items() if "mask" in name.lower() and np.shape(item) == array.shape[:2])  # type: ignore[arg-type]
         array = np.where(np.asarray(next(masks, 1))[..., None] != 0, array, 0).sum(axis=1)
-    vectors = array.reshape(len(array), -1)
+    vectors = array.reshape(len(array), math.prod(array.shape[1:]))
     vectors = np.where(np.isfinite(vectors), vectors, 0)
     lengths = np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
     return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
@@ -69,7 +70,9 @@ class Measurement:
             return False
         calls = [(feed, one[name], other[name]) for feed, one, other in zip(sample.calls, mine, theirs, strict=True)]
         if metric in ("cosine", "neighbours"):
-            return sum(self._add_vectors(pooled(one, feed), pooled(other, feed)) for feed, one, other in calls) > 0
+            pairs = [(pooled(one, feed), pooled(other, feed)) for feed, one, other in calls]
+            # The direction of a single number is only its sign.
+            return sum(self._add_vectors(*pair) for pair in pairs if pair[0].shape[1] > 1) > 0
         if metric == "tokens":
             equal = np.array([all(classes(one, name)[-1] == classes(other, name)[-1] for _, one, other in calls)])
         else:
@@ -140,6 +143,7 @@ def _overlap(pairs: list[Array], k: int) -> float | None:
 def passes(found: Agreed) -> bool | None:
     """None where no bound can be applied."""
     verdicts = [found.value >= found.at_least] if found.value is not None and found.at_least is not None else []
-    if found.value is not None and found.baseline_value is not None and found.most_drop is not None:
-        verdicts.append(round(found.baseline_value - found.value, 12) <= found.most_drop)
+    # From an accuracy that is no higher than the drop allowed, nothing could fall too far.
+    if found.value is not None and found.most_drop is not None and (found.baseline_value or 0) > found.most_drop:
+        verdicts.append(round((found.baseline_value or 0) - found.value, 12) <= found.most_drop)
     return all(verdicts) if verdicts else None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from onnx_matrix_schemas.cells import Agreed, Placement, Status
+from onnx_matrix_schemas.cells import Agreed, Placement, Remark, Status
 from onnx_matrix_schemas.matrix import Limits, Tolerance
 
 if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
@@ -95,7 +95,11 @@ class Evidence:
     """None until it is measured, which is done only for a reference that something differs from."""
     peak_memory_mb: float | None = None
     log: str | None = None
-    notes: list[str] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    earlier: int = 0
+    """How many samples its process had taken before."""
+    unloading: Failure | None = None
+    """What went wrong when the session was let go of."""
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,26 @@ class Policy:
     tolerance: Tolerance = field(default_factory=Tolerance)
     agreement: Agreed | None = None
     """What to measure over all samples, and the bounds if the user gave any."""
+    show_data: bool = False
+    margin_ms: float | None = None
+    """The model's own."""
     is_for_probe: bool = False
+    random: frozenset[str] = frozenset()
+    """The outputs that the first sample showed to be drawn at random."""
+    unsteady: frozenset[str] = frozenset()
+    """Those on which it showed that the reference does not repeat itself."""
+    covered: frozenset[str] = frozenset()
+    """Those whose values an agreement judges."""
 
     @property
     def is_by_agreement(self) -> bool:
         return self.agreement is not None and (self.agreement.at_least, self.agreement.most_drop) != (None, None)
+
+    def covering(self) -> Policy:
+        """For one who measures the agreement. State counts only through the output that is measured."""
+        if not (self.agreement and self.is_by_agreement):
+            return self
+        return replace(self, covered=self.traits.state | {str(self.agreement.output)})
 
     def own_limits(self, output: str) -> Limits | None:
         return self.tolerance.outputs.get(output)

@@ -15,6 +15,7 @@ from onnx_matrix._models.tensors import Array
 from onnx_matrix._system.pieces import pieces
 from onnx_matrix_schemas.cells import ERROR_EDGES, OutputAccuracy, OutputCause, WorstElement
 from onnx_matrix_schemas.matrix import Limits
+from onnx_matrix_schemas.secrets import redact
 
 _LARGEST = float(np.finfo(np.float64).max)
 # State that is off by more than this part of its own size is no longer the same state.
@@ -92,7 +93,8 @@ def error_counts(errors: Array) -> list[int]:
 
 def worst_element(got: Array, wanted: Array, flat_index: int) -> WorstElement:
     index = tuple(int(position) for position in np.unravel_index(flat_index, got.shape))
-    return WorstElement(index=list(index), actual=str(got[index])[:200], reference=str(wanted[index])[:200])
+    actual, reference = (redact(str(side[index]))[:200] for side in (got, wanted))
+    return WorstElement(index=list(index), actual=actual, reference=reference)
 
 
 def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> OutputAccuracy:

@@ -13,8 +13,6 @@ _SAMPLES_IN_TAIL = 5
 # Where its buffers and code happen to lie can decide a short call. In a long one that evens out.
 _LONG_CALL_MS = 5
 _LONG_CALLS, _SHORT_CALLS = ProcessVariance(0.007, prior_blocks=8), ProcessVariance(0.005, prior_blocks=0)
-# Python's way into a runtime costs up to 3 us more in one release than in another, whatever the model is.
-_BINDING_MS = 0.004
 
 
 def samples_of(blocks: Sequence[Block]) -> list[float]:
@@ -25,8 +23,8 @@ def variance_of(baseline: Sequence[Block]) -> ProcessVariance:
     return _LONG_CALLS if baseline and statistics.median(baseline[0].turns_ms[0]) >= _LONG_CALL_MS else _SHORT_CALLS
 
 
-def margin_for(baseline: Sequence[Block], asked: float) -> float:
-    return max(asked, _BINDING_MS / statistics.median(baseline[0].turns_ms[0])) if baseline else asked
+def margin_for(baseline: Sequence[Block], margin: float, margin_ms: float) -> float:
+    return max(margin, margin_ms / statistics.median(baseline[0].turns_ms[0])) if baseline else margin
 
 
 def log_ratios(blocks: Sequence[Block], baseline: Sequence[Block]) -> list[list[float]]:

@@ -15,6 +15,7 @@ from onnx_matrix._compare.order import in_one_order
 from onnx_matrix._compare.tolerance import PROBE_TAIL, largest_counted, precision_of
 from onnx_matrix._models.tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
 from onnx_matrix._system.pieces import PIECE, pieces
+from onnx_matrix._system.text import WITHHELD
 from onnx_matrix_schemas.cells import Difference, OutputAccuracy
 from onnx_matrix_schemas.matrix import Limits
 
@@ -77,6 +78,8 @@ class _Comparing:
 
     def values(self, name: str, got: Value, wanted: Value) -> OutputAccuracy:
         if difference := _other_structure(got, wanted):
+            if difference.aspect == "keys" and not self._policy.show_data:
+                difference = Difference(aspect="keys", actual=WITHHELD, reference=WITHHELD)
             return OutputAccuracy(name=name, verdict="mismatch", cause="structure", difference=difference)
         if isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray):
             return self._tensors(name, got, wanted)
@@ -90,7 +93,10 @@ class _Comparing:
         policy, element_type = self._policy, element_type_of(got.dtype)
         own = policy.own_limits(name)
         if not is_float(element_type):
-            return _in_pieces(got, wanted, functools.partial(_exact, name, own=own))
+            result = _in_pieces(got, wanted, functools.partial(_exact, name, own=own))
+            if result.worst and got.dtype.kind in "OUS" and not policy.show_data:
+                result.worst.actual = result.worst.reference = WITHHELD
+            return result
         precision = precision_of(element_type, policy.traits.half_type)
         if policy.is_for_probe:
             precision = precision._replace(tail=PROBE_TAIL)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -22,9 +22,12 @@ _MOST_NOISE = 0.5
 def could_be_rounding(accuracy: Accuracy | None) -> bool:
     """Whether it is worth measuring the reference's noise."""
     wrong = _wrong(accuracy) if accuracy else []
-    return bool(wrong) and all(
-        i.cause in ("values", "cosine", "top_k") and i.against not in (EXPECTED, ITSELF) for i in wrong
-    )
+    return bool(wrong) and all(map(differs_in_values, wrong))
+
+
+def differs_in_values(output: OutputAccuracy) -> bool:
+    """From another target's, and in neither shape nor NaN."""
+    return output.cause in ("values", "cosine", "top_k") and output.against not in (EXPECTED, ITSELF)
 
 
 def noise_between(
@@ -46,7 +49,7 @@ def allow_for_rounding(accuracy: Accuracy, noises: Sequence[Noise], sample: Samp
     if not could_be_rounding(accuracy):
         return accuracy
     wrong = _wrong(accuracy)
-    noise = next((noise for noise in noises if all(_explains(noise, item) for item in wrong)), None)
+    noise = next((noise for noise in noises if all(is_about(item, noise.rms) for item in wrong)), None)
     if noise is None:
         return accuracy
     accuracy.cause, accuracy.noise_source = "rounding", noise.source
@@ -76,5 +79,6 @@ def _wrong(accuracy: Accuracy) -> list[OutputAccuracy]:
     return [item for item in accuracy.outputs if item.verdict == "mismatch"]
 
 
-def _explains(noise: Noise, output: OutputAccuracy) -> bool:
-    return bool(output.rms_error) and (output.rms_error or 0) <= _ABOUT * noise.rms.get(output.name, 0)
+def is_about(output: OutputAccuracy, sizes: Mapping[str, float]) -> bool:
+    """Whether its error is of this size, or less."""
+    return 0 < (output.rms_error or 0) <= _ABOUT * sizes.get(output.name, 0)

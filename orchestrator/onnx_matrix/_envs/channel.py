@@ -20,7 +20,7 @@ from onnx_matrix._system import host, limits
 from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic
 from onnx_matrix._system.pieces import in_a_file, let_go
 from onnx_matrix._system.process import Child, check_not_stopping, signal_name
-from onnx_matrix._system.text import scrub
+from onnx_matrix._system.text import scrub, without_data
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Status
 from onnx_matrix_schemas.secrets import is_secret_name
@@ -60,7 +60,8 @@ class Channel:
     def __init__(self, launch: Callable[[], Launch], timeout: float, memory_limit_mb: float | None = None) -> None:
         self._timeout, self._memory_limit_mb = timeout, memory_limit_mb
         self.log_limit = limits.LOG_BYTES
-        self.alive = True
+        self.alive, self.show_data = True, False
+        self._withheld: set[str] | None = None
         self.parts: list[Any] = []
         """What has come of the last request, also if it then failed."""
         self._stage, self._log = "import", b""
@@ -91,6 +92,14 @@ class Channel:
         # Scrubbed before the last cut, which could otherwise split a secret and leave half.
         return scrub(self._log.decode(errors="replace"))[-self.log_limit :] or None
 
+    def withhold(self, texts: Iterable[str]) -> None:
+        """The text that is about to be fed. A runtime may quote it in an error, and in its log from then on."""
+        if not self.show_data and (found := set(texts)):
+            self._withheld = found
+
+    def shown_log(self) -> str | None:
+        return None if self._withheld else self.log()
+
     def final_log(self) -> str | None:
         """End the runner, and return all that it wrote."""
         self.close()
@@ -107,7 +116,7 @@ class Channel:
     def _send(self, op: str, **arguments: Any) -> None:
         self._stage = {"start": "import", "bind": "run", "warm": "run", "steady": "run", "turn": "run"}.get(op, op)
         if op == "load":
-            self._log = b""
+            self._log, self._withheld = b"", None
         self.parts = []
         self._requests.put({"op": op, **arguments})
 
@@ -157,7 +166,8 @@ class Channel:
         return _DOING.get(self._stage, f"at the stage {self._stage}")
 
     def refusal(self, kind: str, message: str) -> Failure:
-        message = scrub(str(message))[: limits.MESSAGE_CHARACTERS]
+        message = without_data(str(message), self._withheld) if self._withheld else str(message)
+        message = scrub(message)[: limits.MESSAGE_CHARACTERS]
         status: Status = "load_error" if self._stage == "load" else "run_error"
         if kind == "not_started":
             # The runtime only logs why, and goes on without its provider.
@@ -170,7 +180,7 @@ class Channel:
             status = "out_of_memory"
         elif self._stage == "import":
             status = "env_error"
-        return Failure(status, message, self._stage, log=self.log(), absent=kind == "absent")
+        return Failure(status, message, self._stage, log=self.shown_log(), absent=kind == "absent")
 
     def _death(self) -> Failure:
         code = self._child.wait(2)
@@ -180,12 +190,13 @@ class Channel:
         hint = "; the system may have run out of memory" if signal == "SIGKILL" else ""
         failure = self._ended("crashed", f"the runner {how} while {self._doing()}{hint}")
         failure.signal = signal
-        if is_out_of_memory(failure.log or ""):
+        if is_out_of_memory(self.log() or ""):
             failure.status = "out_of_memory"
         return failure
 
     def _ended(self, status: Status, message: str) -> Failure:
-        return Failure(status, message, self._stage, log=self.final_log())
+        self.final_log()
+        return Failure(status, message, self._stage, log=self.shown_log())
 
     def _converse(self) -> None:
         # On a thread, because a hung runner would block a large write for ever.

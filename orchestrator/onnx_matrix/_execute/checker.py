@@ -1,35 +1,34 @@
-"""Checks one model's outputs on all its targets: on its first sample, on its probes, and on the other samples."""
+"""Checks one model's outputs on all its targets: who is compared with whom, on its samples and its probes."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
-from onnx_matrix._compare.agreement import Measurement
-from onnx_matrix._execute import totals
 from onnx_matrix._execute.against import in_its_place, other_file
-from onnx_matrix._execute.cells import cell_of
-from onnx_matrix._execute.examine import examine
-from onnx_matrix._execute.guessed_inputs import blame_guessed_inputs
-from onnx_matrix._execute.lane import Lane
+from onnx_matrix._execute.cells import Draft, facts_of, remarks_on, unrun_cell
+from onnx_matrix._execute.confirm import TRIES, Attempt, keep_worst_samples, settle
+from onnx_matrix._execute.executor import Executor, Side, open_ledger
+from onnx_matrix._execute.generation import lacks_logits
+from onnx_matrix._execute.guessed_inputs import blame_guessed_inputs, never_reach_the_model
 from onnx_matrix._execute.probe_findings import ProbeJudge
+from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._execute.runners import FirstLook, Runners
-from onnx_matrix._execute.worst import shown_alone, stream_and_weigh
 from onnx_matrix._inputs.probes import Probe, probes_for
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target, slowest_first
-from onnx_matrix._reports import causes
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
+from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.process import result_of
-from onnx_matrix._verdict.judge import judge, where_it_ran
-from onnx_matrix._verdict.tally import Entry, Tally
-from onnx_matrix._verdict.verdicts import kinds_of
-from onnx_matrix_schemas.cells import Cell, SampleNote
+from onnx_matrix._verdict.conclusion import is_running
+from onnx_matrix._verdict.judge import Ruling, judge, where_it_ran
+from onnx_matrix._verdict.ledger import Ledger, Stop
+from onnx_matrix_schemas.cells import Remark
 
 _FIRST_SAMPLES_TRIED, _TIMED_FEEDS = 64, 8
 
@@ -53,12 +52,9 @@ class Check:
         """Each target on one and the same sample."""
         self.first = 0
         """That sample's index."""
-        self.cells: dict[str, Cell] = {}
+        self.drafts: dict[str, Draft] = {}
         self.timed_feeds: dict[str, Sequence[Values]] = {}
         """For each baseline, what it and its candidates are timed on."""
-        self.measurements: dict[str, Measurement] = {}
-        self.feeds: dict[str, bytes] = {}
-        """The files that the cells name."""
 
     def _case(self, target: Target) -> Case:
         subject = self.subject
@@ -70,25 +66,23 @@ class Check:
         self._take({name: result_of(future) for name, future in self._futures.items()})
         self._add_other_files()
         self._pass_over_rejected_samples()
-        self._confirm([name for name, look in self.looks.items() if not look.fresh])
-        for name in self.seen:
-            self._write_down(name)
-        for name, others in self.groups().items():
-            self.timed_feeds[name] = self.seen[name].sample.calls[:1]
-            if self.subject.is_streamed:
-                self._stream(name, others)
-        blame_guessed_inputs(self._lab, self.subject, self.seen, self.cells)
-        self._judge_probes()
-        if not self.subject.workload.is_part:
-            for name, cell in self.cells.items():
-                totals.settle_cell(cell, self.measurements.get(name))
+        unconfirmed = self._confirm_in_fresh_processes()
+        blamed = blame_guessed_inputs(self._lab, self.subject, self.seen)
+        self.drafts = {name: self._draft(name, blamed.get(name), name in unconfirmed) for name in self.seen}
+        for baseline, others in self.groups().items():
+            self._execute(baseline, others)
+        for name, seen in self.seen.items() if self.subject.is_streamed else ():
+            reference = self._reference(name)
+            theirs = None if reference is seen else reference.case
+            keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
 
     def groups(self) -> dict[str, list[str]]:
-        """Each baseline with its candidates, among the cells that are ok."""
+        """Each baseline with its candidates, among those that nothing has stopped."""
         groups: dict[str, list[str]] = {}
-        for name, cell in self.cells.items():
-            if cell.status == "ok" and cell.baseline:
-                groups.setdefault(cell.baseline, []).extend([name] if name != cell.baseline else [])
+        for name, draft in self.drafts.items():
+            if is_running(draft.ledger):
+                baseline = draft.facts["baseline"]
+                groups.setdefault(baseline, []).extend([name] if name != baseline else [])
         return groups
 
     def _take(self, looks: Mapping[str, FirstLook]) -> None:
@@ -97,17 +91,6 @@ class Check:
 
     def _probes_from(self, sample: Sample) -> list[Probe]:
         return probes_for(self.subject, sample, self._lab.settings.seed, self._keeps_shapes) if self._is_probed else []
-
-    def _judge_probes(self) -> None:
-        for baseline, others in self.groups().items() if self._is_probed else ():
-            accuracy = self.cells[baseline].accuracy
-            # One that is wrong on the ordinary sample is no measure of the others.
-            is_sound = accuracy is not None and accuracy.verdict != "mismatch"
-            for name in (name for name in (baseline, *others) if self.cells[name].status == "ok"):
-                theirs = self.looks[baseline] if is_sound and name != baseline else None
-                judging = ProbeJudge(self._lab, self.subject.policy, self.cells[name], self.looks[name], theirs)
-                judging.write_down()
-                self.feeds |= judging.feeds
 
     def _add_other_files(self) -> None:
         for name, seen in list(self.seen.items()) if self.subject.against else ():
@@ -140,64 +123,92 @@ class Check:
         )
         if len(samples) == 1 or not (baseline := next(refusing, None)):
             return
-        with contextlib.closing(Lane(self._lab, baseline)) as lane:
-            tried = enumerate(map(lane.run, itertools.islice(samples, _FIRST_SAMPLES_TRIED)))
+        with RestartingSession(self._lab, baseline) as session:
+            tried = enumerate(map(session.run, itertools.islice(samples, _FIRST_SAMPLES_TRIED)))
             self.first = next((index for index, evidence in tried if evidence and not evidence.failure), 0)
         if self.first:
             sample = samples[self.first]
             probes = self._probes_from(sample)
             self._take({name: self._runners.look_afresh(seen.case, sample, probes) for name, seen in self.seen.items()})
 
-    def _confirm(self, shared: list[str]) -> None:
-        """An earlier model in the same process may have poisoned either side of a mismatch."""
-        doubted = set[str]()
-        for name, seen in self.seen.items() if shared else ():
-            accuracy = judge(seen.evidence, self._reference(name).evidence, seen.sample, self.subject.policy).accuracy
-            if accuracy and accuracy.verdict == "mismatch":
-                doubted |= {name, *(str(item.against) for item in accuracy.outputs if item.verdict == "mismatch")}
-        for name in doubted.intersection(shared):
-            self.seen[name] = observe(self._lab, self.seen[name].case, self.seen[name].sample)
+    def _confirm_in_fresh_processes(self) -> set[str]:
+        """An earlier model in the process may have poisoned either side of a mismatch. Returns those that went."""
+        shared = {name for name, look in self.looks.items() if not look.fresh}
+        policy = self.subject.policy
 
-    def _write_down(self, name: str) -> None:
-        seen, reference, wanted = self.seen[name], self._reference(name), self._baselines[name]
-        if self.subject.is_streamed:
-            reference.evidence.noise = []  # It is weighed over the whole workload.
-        ruling = examine(self._lab, seen, reference, self.subject.policy)
-        cell = self.cells[name] = cell_of(self.subject, seen.case.target, seen.evidence, ruling)
-        cell.baseline = reference.case.target.id if cell.status == "ok" else wanted
-        if cell.baseline != wanted:
-            cell.stands_in = cell.baseline == name
-            cell.notes.append(causes.stand_in(wanted, cell.baseline))
-        cell.unknown_optimizers, known = self._runners.unknown_optimisers(seen.case.target)
-        cell.notes += [causes.unknown_optimiser(word, name, known) for word in cell.unknown_optimizers]
-        if cell.status == "ok":
-            tally = Tally(self.subject.policy)
-            tally.add(seen.sample, seen.evidence, reference.evidence, ruling)
-            if cell.accuracy:
-                cell.accuracy.suggested = tally.lowest_cosine()
-            cell.workload = totals.counts_of(tally, self.subject.workload.origin)
+        def parties(name: str) -> set[str]:
+            seen = self.seen[name]
+            ruling = judge(seen.evidence, self._reference(name).evidence, seen.sample, policy)
+            return {name, *(str(item.against) for item in ruling.wrong_outputs)} if ruling.is_finding else set()
 
-    def _stream(self, baseline: str, others: list[str]) -> None:
-        streamed = stream_and_weigh(self._lab, self.subject, self.seen[baseline], [self.seen[name] for name in others])
-        if self.subject.entry.samples and streamed.spread:
-            self.timed_feeds[baseline] = [sample.calls[-1] for sample in streamed.spread.values()][
-                :: -(-len(streamed.spread) // _TIMED_FEEDS)
-            ]
-        for name, tally in zip([baseline, *others], streamed.tallies, strict=True):
-            cell = self.cells[name]
-            cell.workload = totals.counts_of(tally, self.subject.workload.origin)
-            totals.write_tally(cell, tally)
-            if kinds_of(cell):
-                cell.workload.worst = [self._kept(name, entry, entry is tally.worst[0]) for entry in tally.findings]
-            if tally.measurement:
-                self.measurements[name] = tally.measurement
+        ran = [name for name, seen in self.seen.items() if shared and where_it_ran(seen.evidence).status == "ok"]
+        doubted = left = {name: sides for name in ran if (sides := parties(name) & shared)}
+        for _ in range(TRIES):
+            for name in {side for sides in left.values() for side in sides}:
+                self.seen[name] = observe(self._lab, self.seen[name].case, self.seen[name].sample)
+            left = {name: sides for name, sides in doubted.items() if not parties(name)}
+        return set(left)
 
-    def _kept(self, name: str, entry: Entry, confirm: bool) -> SampleNote:
-        note, sample, cases = totals.note_on(entry), entry.sample, (self.seen[name].case, self._reference(name).case)
-        if confirm and (alone := shown_alone(self._lab, *cases, sample, self.subject.policy)):
-            sample = alone
-        elif confirm:
-            self.cells[name].notes.append(causes.only_in_the_stream(sample.source))
-        note.file, content = totals.as_file(sample)
-        self.feeds[note.file] = content
-        return note
+    def _draft(self, name: str, blamed: Stop | None, is_unconfirmed: bool) -> Draft:
+        subject, seen, wanted = self.subject, self.seen[name], self._baselines[name]
+        reference, target = self._reference(name), seen.case.target
+        blamed = blamed or lacks_logits(subject, reference.evidence)
+        ledger = Ledger(subject.policy, 0, stop=blamed) if blamed else open_ledger(subject, seen, reference, self.first)
+        baseline = wanted if ledger.stop else reference.case.target.id
+        ledger.remarks += [*subject.remarks, *remarks_on(seen.evidence)]
+        if baseline != wanted:
+            ledger.stand_in_for, ledger.is_baseline = wanted, False
+            ledger.remarks.append(Remark.of("stand_in", wanted, baseline))
+        if (failure := self.looks[name].unrepeated) or is_unconfirmed:
+            ledger.counts["unconfirmed"] += not (failure and failure.status == "out_of_memory")
+            ledger.remarks.append(
+                Remark.of("failed_after_others", failure) if failure else Remark.of("differed_after_others")
+            )
+        unknown, known = self._runners.unknown_optimisers(target)
+        ledger.remarks += [
+            Remark.of("no_optimiser", name, word, spelling_hint(word, sorted(known))) for word in unknown
+        ]
+        facts = {"baseline": baseline, "stands_in": baseline == name != wanted, "unknown_optimizers": unknown}
+        facts |= {"model_info": subject.info, **facts_of(seen.evidence, target)}
+        return Draft(unrun_cell(subject.model.name, target, "missing"), ledger, subject.workload.origin, facts)
+
+    def _execute(self, baseline: str, others: list[str]) -> None:
+        lab, subject, names = self._lab, self.subject, [baseline, *others]
+        first, *rest = sides = [Side(self.seen[name], self.drafts[name].ledger) for name in names]
+        if self.drafts[baseline].facts["baseline"] != baseline:  # It is a candidate itself, and is entered as that.
+            first = sides[0] = Side(first.opening, open_ledger(subject, first.opening, first.opening))
+        executor = Executor(lab, subject, first, self.first)
+        executor.run(rest)
+        spread = [sample.calls[-1] for _, sample in sorted(executor.spread.items())] if subject.entry.samples else []
+        self.timed_feeds[baseline] = (
+            spread[:: -(-len(spread) // _TIMED_FEEDS)] if spread else first.opening.sample.calls[:1]
+        )
+        looks = [self.looks[name] for name in names]
+        is_unreached = never_reach_the_model(lab, subject, looks[0])
+        for look, side in zip(looks, sides, strict=True):
+            side.ledger.inputs_unreached = is_unreached
+            if self._is_probed and is_running(side.ledger):
+                # One that is wrong on the ordinary samples is no measure of the others.
+                ProbeJudge(lab, side.ledger, look, looks, compares=_matches(first) and _matches(side)).enter_all()
+            if is_running(side.ledger) and look.seen.evidence.unloading:
+                self._enter_unloading(look, side.ledger)
+
+    def _enter_unloading(self, look: FirstLook, ledger: Ledger) -> None:
+        """A crash in letting go of a session ends an application as surely as one in a call."""
+
+        def attempt(seen: Observation) -> Attempt:
+            failure = seen.evidence.unloading
+            evidence, sample = (
+                dataclasses.replace(seen.evidence, failure=failure),
+                dataclasses.replace(seen.sample, source="unloading"),
+            )
+            return Attempt(Observation(seen.case, sample, evidence), Ruling(failure.status if failure else "ok"))
+
+        again = (attempt(observe(self._lab, look.seen.case, look.seen.sample)) for _ in range(TRIES))
+        settle(ledger, attempt(look.seen), again, extreme=False, is_untainted=look.fresh and not self._is_probed)
+
+
+def _matches(side: Side) -> bool:
+    """Whether its samples showed no difference that every probe would show again."""
+    rulings = (entry.ruling for entry in side.ledger.worst)
+    return not (side.ledger.samples["sensitive"] or any(ruling.verdict == "mismatch" for ruling in rulings))

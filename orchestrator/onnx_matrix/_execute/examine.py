@@ -1,27 +1,26 @@
-"""Takes an observation to the judge, with the reference's noise where the ruling may turn on it.
-
-run, explain and tune all come through here, so they cannot disagree.
-"""
+"""Takes an observation to the judge, with the reference's noise where the ruling may turn on it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import ml_dtypes
 import numpy as np
 
 from onnx_matrix._compare.evidence import Evidence, Failure, Noise, Policy
-from onnx_matrix._compare.rounding import could_be_rounding, noise_between, nudgeable
+from onnx_matrix._compare.rounding import allow_for_rounding, could_be_rounding, noise_between, nudgeable
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Array, Values, put_aside
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._verdict.judge import Ruling, judge
+from onnx_matrix_schemas.cells import Accuracy
 
 # Two sound implementations of a function differ by a few steps of float32.
 _NUDGE = np.float32(1 + 4 * 2**-23)
+_MOST_MEASUREMENTS = 8
 
 
 def examine(lab: Lab, seen: Observation, reference: Observation | None, policy: Policy) -> Ruling:
@@ -31,6 +30,30 @@ def examine(lab: Lab, seen: Observation, reference: Observation | None, policy: 
         reference.evidence.noise = measure_noise(lab, reference.case, [seen.sample], policy)
         return judge(seen.evidence, theirs, seen.sample, policy)
     return ruling
+
+
+class RoundingNoise:
+    """A baseline's, over a workload. It is measured when a ruling first turns on it."""
+
+    def __init__(self, lab: Lab, case: Case, policy: Policy, others: Iterable[Sample]) -> None:
+        self._lab, self._case, self._policy, self._others = lab, case, policy, iter(others)
+        self._noises: list[Noise] = []
+        self._measured: set[str] = set()
+        self._is_hopeless = False
+
+    def allow_for(self, accuracy: Accuracy | None, sample: Sample) -> None:
+        if accuracy is None or self._explains(accuracy, sample):
+            return
+        if sample.source not in self._measured and len(self._measured) < _MOST_MEASUREMENTS and not self._is_hopeless:
+            self._measured.add(sample.source)
+            self._noises += measure_noise(self._lab, self._case, [sample, *self._others], self._policy)
+            # One real difference decides the cell.
+            self._is_hopeless = not self._explains(accuracy, sample) and len(self._measured) > 1
+
+    def _explains(self, accuracy: Accuracy, sample: Sample) -> bool:
+        if not could_be_rounding(accuracy):
+            return True
+        return allow_for_rounding(accuracy, self._noises, sample, self._policy).noise_source is not None
 
 
 def measure_noise(lab: Lab, case: Case, samples: Sequence[Sample], policy: Policy) -> list[Noise]:

@@ -1,27 +1,27 @@
-"""Judges a target's probes, and confirms each suspect in a fresh process."""
+"""Judges a target's probes, and says how each suspect is to be tried again."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import time
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
 
 from onnx_matrix._compare.evidence import Asked, Evidence, Policy
+from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, kind_of, settle
 from onnx_matrix._execute.examine import examine
 from onnx_matrix._execute.probing import BUDGET_S, with_other_threads
 from onnx_matrix._execute.runners import FirstLook
-from onnx_matrix._execute.totals import as_file
 from onnx_matrix._inputs.probes import Probe, is_too_large
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
-from onnx_matrix._reports import causes
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._verdict.judge import Ruling
-from onnx_matrix._verdict.probes import first_ruling, leaves_the_domain
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, ProbeFinding, ProbeResult
+from onnx_matrix._verdict.ledger import Ledger
+from onnx_matrix._verdict.probes import covered_under, first_ruling, leaves_the_domain
+from onnx_matrix._verdict.verdicts import was_compared
+from onnx_matrix_schemas.cells import ITSELF, ProbeResult, Remark
 
 _SECOND_CALL = "second call"
 _RACES = 500
@@ -29,31 +29,29 @@ _RACES = 500
 _MORE_WITHIN_S = 1
 
 
-class _Attempt(NamedTuple):
-    seen: Observation
-    ruling: Ruling
-    threads: int | None = None
-
-
 class ProbeJudge:
-    def __init__(self, lab: Lab, policy: Policy, cell: Cell, mine: FirstLook, theirs: FirstLook | None) -> None:
-        """``theirs`` is a sound reference's, if there is one."""
-        self._lab, self._policy, self._cell, self._mine, self._theirs = lab, policy, cell, mine, theirs
+    def __init__(self, lab: Lab, ledger: Ledger, mine: FirstLook, group: Sequence[FirstLook], compares: bool) -> None:
+        """``group`` is the baseline and then its candidates. Without ``compares``, their outputs differ already."""
+        self._lab, self._ledger, self._mine, self._group, self._compares = lab, ledger, mine, group, compares
+        self._theirs = None if mine is group[0] else group[0]
+        self._policy = dataclasses.replace(ledger.policy, covered=frozenset())
         self._case, self._started = mine.seen.case, time.monotonic()
         self._answers = list(mine.probing.answered(mine.seen))
-        self.feeds: dict[str, bytes] = {}
+        self._is_untainted = mine.fresh
 
-    def write_down(self) -> None:
-        cell = self._cell
+    def enter_all(self) -> None:
+        ledger, probing = self._ledger, self._mine.probing
         for probe, evidence in self._results():
-            if result := self._result(probe, evidence):
-                cell.probes.append(result)
-                if result.finding and result.name == _SECOND_CALL:
-                    return  # A session that does not repeat itself would fail every other probe too.
-        if is_too_large(self._mine.seen.sample):
-            cell.notes.append(causes.TOO_LARGE_TO_PROBE)
-        elif self._mine.probing.over_budget:
-            cell.notes.append(causes.PROBES_LEFT_OUT)
+            self._enter(probe, evidence)
+            self._is_untainted &= not (probe.extreme or evidence.failure)
+            if probe.name == _SECOND_CALL and ledger.probes[-1].finding:
+                # A session that does not repeat itself would fail every other probe too.
+                ledger.probe_outcomes["not_run"] += len(probing.results)
+                return
+        is_too_big = is_too_large(self._mine.seen.sample)
+        ledger.probe_outcomes["not_run"] += probing.left_out or is_too_big
+        if is_too_big or probing.left_out:
+            ledger.remarks.append(Remark.of("too_large_to_probe" if is_too_big else "probes_over_budget"))
 
     def _results(self) -> Iterator[tuple[Probe, Evidence]]:
         sample, evidence = self._mine.seen.sample, self._mine.seen.evidence
@@ -65,138 +63,120 @@ class ProbeJudge:
             done.facts = evidence.facts
             yield probe, done
 
-    def _result(self, probe: Probe, evidence: Evidence) -> ProbeResult | None:
-        """None if the probe is dropped."""
-        reference = self._reference(probe)
-        if self._is_dropped(probe, evidence, reference):
+    def _enter(self, probe: Probe, evidence: Evidence) -> None:
+        ledger, reference = self._ledger, self._reference(probe, evidence)
+        if probe.against == "baseline" and self._theirs is None:
+            return self._enter_for_the_baseline(probe, evidence)
+        if outcome := self._left_out(probe, evidence, reference):
+            ledger.probe_outcomes[outcome] += 1
             return None
-        ruling = first_ruling(evidence, reference, probe.sample, self._policy, self._excused(probe))
+        policy = self._policy
+        ruling = first_ruling(evidence, reference, probe.sample, policy)
+        if ruling.wrong_outputs and reference and probe.against == "baseline":
+            policy = dataclasses.replace(policy, covered=self._covered(ruling, probe, evidence, reference))
+            ruling = first_ruling(evidence, reference, probe.sample, policy) if policy.covered else ruling
         if not ruling.is_finding:
-            return ProbeResult(name=probe.name, extreme=probe.extreme, verdict=_harmless(ruling))
-        extreme = probe.extreme or (
-            probe.against == "baseline"
-            and bool(
-                reference and self._theirs and leaves_the_domain(reference.calls, self._theirs.seen.evidence.calls[0])
+            is_match = was_compared(ruling.accuracy)
+            return ledger.add_probe(
+                ProbeResult(name=probe.name, extreme=probe.extreme, verdict="match" if is_match else "unchecked")
             )
-        )
-        result = ProbeResult(name=probe.name, extreme=extreme, verdict="unconfirmed")
-        if self._has_time_for(kind_of(ruling, extreme)):
-            self._confirm(result, probe, ruling)
-        return result
+        extreme = probe.extreme or (probe.against == "baseline" and self._is_outside_the_domain(reference))
+        attempts = self._attempts(probe, ruling, policy) if self._has_time_for(kind_of(ruling, extreme)) else iter(())
+        return settle(ledger, self._as_seen(probe, evidence, ruling), attempts, extreme, self._is_untainted)
 
-    def _reference(self, probe: Probe) -> Evidence | None:
+    def _enter_for_the_baseline(self, probe: Probe, evidence: Evidence) -> None:
+        """It is the judge of made-up inputs, so only a failure that it does not repeat on them is its own."""
+        if evidence.failure is None or evidence.failure.status not in ("run_error", "crashed"):
+            return
+        others = (look.probing.results.get(probe) for look in self._group[1:])
+        is_doubtful = evidence.failure.status == "crashed" or any(other and not other.failure for other in others)
+        if is_doubtful and not observe(self._lab, self._case, probe.sample).evidence.failure:
+            suspect = self._as_seen(probe, evidence, Ruling(evidence.failure.status))
+            attempts = self._after_earlier_calls(probe, suspect.ruling)
+            settle(self._ledger, suspect, attempts, probe.extreme, self._is_untainted)
+
+    def _as_seen(self, probe: Probe, evidence: Evidence, ruling: Ruling) -> Attempt:
+        calls = (*self._taken_before(probe), *probe.sample.calls)
+        return Attempt(Observation(self._case, dataclasses.replace(probe.sample, calls=calls), evidence), ruling)
+
+    def _taken_before(self, probe: Probe) -> list[Values]:
+        earlier = {None, *itertools.takewhile(lambda other: other is not probe, self._mine.probing.results)}
+        return [feed for other, feed, _ in self._answers if other in earlier]
+
+    def _reference(self, probe: Probe, evidence: Evidence) -> Evidence | None:
         if probe.against == "baseline":
             theirs = self._theirs.probing.results.get(probe) if self._theirs else None
             return theirs and self._theirs and dataclasses.replace(theirs, facts=self._theirs.seen.evidence.facts)
-        if probe.against == "itself":
+        if probe.name == _SECOND_CALL or evidence.failure:
             return None
         firsts, only = {id(feed): outputs for _, feed, outputs in reversed(self._answers)}, probe.sample.only
+        answers = [firsts[id(feed)] for feed in probe.sample.calls]
         calls: list[Values] = [
-            {k: v for k, v in firsts[id(feed)].items() if not only or k in only} for feed in probe.sample.calls
+            {name: value for name, value in item.items() if not only or name in only} for item in answers
         ]
         return Evidence(Asked(ITSELF, device="auto"), calls=calls)
 
-    def _is_dropped(self, probe: Probe, evidence: Evidence, reference: Evidence | None) -> bool:
+    def _left_out(self, probe: Probe, evidence: Evidence, reference: Evidence | None) -> str | None:
+        """How it ends, if it cannot be judged."""
         status = evidence.failure.status if evidence.failure else None
         if status in ("skipped", "env_error") or (status == "out_of_memory" and self._lab.settings.memory_limit_mb):
-            return True
+            return "not_run"
         if probe.against != "baseline":
             taken = {id(feed) for other, feed, _ in self._answers if other is not probe}
-            return bool(status) and id(probe.sample.calls[0]) not in taken
-        if not (reference and self._theirs) or reference.failure:
-            return True
+            return "rejected" if status == "run_error" and id(probe.sample.calls[0]) not in taken else None
+        if reference is None or reference.failure:
+            is_refused_by_both = reference and reference.failure and reference.failure.status == status == "run_error"
+            return "rejected" if is_refused_by_both else "not_run"
         # A runtime that checks its inputs is a better judge of them than one that runs on regardless.
-        is_stricter = self._case.target.kind.checks_indices and not self._theirs.seen.case.target.kind.checks_indices
-        return status == "run_error" and is_stricter
+        is_stricter = self._case.target.kind.checks_indices and not self._group[0].seen.case.target.kind.checks_indices
+        if status == "run_error" and is_stricter:
+            return "not_run"
+        return None if status or self._compares else "not_run"
 
-    def _excused(self, probe: Probe) -> list[str]:
-        accuracy, outputs = self._cell.accuracy, list(self._mine.seen.evidence.calls[0])
-        assert accuracy
-        if probe.against == "baseline" and (accuracy.verdict == "mismatch" or accuracy.cause == "sensitive"):
-            return outputs
-        return [] if accuracy.deterministic else list(self._policy.traits.random)
+    def _covered(self, ruling: Ruling, probe: Probe, evidence: Evidence, reference: Evidence) -> frozenset[str]:
+        """Another file of the model is meant to agree on the user's data, and not on made-up inputs."""
+        if self._group[0].seen.case.model.sha256 != self._case.model.sha256:
+            return self._ledger.policy.covered
+        return covered_under(ruling, probe.sample, (evidence, reference), self._ledger)
+
+    def _is_outside_the_domain(self, reference: Evidence | None) -> bool:
+        return reference is not None and leaves_the_domain(reference.calls, self._group[0].seen.evidence.calls[0])
 
     def _has_time_for(self, kind: str) -> bool:
-        is_known = any(result.verdict == kind for result in self._cell.probes)
-        return time.monotonic() - self._started < (
-            _MORE_WITHIN_S if is_known else self._lab.settings.timeout + BUDGET_S[self._lab.settings.preset]
-        )
+        settings = self._lab.settings
+        is_known = any(result.verdict == kind for result in self._ledger.probes)
+        allowed = _MORE_WITHIN_S if is_known else settings.timeout + BUDGET_S[settings.preset]
+        return time.monotonic() - self._started < allowed
 
-    def _confirm(self, result: ProbeResult, probe: Probe, suspected: Ruling) -> None:
-        for number, (seen, ruling, threads) in enumerate(self._attempts(probe, suspected)):
-            if ruling.is_finding:
-                result.name = "another order of calls" if number and probe.against == "threads" else result.name
-                result.verdict = kind_of(ruling, result.extreme)
-                result.finding = finding_of(seen, ruling, result.name, self.feeds, threads)
-                return
-            if ruling.verdict == "unchecked" and ruling.accuracy and ruling.accuracy.cause != "no_reference":
-                result.verdict = "unchecked"
-                return
-        # It was only slow.
-        result.verdict = "unchecked" if suspected.status == "timeout" else "unconfirmed"
+    def _attempts(self, probe: Probe, suspected: Ruling, policy: Policy) -> Iterator[Attempt]:
+        yield from self._alone(probe, policy)
+        yield from self._after_earlier_calls(probe, suspected)
+        for _ in range(TRIES - 1):
+            yield from self._alone(probe, policy)
 
-    def _attempts(self, probe: Probe, suspected: Ruling) -> Iterator[_Attempt]:
+    def _alone(self, probe: Probe, policy: Policy) -> Iterator[Attempt]:
         lab, case, sample = self._lab, self._case, probe.sample
         if probe.against == "threads" and (other := with_other_threads(case)):
             one, several = sorted((case, other), key=lambda item: item.target.threads)
             seen = observe(lab, several, dataclasses.replace(sample, repeats=_RACES))
-            yield _Attempt(seen, examine(lab, seen, observe(lab, one, sample), self._policy), several.target.threads)
+            yield Attempt(seen, examine(lab, seen, observe(lab, one, sample), policy), several.target.threads)
         elif probe.against != "earlier call":
-            reference = (
-                observe(lab, self._theirs.seen.case, sample) if self._theirs and probe.against == "baseline" else None
-            )
-            if reference and reference.evidence.failure:
-                return
-            seen = observe(lab, case, sample)
-            yield _Attempt(seen, examine(lab, seen, reference, self._policy))
-        yield from self._after_earlier_calls(probe, suspected)
+            reference = self._group[0].seen.case if probe.against == "baseline" else None
+            yield from afresh(lab, case, reference, sample, policy)
 
-    def _after_earlier_calls(self, probe: Probe, suspected: Ruling) -> Iterator[_Attempt]:
+    def _after_earlier_calls(self, probe: Probe, suspected: Ruling) -> Iterator[Attempt]:
         """The feed at fault after all that the session had taken, against the same feed in a session of its own."""
-        wrong = suspected.accuracy.outputs if suspected.accuracy else []
         calls = probe.sample.calls
-        feed = calls[
-            (min((item.call or 1 for item in wrong if item.verdict == "mismatch"), default=0) - 1) % len(calls)
-        ]
+        feed = calls[(min((item.call or 1 for item in suspected.wrong_outputs), default=0) - 1) % len(calls)]
         alone = observe(self._lab, self._case, Sample((feed,), only=probe.sample.only))
         if alone.evidence.failure:
             return
-        earlier = [taken for _, taken, _ in itertools.takewhile(lambda item: item[0] is not probe, self._answers)]
-        histories = [earlier]
+        histories, name = [self._taken_before(probe)], None
         if probe.against == "threads":
-            histories = [
-                list(itertools.takewhile(lambda taken: taken is not feed, order)) for order in (earlier, calls)
-            ]
+            orders, name = (histories[0], calls), "another order of calls"
+            histories = [list(itertools.takewhile(lambda taken: taken is not feed, order)) for order in orders]
         for history in filter(None, histories):
-            sequence = dataclasses.replace(
-                probe.sample, calls=(*history, feed), expected=alone.evidence.calls[0], repeats=0
-            )
-            seen = observe(self._lab, self._case, sequence)
-            yield _Attempt(seen, examine(self._lab, seen, None, self._policy))
-
-
-def finding_of(
-    seen: Observation, ruling: Ruling, name: str, feeds: dict[str, bytes], threads: int | None = None
-) -> ProbeFinding:
-    """Its feeds are added to ``feeds``."""
-    file, feeds[file] = as_file(dataclasses.replace(seen.sample, source=name))
-    failure, accuracy = seen.evidence.failure, ruling.accuracy
-    if accuracy and (threads or accuracy.reference == EXPECTED):
-        accuracy.reference = ITSELF
-    return ProbeFinding(
-        status=ruling.status,
-        message=causes.of_status(ruling, seen.evidence),
-        signal=failure.signal if failure else None,
-        accuracy=accuracy,
-        calls=len(seen.sample.calls),
-        threads=threads,
-        file=file,
-    )
-
-
-def _harmless(ruling: Ruling) -> Literal["match", "unchecked"]:
-    return "match" if ruling.verdict == "match" else "unchecked"
-
-
-def kind_of(ruling: Ruling, extreme: bool) -> Literal["fragile", "mismatch", "broken"]:
-    return "fragile" if extreme else "mismatch" if ruling.status == "ok" else "broken"
+            expected = alone.evidence.calls[0]
+            sequence = dataclasses.replace(probe.sample, calls=(*history, feed), expected=expected, repeats=0)
+            for attempt in afresh(self._lab, self._case, None, sequence, self._policy):
+                yield attempt._replace(name=name)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from onnx_matrix._compare.evidence import Evidence, Failure
-from onnx_matrix._execute.lane import Lane
+from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._inputs.probes import Probe
 from onnx_matrix._inputs.static import fits
 from onnx_matrix._models.tensors import Values
@@ -44,10 +44,14 @@ class Probing:
     def __init__(self, lab: Lab, probes: Sequence[Probe], memory_budget_mb: float, keeps_session: bool = False) -> None:
         self._lab, self._probes, self._memory_budget_mb = lab, probes, min(memory_budget_mb, _BUDGET_MB)
         self.results: dict[Probe, Evidence] = {}
-        self.over_budget = 0
+        self._wanted = 0
         self._keeps_session = keeps_session
         self.session: Session | None = None
         """Still loaded, so that it can be timed."""
+
+    @property
+    def left_out(self) -> int:
+        return self._wanted - len(self.results)
 
     def __call__(self, session: Session, first: Observation) -> bool:
         self._probe(session, first)
@@ -63,16 +67,16 @@ class Probing:
         wanted = [probe for probe in self._probes if other or probe.against != "threads"]
         wanted = [probe for probe in wanted if fits(probe.sample, first.case.target.shapes)]
         chosen = self._affordable(wanted, first)
-        self.over_budget = len(wanted) - len(chosen)
+        self._wanted = len(wanted)
         if not chosen:
             return
         wait_s = max(_LEAST_WAIT_S, _HUNG * max(probe.cost for probe in chosen) * first.evidence.ms[0] / 1e3)
         patience = min(1, wait_s / self._lab.settings.timeout)
-        with contextlib.closing(Lane(self._lab, first, session, patience, gives_up=False)) as lane:
+        with RestartingSession(self._lab, first, session, patience) as restarting:
             plain = [probe for probe in chosen if probe.against != "threads"]
             is_light = sum(probe.cost for probe in plain) * _call_bytes(first) < _BATCH_BYTES
             for batch in [plain] if is_light else [[probe] for probe in plain]:
-                self._run(lane, batch)
+                self._run(restarting, batch)
             if other and chosen[-1].against == "threads":
                 racing = self._racing(chosen[-1], first)
                 is_short_race = racing.sample.repeats > _LONG_RACES
@@ -80,9 +84,9 @@ class Probing:
                 sleeping = other.with_settings(other.target.kind.without_spinning)
                 if not self._keeps_session:  # Now, or a crash in letting go of it would be laid to the threads.
                     unload(session.runner, first.evidence)
-                lane.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
+                restarting.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
                 with _RACING if is_short_race else contextlib.nullcontext():
-                    self._run(lane, [racing])
+                    self._run(restarting, [racing])
                 with contextlib.suppress(Failure):
                     if self._keeps_session and session.runner.alive:
                         session.runner.unload()
@@ -94,9 +98,9 @@ class Probing:
             for feed, outputs in zip(probe.sample.calls, evidence.calls, strict=False):
                 yield probe, feed, outputs
 
-    def _run(self, lane: Lane, probes: Sequence[Probe]) -> None:
-        lane.begin([probe.sample for probe in probes])
-        self.results |= {probe: done for probe, done in zip(probes, lane.finish(), strict=True) if done}
+    def _run(self, restarting: RestartingSession, probes: Sequence[Probe]) -> None:
+        restarting.begin([probe.sample for probe in probes])
+        self.results |= {probe: done for probe, done in zip(probes, restarting.finish(), strict=True) if done}
 
     def _racing(self, probe: Probe, first: Observation) -> Probe:
         """On those of its feeds that there is a result to compare with, and as often as is cheap."""

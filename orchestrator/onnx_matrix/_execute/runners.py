@@ -30,6 +30,8 @@ class FirstLook(NamedTuple):
     fresh: bool
     """Whether no other model had been in the process."""
     probing: Probing
+    unrepeated: Failure | None = None
+    """How it had failed after other models, as it did not alone."""
 
 
 class Runners:
@@ -117,8 +119,7 @@ class Runners:
             if failed is None or failed.status == "skipped" or fresh:
                 return FirstLook(seen, fresh, probing)
             confirmed = self.look_afresh(case, sample, probes)
-        if confirmed.seen.evidence.failure is None:
-            runner.close()
-            note = f"it failed after other models in one process ({failed}), but not alone"
-            confirmed.seen.evidence.notes.append(note)
-        return confirmed
+        if confirmed.seen.evidence.failure:
+            return confirmed
+        runner.close()
+        return confirmed._replace(unrepeated=failed)

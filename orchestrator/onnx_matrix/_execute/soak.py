@@ -6,14 +6,15 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._compare.weights import MOST_LAPS, growth_kb_per_call
+from onnx_matrix._execute.confirm import Attempt
+from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
-from onnx_matrix._reports import causes
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._sessions.session import Session
@@ -30,13 +31,14 @@ class Soaked:
     leaks: bool = False
     batch: Sample | None = None
     """The last that was sent."""
-    is_suspect: bool = False
-    """That batch failed, or gave other outputs when its callers came at once."""
+    suspect: Attempt | None = None
+    """That batch, if it failed, or gave other outputs when its callers came at once."""
 
 
 def soak(lab: Lab, first: Observation, policy: Policy, feeds: Sequence[Values], callers: int, requests: int) -> Soaked:
     """A lap is so many requests. Where memory grows, the same lap is run again, which a cache would not grow on."""
     found, lows = Soaked(), list[float]()
+    source = f"{callers} callers at once" if callers > 1 else "many requests"
     with contextlib.suppress(Failure), lab.fresh(first.case.target) as runner:
         session, refused = Session(runner, first.case), set[int]()
         session.facts = first.evidence.facts
@@ -46,14 +48,13 @@ def soak(lab: Lab, first: Observation, policy: Policy, feeds: Sequence[Values], 
                 lab.progress.status(
                     f"serving {first.case.model.name} on {first.case.target.id}: {found.requests:,} requests"
                 )
-                batch, evidence = _sent(
-                    session, feeds, places, refused, Sample((), is_probe=True, callers=callers, repeats=repeats)
-                )
+                empty = Sample((), source=source, is_probe=True, callers=callers, repeats=repeats)
+                batch, evidence = _sent(lab, first, session, {place: feeds[place] for place in places}, refused, empty)
                 if evidence:
                     found.batch, found.requests = batch, found.requests + len(batch.calls) * (1 + repeats)
-                    found.is_suspect = first_ruling(evidence, None, batch, policy, policy.traits.random).is_finding
-                if found.is_suspect:
-                    return found
+                    if (ruling := first_ruling(evidence, None, batch, policy)).is_finding:
+                        found.suspect = Attempt(Observation(first.case, batch, evidence), ruling)
+                        return found
                 sizes.append(host.memory_kb(runner.pid))
             lows += [min(sizes[len(sizes) * part // 4 : len(sizes) * (part + 1) // 4]) for part in range(4)]
             found.growth_kb_per_call, is_growing = growth_kb_per_call(lows, max(1, found.requests - before))
@@ -74,14 +75,15 @@ def _lap(feeds: int, requests: int, first: Observation) -> Iterator[tuple[list[i
 
 
 def _sent(
-    session: Session, feeds: Sequence[Values], places: list[int], refused: set[int], empty: Sample
+    lab: Lab, first: Observation, session: Session, feeds: Mapping[int, Values], refused: set[int], empty: Sample
 ) -> tuple[Sample, Evidence | None]:
-    """A feed that is refused by itself says nothing about callers, and is left out from then on."""
-    for is_sifted in (False, True):
-        taken = {place: feeds[place] for place in places if place not in refused}
-        batch = dataclasses.replace(empty, calls=tuple(taken.values()), source=causes.under_callers(empty.callers))
-        evidence = session.run(batch) if taken else None
-        if is_sifted or not (evidence and evidence.failure and session.runner.alive):
-            break
-        refused.update(place for place, feed in taken.items() if session.run(Sample((feed,))).failure)
-    return batch, evidence
+    """A feed that a fresh session refuses too says nothing about serving, and is left out from then on."""
+    taken = {place: feed for place, feed in feeds.items() if place not in refused}
+    batch = dataclasses.replace(empty, calls=tuple(taken.values()))
+    evidence = session.run(batch) if taken else None
+    if not (evidence and evidence.failure and session.runner.alive):
+        return batch, evidence
+    with RestartingSession(lab, first) as fresh:
+        bad = {place for place, feed in taken.items() if (alone := fresh.run(Sample((feed,)))) and alone.failure}
+    refused |= bad
+    return _sent(lab, first, session, feeds, refused, empty) if bad else (batch, evidence)

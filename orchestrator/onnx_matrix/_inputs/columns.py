@@ -16,6 +16,7 @@ from onnx_matrix._inputs.rows import Row
 from onnx_matrix._inputs.tables import Table
 from onnx_matrix._models.tensors import Array, is_float
 from onnx_matrix._system.errors import BadInput, spelling_hint
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.wire import STRING
 
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a"}
@@ -29,8 +30,8 @@ def _plain(name: str) -> str:
 
 
 class Columns:
-    def __init__(self, path: Path, table: Table, labels: str | None, notes: list[str]) -> None:
-        self._notes = notes
+    def __init__(self, path: Path, table: Table, labels: str | None, remarks: list[Remark]) -> None:
+        self._remarks = remarks
         self._path, self._table, self._decimal_comma = path, table, False
         self._label = self._find(labels) if labels else None
         if labels and self._label is None:
@@ -89,7 +90,7 @@ class Columns:
         if len(columns) == 1 or width in (0, len(named), len(columns)):
             if has_header and len(named) > 1:
                 # The model does not know its columns' names, so nothing else would show a wrong order.
-                self._notes.append(f"{port.name} takes the columns in the file's order: {self._listed()}")
+                self._remarks.append(Remark.of("columns_in_order", port.name, self._listed()))
             return columns if width == len(columns) else named
         mend = (
             'name the true answers with labels = "COLUMN", and remove any other'
@@ -149,15 +150,11 @@ class Columns:
 
     def _number(self, text: str) -> int | float:
         if _THOUSANDS.fullmatch(text) and not self._decimal_comma:
-            raise ValueError(
-                f'in "{text}" the comma may mark decimals or thousands; write a decimal point, and no other mark'
-            )
+            raise ValueError("its comma may mark decimals or thousands; write a decimal point, and no other mark")
         try:
             number = int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
         except ValueError:
-            raise ValueError(
-                f'"{text[:40]}" is not a number; write digits with a decimal point, and no other mark'
-            ) from None
+            raise ValueError("this is not a number; write digits with a decimal point, and no other mark") from None
         self._decimal_comma |= "," in text
         return number
 

@@ -16,8 +16,18 @@ from onnx_matrix._models.graph import Graph, attribute_of, constant_of, constant
 _CARRY_FIRST = {"Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice"}
 _CARRY_FIRST |= {"Expand", "Tile", "Split", "Gather", "GatherElements", "Pad", "ArrayFeatureExtractor", "Abs", "Clip"}
 _KEEP_SHAPE = {"Cast", "Identity", "DequantizeLinear", "QuantizeLinear"}
+# These pass on the words of a text.
+_CARRY_FIRST |= {"Tokenizer", "StringNormalizer", "StringSplit", "StringConcat"}
 _INDEXED = {"Gather", "GatherElements", "GatherBlockQuantized", "ScatterElements", "Scatter"}
-_CATEGORIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "classes_strings", "pool_strings")
+_CATEGORIES = (
+    "cats_strings",
+    "cats_int64s",
+    "keys_strings",
+    "keys_int64s",
+    "classes_strings",
+    "pool_strings",
+    "pool_int64s",
+)
 _NEED_POSITIVE = {"Log", "Sqrt"}
 Columns = tuple[int | None, ...] | None
 # The least and the most that was added on the way.
@@ -34,6 +44,8 @@ class Demands:
     added_to_scores: bool = False
     positive: bool = False
     is_mask: bool = False
+    texts: set[int | None] = field(default_factory=set)
+    """The columns that are split into words. Their categories are those words."""
     categories: dict[int | None, list[Any]] = field(default_factory=dict)
     """Allowed values by column, or under None for all columns."""
 
@@ -87,6 +99,8 @@ class Tracer:
             found.steps = self._size(node.inputs[0], attribute_of(node, "layout") or 0)
         if node.op_type == "Add":
             found.added_to_scores |= any(user.op_type == "Softmax" for user in node.outputs[0].consumers())
+        if node.op_type in ("Tokenizer", "StringSplit"):
+            found.texts.update(own_columns)
         found.positive |= node.op_type in _NEED_POSITIVE
         found.is_mask |= node.op_type == "Attention" and position == 3
         found.is_mask |= node.op_type == "Cast" and attribute_of(node, "to") == TensorProto.BOOL

@@ -15,7 +15,7 @@ from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.tensors import Value, Values, element_type_of, kind_of, type_name
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._system.errors import BadInput
-from onnx_matrix_schemas.cells import InputInfo
+from onnx_matrix_schemas.cells import InputInfo, Remark
 
 
 @dataclass
@@ -40,11 +40,11 @@ class Feed:
         ]
 
 
-def make_feed(spec: ModelSpec, graph: Graph, seed: int, notes: list[str], settled: Values | None = None) -> Feed:
+def make_feed(spec: ModelSpec, graph: Graph, seed: int, remarks: list[Remark], settled: Values | None = None) -> Feed:
     """``settled`` holds inputs that are decided already."""
     entry, feed = spec.entry, Feed(dict(settled or {}), dict.fromkeys(settled or (), "given"))
     if spec.inputs:
-        _read(feed, spec.inputs, spec, graph, notes)
+        _read(feed, spec.inputs, spec, graph, remarks)
     ports = [
         *graph.inputs,
         *(port for port in graph.overridable if port.name in {*feed.values, *entry.values, *entry.ranges}),
@@ -64,8 +64,8 @@ def make_feed(spec: ModelSpec, graph: Graph, seed: int, notes: list[str], settle
     return feed
 
 
-def _read(feed: Feed, path: Path, spec: ModelSpec, graph: Graph, notes: list[str]) -> None:
-    read = given.read_values(path, [*graph.inputs, *graph.overridable], "input", notes, len(graph.overridable))
+def _read(feed: Feed, path: Path, spec: ModelSpec, graph: Graph, remarks: list[Remark]) -> None:
+    read = given.read_values(path, [*graph.inputs, *graph.overridable], "input", remarks, len(graph.overridable))
     feed.values.update(read)
     feed.sources.update(dict.fromkeys(read, path.name))
     if absent := [

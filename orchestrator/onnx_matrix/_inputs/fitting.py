@@ -25,6 +25,7 @@ from onnx_matrix._models.tensors import Value, Values
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput, spelling_hint
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.wire import STRING
 
 
@@ -36,7 +37,7 @@ class Fitter:
     decoder: Decoder | None
     tokenizer: Path | None
     seed: int
-    notes: list[str]
+    remarks: list[Remark]
     timeout: float
 
     @functools.cached_property
@@ -48,7 +49,7 @@ class Fitter:
         needed = [
             port for port in self.graph.inputs if port.name not in supplied and not port.type.HasField("optional_type")
         ]
-        return Source(self.spec, self.graph, needed, self.notes, self.timeout)
+        return Source(self.spec, self.graph, needed, self.remarks, self.timeout)
 
     def spooled(self) -> Spool:
         spool = Spool()
@@ -111,10 +112,8 @@ class Fitter:
         for name, raw in call.items():
             if port := self._ports.get(name) or self._outputs.get(name):
                 values[name] = _value(raw, port, f"{source}: {name}")
-            elif (
-                note := f"the samples hold {name}, which is neither an input nor an output of the model; not used"
-            ) not in self.notes[:20]:
-                self.notes.append(note)
+            elif (remark := Remark.of("unused_key", name)) not in self.remarks[:20]:
+                self.remarks.append(remark)
         if absent := [port.name for port in self.source.needed if port.name not in values]:
             raise BadInput(
                 f"{source}: the input {absent[0]} is missing ({spelling_hint(absent[0], call)}); "

@@ -21,6 +21,7 @@ from onnx_matrix._system.errors import BadInput
 from onnx_matrix_schemas.wire import STRING
 
 _WORDS = ["the", "quick", "brown", "fox", "model", "runs", "on", "every", "release"]
+_WORDS_IN_A_RUN, _RUNS_IN_A_SENTENCE = 3, 4
 _LARGEST_STRING_TENSOR = 1_000_000
 
 
@@ -94,6 +95,8 @@ class Generator:
 
     def _guess(self, name: str, shape: list[int], element_type: int, random: np.random.Generator) -> tuple[Any, str]:
         demands, lower, floating = self.demands(name), name.lower(), is_float(element_type)
+        if demands.categories and demands.texts and element_type == STRING:
+            return _sentences(demands, shape, random), "sentences of the model's own words"
         if demands.categories and not floating:
             return _categories(demands.categories, shape, element_type, random), "the model's own categories"
         if element_type == STRING:
@@ -235,4 +238,18 @@ def _categories(
     for column, choices in allowed.items():
         if column is not None:
             array[:, column] = drawn(choices, shape[:1])
+    return array
+
+
+def _sentences(demands: Demands, shape: list[int], random: np.random.Generator) -> Array:
+    """Runs of the vocabulary, which lists the words of each n-gram in a row. A column of categories stays one."""
+    allowed = demands.categories
+    array = _categories(allowed, shape, STRING, random)
+    for place in np.ndindex(*shape):
+        column = place[1] if len(place) > 1 else None
+        if demands.texts & {column, None}:
+            words = allowed.get(column) or allowed.get(None) or next(iter(allowed.values()))
+            starts = random.integers(len(words), size=_RUNS_IN_A_SENTENCE)
+            chosen = (word for start in starts for word in words[start : start + _WORDS_IN_A_RUN])
+            array[place] = " ".join(w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in chosen)
     return array

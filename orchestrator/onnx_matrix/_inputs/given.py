@@ -16,6 +16,7 @@ from onnx_matrix._inputs.dimensions import tensor_type_of
 from onnx_matrix._models.tensors import Array, Value, dtype_of, element_type_of, is_float, type_name
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _PROTOS: dict[str | None, tuple[Any, Any]] = {
@@ -26,11 +27,11 @@ _PROTOS: dict[str | None, tuple[Any, Any]] = {
 
 
 def read_values(
-    path: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str], optional: int = 0
+    path: Path, ports: Sequence[ValueInfoProto], role: str, remarks: list[Remark], optional: int = 0
 ) -> dict[str, Value]:
     """``role`` is input or output. Ports that the file lacks are left out. The last few may be ``optional``."""
     if path.is_dir():
-        return _read_data_set(path, ports[: len(ports) - optional], role, notes)
+        return _read_data_set(path, ports[: len(ports) - optional], role, remarks)
     arrays = read_arrays(path)
     if list(arrays) == ["arr_0"] and len(ports) - optional > 1:
         raise BadInput(
@@ -43,11 +44,9 @@ def read_values(
         if len(extra) == len(arrays):
             names = ", ".join(port.name for port in ports)
             raise BadInput(f"{path}: holds {', '.join(extra)}, but the model's {role}s are {names}; use those as keys")
-        notes.append(
-            f"{path.name} holds {', '.join(extra)}, which is not among the {role}s that the model needs; not used"
-        )
+        remarks.append(Remark.of("unused_arrays", path.name, ", ".join(extra), role))
     return {
-        port.name: fitted(arrays[port.name], port, f"{path.name}: {port.name}", notes)
+        port.name: fitted(arrays[port.name], port, f"{path.name}: {port.name}", remarks)
         for port in ports
         if port.name in arrays
     }
@@ -70,11 +69,11 @@ def literal(value: Any, port: ValueInfoProto, shape: list[int]) -> Value:
     return fitted(array, port, place, [])
 
 
-def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> Value:
+def fitted(array: Array, port: ValueInfoProto, place: str, remarks: list[Remark]) -> Value:
     """Cast to the declared type, unless that changes values by more than a float's rounding."""
     if port.type.HasField("sequence_type") and array.ndim:
         item = ValueInfoProto(type=port.type.sequence_type.elem_type)
-        return [fitted(np.asarray(row), item, place, notes) for row in array]
+        return [fitted(np.asarray(row), item, place, remarks) for row in array]
     element_type = tensor_type_of(port.type).elem_type
     if not element_type:
         return array
@@ -86,7 +85,7 @@ def fitted(array: Array, port: ValueInfoProto, place: str, notes: list[str]) -> 
         raise BadInput(f"{place} holds {array.dtype}, but the model has {name}; save it as {name}")
     if element_type == STRING:
         return _as_text(array, place)
-    return array if array.dtype == wanted else _cast(array, element_type, place, notes)
+    return array if array.dtype == wanted else _cast(array, element_type, place, remarks)
 
 
 def _as_text(array: Array, place: str) -> Array:
@@ -96,7 +95,7 @@ def _as_text(array: Array, place: str) -> Array:
         raise BadInput(f"{place} holds text that is not UTF-8, as ONNX requires; save it as UTF-8") from None
 
 
-def _cast(array: Array, element_type: int, place: str, notes: list[str]) -> Array:
+def _cast(array: Array, element_type: int, place: str, remarks: list[Remark]) -> Array:
     wanted, name = dtype_of(element_type), type_name(element_type)
     with np.errstate(all="ignore"):
         cast = (array if wanted.kind == "c" else array.real).astype(wanted)
@@ -110,7 +109,7 @@ def _cast(array: Array, element_type: int, place: str, notes: list[str]) -> Arra
             f"{place} holds {array.dtype}, and a cast to the model's {name} would change "
             f"{array[~kept].flat[0]}; save values that fit {name}"
         )
-    notes.append(f"{place} was cast from {array.dtype} to {name}")
+    remarks.append(Remark.of("cast", place, array.dtype, name))
     return cast
 
 
@@ -145,11 +144,11 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise BadInput(f"{path}: not an .npz or .npy file that can be read ({error}); write it with numpy") from None
 
 
-def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, notes: list[str]) -> dict[str, Value]:
+def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, remarks: list[Remark]) -> dict[str, Value]:
     files = [(folder / f"{role}_{index}.pb", port) for index, port in enumerate(ports)]
     read = [(port.name, *_read_proto(file, port)) for file, port in files if file.exists()]
     if extra := sorted({*folder.glob(f"{role}_*.pb")} - {file for file, _ in files}):
-        notes.append(f"{folder.name} holds {extra[0].name}, which is past the model's {role}s; not used")
+        remarks.append(Remark.of("unused_file", folder.name, extra[0].name, role))
     by_name = {port.name: port for port in ports}
     # By position, unless every file carries the name of a port.
     named = len({own for _, own, _ in read} & set(by_name)) == len(read)
@@ -158,7 +157,7 @@ def _read_data_set(folder: Path, ports: Sequence[ValueInfoProto], role: str, not
         if isinstance(value, np.ndarray):
             types = {element_type_of(value.dtype), by_name[name].type.tensor_type.elem_type}
             if len(types) == 2 and types <= set(NUMPY_TYPES):
-                values[name] = fitted(value, by_name[name], f"{folder.name}: {name}", notes)
+                values[name] = fitted(value, by_name[name], f"{folder.name}: {name}", remarks)
     return values
 
 

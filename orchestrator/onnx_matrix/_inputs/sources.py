@@ -20,7 +20,7 @@ from onnx_matrix._plan.model_files import ModelSpec, loader_of, matches
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput, spelling_hint
 from onnx_matrix._system.files import resolved_path
-from onnx_matrix._system.text import counted
+from onnx_matrix_schemas.cells import Remark
 
 _ARRAYS = (".npz", ".npy")
 
@@ -31,7 +31,7 @@ class Source:
     graph: Graph
     needed: Sequence[ValueInfoProto]
     """The inputs that only the samples can give."""
-    notes: list[str]
+    remarks: list[Remark]
     timeout: float
 
     @property
@@ -51,7 +51,7 @@ class Source:
         return self._lines(path)
 
     def _table(self, table: tables.Table) -> Iterator[Row]:
-        columns, entry = Columns(self.path, table, self.spec.entry.labels, self.notes), self.spec.entry
+        columns, entry = Columns(self.path, table, self.spec.entry.labels, self.remarks), self.spec.entry
         others = [port for port in (*self.graph.inputs, *self.graph.overridable) if port not in self.needed]
         return columns.texts() if entry.tokenizer else columns.feeds(self.needed, others)
 
@@ -75,20 +75,17 @@ class Source:
             (file for file in files if file.suffix.lower() in _ARRAYS or _is_data_set(file)), key=_in_natural_order
         )
         if left_out := sorted({file for file in files if file.name != RECORDING_MARK} - set(usable)):
-            self.notes.append(
-                f"{counted(len(left_out), 'file')} among the samples, such as {left_out[0].name}, left out: "
-                "only .npz, .npy and test data sets are read"
-            )
+            self.remarks.append(Remark.of("files_left_out", len(left_out), left_out[0].name))
         are_distinct = len({file.name for file in usable}) == len(usable)
         return (self._file(file, file.name if are_distinct else f"{file.parent.name}/{file.name}") for file in usable)
 
     def _file(self, path: Path, source: str) -> Row:
         if not path.is_dir():
             return self._labelled(source, [given.read_arrays(path)])
-        inputs = given.read_values(path, self.graph.inputs, "input", self.notes)
+        inputs = given.read_values(path, self.graph.inputs, "input", self.remarks)
         return Row(
             source,
-            [{**given.read_values(path, self.graph.outputs, "output", self.notes), **inputs}],
+            [{**given.read_values(path, self.graph.outputs, "output", self.remarks), **inputs}],
             from_data_set=True,
         )
 

@@ -31,7 +31,7 @@ from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.files import digest, resolved_path
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._system.text import as_unicode
-from onnx_matrix_schemas.cells import Agreed, ModelInfo, Origin
+from onnx_matrix_schemas.cells import Agreed, ModelInfo, Origin, Remark
 from onnx_matrix_schemas.matrix import Model, Tolerance
 
 
@@ -61,18 +61,19 @@ class Subject:
     workload: Workload
     entry: Model
     info: ModelInfo
-    notes: list[str]
+    remarks: list[Remark]
     agreement: Agreed | None = None
     against: ModelFile | None = None
     before: tuple[ModelFile, Model] | None = None
     """The file and entry that baselines run, in a gate."""
+    show_data: bool = False
 
     @functools.cached_property
     def policy(self) -> Policy:
         traits = self.model.traits
         state = frozenset(self.workload.feedback.values())
         traits = replace(traits, state=traits.state | state) if len(state) < len(self.model.graph.outputs) else traits
-        return Policy(traits, self.entry.tolerance or Tolerance(), self.agreement)
+        return Policy(traits, self.entry.tolerance or Tolerance(), self.agreement, self.show_data, self.entry.margin_ms)
 
     @functools.cached_property
     def _constant_sizes(self) -> tuple[dict[str, int], dict[str, list[int]]]:
@@ -106,27 +107,27 @@ def prepare(
     timeout: float = math.inf,
 ) -> Subject:
     """``timeout`` is the time that a loader may take for one sample."""
-    model, entry, notes = read(spec.name, locate(spec.source, progress)), spec.entry, list[str]()
+    model, entry, remarks = read(spec.name, locate(spec.source, progress)), spec.entry, list[Remark]()
     feedback = feedback_of(entry, model.graph)
     decoder = Decoder.of(model.graph, feedback) if entry.generate or any("past" in name for name in feedback) else None
     if entry.samples:
         progress.status(f"reading the samples of {spec.name}")
         tokenizer = locate(entry.tokenizer, progress, spec.folder) if entry.tokenizer else None
-        workload, feed = _given(Fitter(spec, model.graph, feedback, decoder, tokenizer, seed, notes, timeout))
+        workload, feed = _given(Fitter(spec, model.graph, feedback, decoder, tokenizer, seed, remarks, timeout))
     else:
-        workload, feed = _made(spec, model.graph, Workload("given", (), (), feedback, decoder), seed, notes)
-    against = read(entry.against, locate(entry.against, progress, spec.folder)) if entry.against else None
+        workload, feed = _made(spec, model.graph, Workload("given", (), (), feedback, decoder), seed, remarks)
+    against = read(spec.against, locate(spec.against, progress, spec.folder)) if spec.against else None
     if against and (extra := [port.name for port in against.graph.inputs if port.name not in feed.values]):
         raise BadInput(
             f"{against.path}: needs the input {extra[0]}, which {model.path.name} lacks; swap path and against"
         )
     before = (read(spec.name, locate(spec.before.source, progress)), spec.before.entry) if spec.before else None
-    limits = entry.tolerance or entry.agreement
+    limits = [item.model_dump(exclude_defaults=True) for item in (entry.tolerance, entry.agreement) if item]
     info = ModelInfo(
         source=entry.path,
         path=as_unicode(str(model.path)),
         sha256=model.sha256,
-        tolerance_sha256=digest(limits.model_dump(exclude_defaults=True)) if limits else None,
+        tolerance_sha256=digest(limits if limits[1:] else limits[0]) if limits else None,
         against_sha256=against.sha256 if against else None,
         before_sha256=before[0].sha256 if before else None,
         dims=feed.dims,
@@ -134,7 +135,16 @@ def prepare(
         **_hashes(workload.samples if entry.samples else workload.samples[: 1 + len(spec.data_sets)]),
     )
     agreement = measure_for(entry, model.graph, feedback, decoder)
-    return Subject(model, workload, entry, info, list(dict.fromkeys(notes)), agreement, against, before)
+    return Subject(
+        model,
+        workload,
+        entry,
+        info,
+        list({repr(remark): remark for remark in remarks}.values()),
+        agreement,
+        against,
+        before,
+    )
 
 
 def _given(fitter: Fitter) -> tuple[Workload, Feed]:
@@ -146,13 +156,13 @@ def _given(fitter: Fitter) -> tuple[Workload, Feed]:
     )
 
 
-def _made(spec: ModelSpec, graph: Graph, empty: Workload, seed: int, notes: list[str]) -> tuple[Workload, Feed]:
+def _made(spec: ModelSpec, graph: Graph, empty: Workload, seed: int, remarks: list[Remark]) -> tuple[Workload, Feed]:
     entry, decoder, feedback = spec.entry, empty.decoder, empty.feedback
     unset = [port for port in graph.inputs if port.name in feedback and port.name not in {*entry.values, *entry.ranges}]
     state = {} if decoder else {port.name: first_state(port, 1, spec.dims, is_cache=False) for port in unset}
-    feed = make_feed(spec, graph, seed, notes, state)
+    feed = make_feed(spec, graph, seed, remarks, state)
     feed.sources.update({name: "generated: zeros" for name, value in state.items() if feed.values[name] is value})
-    samples = [_own_sample(spec, graph, feed, notes), *(_data_set(path, graph, notes) for path in spec.data_sets)]
+    samples = [_own_sample(spec, graph, feed, remarks), *(_data_set(path, graph, remarks) for path in spec.data_sets)]
     if decoder and entry.generate:
         samples = generated_chains.prompts(graph, decoder, feed, seed)
     elif decoder and (decoder.tokens in feed.guessed or entry.feedback):
@@ -181,10 +191,10 @@ def _hashes(samples: Sequence[Sample]) -> Any:
     }
 
 
-def _own_sample(spec: ModelSpec, graph: Graph, feed: Feed, notes: list[str]) -> Sample:
+def _own_sample(spec: ModelSpec, graph: Graph, feed: Feed, remarks: list[Remark]) -> Sample:
     is_whole_data_set = spec.inputs and spec.inputs.is_dir() and not (spec.entry.values or spec.entry.ranges)
     answers = spec.expected or (spec.inputs if is_whole_data_set else None)
-    expected = given.read_values(answers, graph.outputs, "output", notes) if answers else {}
+    expected = given.read_values(answers, graph.outputs, "output", remarks) if answers else {}
     if spec.expected and not expected:
         raise BadInput(f"{spec.expected}: holds no outputs; use the model's output names as keys")
     if spec.expected and (generated := [*feed.guessed, *spec.entry.ranges]):
@@ -196,9 +206,9 @@ def _own_sample(spec: ModelSpec, graph: Graph, feed: Feed, notes: list[str]) -> 
     return Sample((feed.values,), expected, source, tuple(feed.guessed), bool(answers and answers.is_dir()))
 
 
-def _data_set(folder: Path, graph: Graph, notes: list[str]) -> Sample:
-    values = given.read_values(folder, graph.inputs, "input", notes)
+def _data_set(folder: Path, graph: Graph, remarks: list[Remark]) -> Sample:
+    values = given.read_values(folder, graph.inputs, "input", remarks)
     if absent := [port.name for port in graph.inputs if port.name not in values]:
         raise BadInput(f"{folder}: the input {', '.join(absent)} is missing; add it there, or move the folder away")
     feed = {port.name: values[port.name] for port in graph.inputs}
-    return Sample((feed,), given.read_values(folder, graph.outputs, "output", notes), folder.name, from_data_set=True)
+    return Sample((feed,), given.read_values(folder, graph.outputs, "output", remarks), folder.name, from_data_set=True)

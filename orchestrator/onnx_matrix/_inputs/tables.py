@@ -14,6 +14,8 @@ from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput, lacking_extra
 from onnx_matrix._system.text import decoded, one_line
 
+# The user's data must reach no report.
+_QUOTED_ROW = re.compile(r"(?m)^Original Line:.*$|(?<=[: ])[{\[\"](?!\S+\.\w+\").*$")
 SEPARATED, TYPED = (".csv", ".tsv"), (".parquet", ".pq", ".jsonl", ".ndjson", ".json")
 _FETCHED, _TOP_LINES = 1024, 12
 # Nothing, or a title that a spreadsheet has padded with empty cells.
@@ -71,9 +73,8 @@ def _rows(path: Path) -> Iterator[tuple[Any, ...]]:
             while rows := result.fetchmany(_FETCHED):
                 yield from rows
         except duckdb.Error as error:
-            said = re.split(r"Possible (fixes|Solution)|\n\n|LINE 1", str(error))[0].replace(
-                str(Path(scratch, "table")), path.name
-            )
+            said = re.split(r"Possible (fixes|Solution)|\n\n|LINE 1", str(error))[0]
+            said = _QUOTED_ROW.sub("", said.replace(str(Path(scratch, "table")), path.name))
             raise BadInput(
                 f"{path}: not a table that can be read ({one_line(said, 300)}); mend it, or save it again"
             ) from None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgpack
 
-from onnx_matrix._models.tensors import Values, bytes_in, to_wire, values_from_wire, values_to_wire
+from onnx_matrix._models.tensors import Values, bytes_in, texts_in, to_wire, values_from_wire, values_to_wire
 from onnx_matrix_schemas import wire
 
 _VERSION = 1
@@ -59,6 +59,11 @@ class Sample:
     @property
     def size(self) -> int:
         return sum(bytes_in(value) for values in (*self.calls, self.expected) for value in values.values())
+
+    def given_texts(self) -> Iterator[str]:
+        """The strings that it holds, less those that were generated."""
+        for feed in self.calls:
+            yield from (text for name, value in feed.items() if name not in self.guessed for text in texts_in(value))
 
     def feeds_on_wire(self, leave_out: Collection[str] = ()) -> tuple[list[dict[str, wire.Value]], list[int]]:
         """Each distinct feed, and which one each call takes."""

@@ -129,3 +129,12 @@ def values_sha256(values: Values) -> str:
 
     add(values_to_wire(values))
     return total.hexdigest()
+
+
+def texts_in(value: Value) -> list[str]:
+    if isinstance(value, list):
+        return [text for item in value for text in texts_in(item)]
+    if isinstance(value, dict):
+        return [item for item in (*value, *value.values()) if isinstance(item, str)]
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "OUS"
+    return [*map(str, np.asarray(value).flat)] if is_text else []

@@ -57,6 +57,12 @@ class ModelSpec:
     family: str = ""
     """The name of the float32 row. A family is checked together, on one host."""
     before: Before | None = None
+    compares_releases: bool = False
+    """The second row of an entry that has ``against``: its own file on each target, against the baseline."""
+
+    @property
+    def against(self) -> str | None:
+        return None if self.compares_releases else self.entry.against
 
 
 def model_problems(entry: Model, folder: Path) -> Problems:
@@ -118,7 +124,6 @@ def _combination_problems(entry: Model) -> Problems:
             metric == "tokens" and not entry.generate,
             "tokens needs generated text; add generate = { tokens = 32 }",
         ),
-        ("agreement", entry.tolerance, "it replaces the test by element, so tolerance would be ignored; keep one"),
     ]
     yield from (((key,), message) for key, is_wrong, message in mistakes if is_wrong and getattr(entry, key))
     yield from (
@@ -143,7 +148,14 @@ def model_specs(entries: list[Model], folder: Path, targets: int) -> list[ModelS
     rows = sum(math.prod(map(len, spec.entry.dims.values())) * len(spec.entry.precisions) for spec in files)
     if rows * targets > limits.CELLS:
         raise MatrixError(f"{rows * targets:,} cells are past the limit of {limits.CELLS:,}; split the matrix")
-    return [row for spec in _told_apart(files) for row in _swept(spec)]
+    return [row for spec in _told_apart(files) for part in _with_releases(spec, targets) for row in _swept(part)]
+
+
+def _with_releases(spec: ModelSpec, targets: int) -> list[ModelSpec]:
+    """A fault that a release has on both files would cancel out between them."""
+    if not spec.against or targets == 1:
+        return [spec]
+    return [dataclasses.replace(spec, name=f"{spec.name}[releases]", compares_releases=True), spec]
 
 
 def model_files(text: str, folder: Path) -> dict[Path, str]:

@@ -32,8 +32,8 @@ class Plan:
     def matrix(self) -> Matrix:
         return self.file.matrix
 
-    def fingerprint(self) -> str:
-        """What decides a cell's result. The flags that only set how much is measured are left out."""
+    def identity(self) -> str:
+        """Tells the runs of this matrix from others. The flags that only set how much is measured are left out."""
         ignored: Any = {"known": True, "tune": True, "fail_on": True, "measure": True}
         measure = self.matrix.measure.model_dump(
             exclude={"preset", "budget", "latency", "profile"}, exclude_defaults=True
@@ -64,7 +64,7 @@ class Plan:
         return picked
 
     def comparisons(self, chosen: dict[str, list[Target]]) -> int:
-        paired = {model.name for model in self.models if model.entry.against}
+        paired = {model.name for model in self.models if model.against}
         return sum(
             can_run(t) and (name in paired or self.baselines[t.id] != t.id)
             for name, targets in chosen.items()
@@ -72,7 +72,11 @@ class Plan:
         )
 
     def models_called(self, name: str | None) -> list[ModelSpec]:
-        found = [model for model in self.models if name in (None, model.name, model.family, model.entry.name)]
+        found = [
+            model
+            for model in self.models
+            if name in (None, model.name, model.family, model.family.replace("[releases]", ""), model.entry.name)
+        ]
         if not found:
             hint = spelling_hint(str(name), [model.name for model in self.models])
             raise MatrixError(f'the matrix has no model "{name}"; {hint}')

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import doubts, wording
 from onnx_matrix._system.text import counted, one_line
-from onnx_matrix._verdict.verdicts import is_only_by_probes, open_kinds
+from onnx_matrix._verdict.verdicts import distinct_kinds, is_only_by_probes, open_kinds
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 
@@ -17,10 +17,16 @@ PHRASES = {
     "broken": "broken",
     "mismatch": "other outputs",
     "slower": "slower",
+    "leaks": "leaks memory",
     "heavier": "heavier",
     "fragile": "differs on extreme inputs",
     "not_run": "not run",
     "not_compared": "outputs not compared",
+    "samples_not_run": "samples that were not run",
+    "no_baseline": "not run by the baseline",
+    "unconfirmed": "went wrong once, but not again in fresh processes",
+    "inputs_unreached": "generated inputs do not move its outputs",
+    "probes_left_out": "some probes left out",
     "speed_undecided": "speed undecided",
     "partly_compared": "some outputs not compared",
     "samples_rejected": "samples that the baseline refuses",
@@ -67,15 +73,20 @@ def as_failure(report: Report) -> str:
     said = [f"{item.target}: {item.answer}. {item.why}" for item in worded(report) if item.answer in ("no", "unknown")]
     found = [wording.sentence(cell, kind) for cell, kind in wording.findings(report) if kind in open_kinds(cell)]
     explain = wording.explain_command(report)
-    return "\n".join(
-        [*said, *found[:10], *wording.gaps(report)[:5], *([f"Find the cause: {explain}"] if explain else [])]
-    )
+    ending = [*doubts.steps(report), explain and f"Find the cause: {explain}"]
+    return "\n".join([*said, *found[:10], *wording.gaps(report)[:5], *filter(None, ending)])
 
 
 def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
     models = defaultdict(list)
     for reason in reasons:
-        models[_phrase(reason, cells[reason.model, target], cells)].append(reason.model)
+        cell = cells[reason.model, target]
+        if (
+            reason.kind != "heavier"
+            or "heavier" in distinct_kinds(cell)
+            or not any(other.kind == "leaks" for other in reasons)
+        ):
+            models[_phrase(reason, cell, cells)].append(reason.model)
     return [f"{listed(names)}: {phrase}" for phrase, names in models.items()]
 
 
@@ -94,7 +105,7 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
         phrase += f" ({', '.join(weight.aspect.replace('_', ' ') for weight in cell.heavier)})"
     if reason.kind in ("broken", "mismatch") and is_only_by_probes(cell, reason.kind):
         phrase += " under a probe"
-    return phrase + " (known)" * (reason.kind in cell.kinds and reason.kind not in open_kinds(cell))
+    return phrase + " (known)" * reason.known
 
 
 def _seen(answer: Answer) -> str:

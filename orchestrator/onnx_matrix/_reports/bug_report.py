@@ -13,6 +13,7 @@ _SYMPTOMS = {
     "broken": "fails",
     "mismatch": "gives other results",
     "slower": "is slower",
+    "leaks": "leaks memory",
     "heavier": "is heavier",
     "fragile": "goes wrong on extreme inputs",
 }

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
 from typing import TYPE_CHECKING
 
 from onnx_matrix._reports.figures import milliseconds, with_interval
+from onnx_matrix._reports.remarks import in_words, message_of
 from onnx_matrix._runtimes.errors import gist
-from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.text import counted
 from onnx_matrix._system.toml_text import toml_value
+from onnx_matrix._verdict.conclusion import problem_of
 from onnx_matrix._verdict.verdicts import speeds_of, weighings_of
 from onnx_matrix_schemas.cells import (
     ITSELF,
@@ -18,13 +19,14 @@ from onnx_matrix_schemas.cells import (
     Cell,
     Comparison,
     Generation,
-    InputInfo,
     OutputAccuracy,
+    ProbeFinding,
+    SampleNote,
     Weight,
 )
 
 if TYPE_CHECKING:
-    from onnx_matrix._compare.evidence import Evidence, Facts, Failure
+    from onnx_matrix._compare.evidence import Evidence
     from onnx_matrix._verdict.judge import Ruling
 
 _UNCHECKED = {
@@ -38,19 +40,28 @@ _NOISE_FROM = {"unoptimised": "without its optimisers", "nudged": "when the last
 _GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
 
 
-def put_in_words(cell: Cell) -> None:
-    """Fill in each ``reason`` from its cause."""
+def worded(cell: Cell) -> Cell:
+    """With a sentence for each cause and remark. Cells are stored without them."""
+    parts = ("accuracy", "against_original", "workload", "probes", "serving")
+    update = {name: copy.deepcopy(part) for name in parts if (part := getattr(cell, name))}
+    update["latency"] = cell.latency and cell.latency.model_copy()
+    notes = [*cell.notes, *map(in_words, cell.remarks)]
+    notes += [_MAY_BE_ROUNDING] if cell.accuracy and cell.accuracy.suggested else []
+    cell = cell.model_copy(
+        update=update | {"notes": [*dict.fromkeys(notes)], "message": message_of(cell), "problem": None}
+    )
     for accuracy in filter(None, (cell.accuracy, cell.against_original)):
         for output in accuracy.outputs:
             output.reason = output.reason or of_output(output)
         if accuracy.cause and not accuracy.reason:
             accuracy.reason = _unreferenced(cell) if accuracy.cause == "no_reference" else of_accuracy(accuracy)
-    for found in (probe.finding for probe in cell.probes if probe.finding and not probe.finding.reason):
-        found.reason = of_accuracy(found.accuracy) if found.accuracy else gist(found.message or "")
-    if cell.accuracy and cell.accuracy.suggested and _MAY_BE_ROUNDING not in cell.notes:
-        cell.notes.append(_MAY_BE_ROUNDING)
+    samples = [*cell.workload.worst, *cell.workload.first_rejected] if cell.workload else []
+    findings = [probe.finding for probe in cell.probes if probe.finding]
+    for found in list[SampleNote | ProbeFinding]([*samples, *findings]):
+        found.reason = found.reason or (of_accuracy(found.accuracy) if found.accuracy else gist(found.message or ""))
     for comparison in (*speeds_of(cell), *weighings_of(cell)):
         comparison.reason = comparison.reason or of_speed(comparison)
+    return cell
 
 
 _MAY_BE_ROUNDING = "the difference may be only rounding; judge it by your task, with an agreement"
@@ -83,10 +94,8 @@ def of_accuracy(accuracy: Accuracy) -> str | None:
     found = accuracy.agreement
     if found and accuracy.cause == "unmeasured":
         return f"{found.metric} could not be measured on {counted(found.count, 'sample')}; give more, and of one shape"
-    if found and accuracy.verdict == "mismatch" and accuracy.cause in ("agreement", "rounding") and _bounds(found):
-        return (
-            f"{of_agreement(found)}{'; the outputs differ only as much as rounding' * (accuracy.cause == 'rounding')}"
-        )
+    if found and accuracy.cause == "agreement":
+        return of_agreement(found)
     paste = (
         f". To accept it, add to the model: agreement = {_as_toml(accuracy.suggested)}" if accuracy.suggested else ""
     )
@@ -175,64 +184,6 @@ def of_weight(weight: Weight) -> str:
     return f"{what} {shown(weight.value)} against {shown(weight.baseline_value or 0)}, {ratio}"
 
 
-def under_callers(count: int) -> str:
-    return f"{count} callers at once" if count > 1 else "many requests"
-
-
 def of_status(ruling: Ruling, evidence: Evidence) -> str | None:
-    asked, facts = evidence.asked, evidence.facts
-    if ruling.cause == "did_not_start":
-        return f"it does not start, although another release does on this machine: {evidence.failure}"
-    if ruling.cause is None:
-        return evidence.failure.message if evidence.failure else None
-    used = " and ".join(item.provider for item in facts.placement or ())
-    return {
-        "other_device": f"ran on {facts.device_used}, not on {asked.device}",
-        "placement_unproven": f"it ran, but nothing could prove that {facts.provider} took any of it",
-        "no_node": f"{facts.provider} took no node; all of them ran on {used}",
-        "inner_fallback": f"{facts.provider} could not compile for the {asked.device}, and used its own CPU",
-        "partial_offload": f"{counted(facts.nodes_on_cpu, 'node')} ran on the CPU provider, and allow_partial is false",
-    }[ruling.cause]
-
-
-def placement_notes(ruling: Ruling, facts: Facts) -> list[str]:
-    notes = ["simulated on the CPU: its times say nothing about real hardware"] if facts.simulated else []
-    if ruling.status == "ok" and facts.nodes_on_cpu:
-        notes.append(f"partial offload: {counted(facts.nodes_on_cpu, 'node')} ran on the CPU provider")
-    if name := facts.lower_precision:
-        notes.append(f"the device computes float32 in {name}, so the default tolerance is that of {name}")
-    if not facts.proves_device:
-        notes.append(f"{facts.provider} may move any part to the CPU, and nothing shows whether it did")
-    return notes
-
-
-def stand_in(baseline: str, other: str) -> str:
-    return f"the baseline, {baseline}, did not run this model; {other} stands in"
-
-
-def unknown_optimiser(name: str, target: str, known: Iterable[str]) -> str:
-    return f'{target} has no optimiser "{name}", so disabling it does nothing; {spelling_hint(name, sorted(known))}'
-
-
-def on_sample(source: str, failure: Failure) -> str:
-    return f"on {source}: {failure}"
-
-
-def only_in_the_stream(source: str) -> str:
-    return f"{source} shows its fault only after many other samples, and not in a fresh process"
-
-
-TOO_LARGE_TO_PROBE = "inputs past 32 MiB are not probed with other values or sizes; add an entry with smaller dims"
-PROBES_LEFT_OUT = "some probes did not fit the budget of time or memory; --rigorous allows more time"
-
-
-def refused_samples(source: str, said: str) -> str:
-    return f"every target refuses the first samples, so check the data. On {source} the runtime said: {said}"
-
-
-def unsuited_inputs(suspects: Sequence[InputInfo], said: str) -> str:
-    listed = ", ".join(f"{item.name} ({item.dtype} {item.shape})" for item in suspects[:6])
-    return (
-        f"the generated inputs do not suit this model. Supply {listed} under [[model]], with "
-        f'values = {{ "{suspects[0].name}" = ... }}, ranges, dims or inputs = "inputs.npz". The runtime said: {said}'
-    )
+    said = evidence.failure.message if evidence.failure else None
+    return in_words(problem, said) if (problem := problem_of(ruling, evidence)) else said

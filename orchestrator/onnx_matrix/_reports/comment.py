@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_matrix._reports import answers, wording
-from onnx_matrix._reports.markdown import answer_table, bullets, escaped
-from onnx_matrix._system.text import one_line
+from onnx_matrix._reports import answers, doubts, wording
+from onnx_matrix._reports.markdown import answer_table, bullets, escaped, indented
 from onnx_matrix._verdict.verdicts import open_kinds
 from onnx_matrix_schemas.results import Report
 
@@ -21,7 +20,7 @@ def headline(report: Report) -> str:
     if report.exit_code:
         return "this change fails" if report.exit_code == 1 else "this change could not be judged"
     is_unknown = any(answer.answer == "unknown" for answer in report.answers)
-    return "nothing fails, but not all of this change was seen" if is_unknown else "this change passes"
+    return "this change passes, with unknowns that the matrix accepts" if is_unknown else "this change passes"
 
 
 def lists(report: Report) -> list[tuple[str, list[str]]]:
@@ -39,10 +38,11 @@ def lists(report: Report) -> list[tuple[str, list[str]]]:
 def next_steps(report: Report) -> list[tuple[str, str]]:
     """Each with its command, if it has one."""
     if report.exit_code != 1:
-        return []
+        accepted = doubts.acceptance(report)
+        return [*((step, "") for step in doubts.steps(report)), *([(doubts.ACCEPT, accepted)] if accepted else [])]
     if explain := wording.explain_command(report):
         return [("Find the cause", explain), ("Find a release that suits", wording.command(report, "pin"))]
-    return [("If a model is meant to change, give it new expected outputs or an agreement, or mark it as known", "")]
+    return [("If a model is meant to change, give it new expected outputs or an agreement, or mark it as known.", "")]
 
 
 def comment(report: Report) -> str:
@@ -51,6 +51,5 @@ def comment(report: Report) -> str:
     for title, items in lists(report):
         blocks += bullets(title, items, _ITEMS)
     for words, command in next_steps(report):
-        # An indented block has no end that a name could hold.
-        blocks += [f"{words}:", f"    {one_line(command)}"] if command else [f"{words}."]
+        blocks += [f"{escaped(words)}:", indented(command)] if command else [escaped(words)]
     return "\n\n".join(blocks) + "\n"

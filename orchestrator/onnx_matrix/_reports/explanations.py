@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx_matrix._reports.causes import of_accuracy
 from onnx_matrix._reports.figures import with_interval
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF
@@ -34,10 +35,6 @@ _UNDECIDED = (
 )
 
 
-def not_found(what: str, *details: object) -> str:
-    return _NOT_FOUND[what].format(*details)
-
-
 def data_note(survives_random: bool, is_random: bool) -> str:
     if is_random:
         return "Its weights and inputs are random; names and small constants are still yours."
@@ -49,18 +46,6 @@ def data_note(survives_random: bool, is_random: bool) -> str:
     return f"It holds your weights and inputs; {mend}"
 
 
-def passed_through(name: str) -> str:
-    return f"none: the output {name} is the input itself, so copy it before the buffer is used again"
-
-
-def needed_on_both(version: str) -> str:
-    return f"It does not restore the old outputs: set it on {version} too, and the two agree."
-
-
-def outputs_still_differ(reason: str | None) -> str:
-    return f"It does not restore the old outputs; with it, {reason}."
-
-
 def put_in_words(found: Explanation, explained: str) -> None:
     """``explained`` is the target whose fault it turned out to be."""
     if found.witnesses:
@@ -68,6 +53,13 @@ def put_in_words(found: Explanation, explained: str) -> None:
         found.evidence = [_testimony(item) for item in found.witnesses if item.witness not in (EXPECTED, ITSELF)]
         found.evidence += [f"So this explains the fault of {explained}."] if explained != found.target else []
     found.advice = _advice(found)
+    found.not_found = [_NOT_FOUND[item.kind].format(*item.details) for item in found.missed]
+    if name := found.passed_through:
+        found.operator = f"none: the output {name} is the input itself, so copy it before the buffer is used again"
+    if (details := found.workaround_details) and details.needed_on:
+        details.note = f"It does not restore the old outputs: set it on {details.needed_on} too, and the two agree."
+    elif details and details.still_differs:
+        details.note = f"It does not restore the old outputs; with it, {of_accuracy(details.still_differs)}."
 
 
 def _judgement(found: Explanation) -> str:

@@ -1,15 +1,16 @@
-"""JUnit XML: a suite for each target, a case for each model. A case fails when it fails the run."""
+"""JUnit XML: a suite for each target, a case for each model. What fails the run fails; an unknown is an error."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from onnx_matrix._reports.wording import doubts, sentence, serving_figures, task_figures
+from onnx_matrix._reports import doubts, wording
+from onnx_matrix._reports.wording import sentence, serving_figures, task_figures
 from onnx_matrix._system.text import printable
-from onnx_matrix._verdict.verdicts import kinds_of, open_kinds
+from onnx_matrix._verdict.verdicts import distinct_kinds, open_kinds
 from onnx_matrix_schemas.cells import Cell
-from onnx_matrix_schemas.results import Report
+from onnx_matrix_schemas.results import Reason, Report
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -17,20 +18,15 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 def junit(report: Report) -> bytes:
     root = ElementTree.Element("testsuites", name="onnx-matrix")
     new = {(change.model, change.target): change.kinds for change in report.changes.new}
-    doubted = {
-        (r.model, a.target)
-        for a in report.answers
-        if a.answer == "unknown" and "unknown" in report.fail_on
-        for r in a.reasons
-    }
+    doubted = {(cell.model, cell.target): (reason, cell) for reason, cell in doubts.open_reasons(report)}
     suites = defaultdict(list)
     for cell in report.cells:
         failing = [kind for kind in open_kinds(cell) if kind in report.fail_on]
         if report.only_new:
             failing = [kind for kind in failing if kind in new.get((cell.model, cell.target), [])]
-        suites[cell.target].append(
-            _case(cell, bool(failing) or (report.exit_code == 1 and (cell.model, cell.target) in doubted))
-        )
+        doubt = doubted.get((cell.model, cell.target)) if report.exit_code else None
+        unknown = _doubted(report, *doubt) if doubt else None
+        suites[cell.target].append(_case(cell, bool(failing or (doubt and "unknown" in report.fail_on)), unknown))
     for target, cases in suites.items():
         ElementTree.SubElement(root, "testsuite", name=printable(target)).extend(cases)
     for element in (root, *root):
@@ -38,17 +34,26 @@ def junit(report: Report) -> bytes:
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _case(cell: Cell, fails: bool) -> ElementTree.Element:
+def _doubted(report: Report, reason: Reason, cell: Cell) -> str:
+    why = doubts.why(reason, cell) if cell.status == "ok" else sentence(cell)
+    return f"{why.rstrip('.')}. {doubts.remedy(report, reason, cell)}"
+
+
+def _case(cell: Cell, fails: bool, unknown: str | None) -> ElementTree.Element:
     case = ElementTree.Element("testcase", classname=printable(cell.target), name=printable(cell.model))
-    said = " ".join(sentence(cell, kind) for kind in kinds_of(cell))
+    said = " ".join(sentence(cell, kind) for kind in distinct_kinds(cell))
     tag = {"incomplete": "error", "skipped": "skipped", "unknown": "skipped"}.get(cell.verdict)
     if fails or said:
         tag = "failure" if fails else "skipped" if not open_kinds(cell) else "system-out"
+    tag = "error" if unknown and not fails else tag
     if out := [said] * (tag == "system-out") + task_figures(cell) + serving_figures(cell):
         ElementTree.SubElement(case, "system-out").text = printable("\n".join(out))
     if tag and tag != "system-out":
         result = ElementTree.SubElement(
-            case, tag, message=said or printable("; ".join(doubts(cell))) or sentence(cell), type=cell.verdict
+            case,
+            tag,
+            message=printable(unknown or said or "; ".join(wording.doubts(cell))) or sentence(cell),
+            type=cell.verdict,
         )
         result.text = printable("\n".join(filter(None, [cell.message, cell.log])))
     return case

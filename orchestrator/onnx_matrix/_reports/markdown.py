@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from onnx_matrix._reports import answers, explanations, wording
+from onnx_matrix._reports import answers, doubts, explanations, wording
 from onnx_matrix._system.text import one_line
 from onnx_matrix._verdict.verdicts import KINDS, VERDICTS
 from onnx_matrix_schemas.results import CellChange, Report
@@ -17,7 +17,10 @@ _LONGEST, _ITEMS, _ROWS, _COLUMNS = 60_000, 20, 30, 10
 def markdown(report: Report) -> str:
     changes = report.changes
     blocks = [f"## onnx-matrix: {wording.outcome(report)}"]
+    blocks += [f"**{extent}**"] if (extent := wording.extent(report)) else []
     blocks += answer_table(answers.worded(report))
+    blocks += bullets("To resolve what is unknown", doubts.steps(report))
+    blocks += [f"{doubts.ACCEPT}:", indented(accepted)] if (accepted := doubts.acceptance(report)) else []
     blocks += bullets("Warnings", report.warnings)
     for title, listed in wording.changes_listed(changes):
         blocks += bullets(title, [_change(item) for item in listed])
@@ -26,7 +29,7 @@ def markdown(report: Report) -> str:
     blocks += bullets("On your task", wording.measures(report))
     blocks += bullets("As served", wording.served(report))
     for found in report.findings[:10]:
-        what = "differs" if found.kind == "mismatch" else f"is {found.kind}"
+        what = {"mismatch": "differs", "leaks": "leaks"}.get(found.kind, f"is {found.kind}")
         title = f"Why {escaped(found.model)} {what} on {escaped(found.target)}"
         blocks += bullets(title, [f"{name}: {text}" for name, text in explanations.lines(found)])
     blocks += bullets("Not run", wording.gaps(report))
@@ -55,6 +58,11 @@ def escaped(text: str) -> str:
     """Entities, not backslashes: those would not stop an @mention or a bare link."""
     special = r"[\\`*\[\]<>|&~$@#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|^[-+=]|(?<=www)\."
     return re.sub(special, lambda found: f"&#{ord(found[0])};", one_line(text, 900))
+
+
+def indented(code: str) -> str:
+    """An indented block has no end that a name could hold."""
+    return "\n".join(f"    {one_line(line)}" for line in code.splitlines())
 
 
 def _change(change: CellChange) -> str:

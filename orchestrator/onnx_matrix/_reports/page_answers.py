@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import answers, wording
+from onnx_matrix._reports import answers, doubts, wording
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import KINDS
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Explanation, Reason, Report
 
-MARKS = {"broken": "✕", "mismatch": "≠", "slower": "▲", "heavier": "■", "fragile": "~", "incomplete": "?"}
+MARKS = {"broken": "✕", "mismatch": "≠", "slower": "▲", "leaks": "◆", "heavier": "■", "fragile": "~", "incomplete": "?"}
 MARKS |= {"unknown": "?", "pass": "✓", "skipped": "–", "faster": "▼", "yes": "✓", "no": "✕", "baseline": "●"}
 _BLOCKERS_SHOWN = 3
 _LAST = ("baseline", "skipped")
@@ -44,7 +44,7 @@ def answer_rows(report: Report) -> list[Row]:
     for answer, words in zip(report.answers, answers.worded(report), strict=True):
         own = cells[answer.target]
         reasons = sorted(answer.reasons, key=lambda reason: (*KINDS, reason.kind).index(reason.kind))
-        blockers = [_blocker(reason, own[reason.model], explained) for reason in reasons[:_BLOCKERS_SHOWN]]
+        blockers = [_blocker(report, reason, own[reason.model], explained) for reason in reasons[:_BLOCKERS_SHOWN]]
         baselines = {cell.baseline for cell in own.values() if cell.baseline and not cell.stands_in} - {answer.target}
         baseline = baselines.pop() if len(baselines) == 1 else None
         more = len(reasons) - len(blockers)
@@ -52,11 +52,15 @@ def answer_rows(report: Report) -> list[Row]:
     return sorted(rows, key=lambda row: (row.words.answer in _LAST, row.words.answer == "skipped"))
 
 
-def _blocker(reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str], Explanation]) -> Blocker:
+def _blocker(
+    report: Report, reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str], Explanation]
+) -> Blocker:
     kind = next((kind for kind in KINDS if kind == reason.kind), None)
     if kind is None and cell.status == "ok":
-        said = f"{answers.PHRASES[reason.kind]}: {'; '.join(wording.doubts(cell)[:1])}."
-        return Blocker(cell.model, "unknown", one_line(said, 220), "")
+        said = f"{answers.PHRASES[reason.kind]}: {doubts.why(reason, cell)}."
+        return Blocker(
+            cell.model, "unknown", one_line(said, 220), "" if reason.known else doubts.remedy(report, reason, cell)
+        )
     found, cause = explained.get((cell.model, cell.target, reason.kind)), []
     if found:
         cause = [found.operator, found.first_bad and f"{'since' if found.operator else 'Since'} {found.first_bad}"]
@@ -69,7 +73,11 @@ def _counts(answer: Answer, models: Sequence[str]) -> list[tuple[str, int, str]]
     """Each model is counted once, under the worst that is said of it."""
     blocking = {reason.model for reason in answer.reasons if answer.answer == "no"}
     unseen = {reason.model for reason in answer.reasons}
-    unseen |= {reason.model for reason in answer.caveats if reason.kind in ("not_run", "not_compared")}
+    unseen |= {
+        reason.model
+        for reason in answer.caveats
+        if reason.kind in ("not_run", "not_compared", "samples_not_run", "no_baseline")
+    }
     reserved = {reason.model for reason in answer.caveats} - unseen - blocking
     counts = [
         ("no", len(blocking), "blocking"),

@@ -17,14 +17,17 @@ from onnx_matrix._reports import explanations, wording
 from onnx_matrix._reports.page_answers import MARKS
 from onnx_matrix._store.history import History
 from onnx_matrix._system.text import printable
-from onnx_matrix._verdict.verdicts import VERDICTS, kinds_of, open_kinds
+from onnx_matrix._verdict.verdicts import VERDICTS, distinct_kinds, open_kinds
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
 from onnx_matrix_schemas.results import Report
 
 _SHOWN_NODES, _BINS = 15, 30
 _BULK: Any = {
     "latency": {"blocks"},
-    **dict.fromkeys(("profile", "packages", "host", "model_info", "probes", "basis", "run", "finished"), True),
+    **dict.fromkeys(
+        ("profile", "packages", "host", "model_info", "probes", "fingerprint", "ledger", "remarks", "run", "finished"),
+        True,
+    ),
 }
 
 
@@ -90,7 +93,7 @@ def _probe_names(cell: Cell, texts: dict[str, int]) -> dict[str, int]:
 def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, Any]:
     data = cell.model_dump(exclude=_BULK, exclude_none=True)
     data["word"], data["figure"] = wording.short_label(cell)
-    data["said"] = [[kind, wording.predicate(cell, kind)] for kind in kinds_of(cell)]
+    data["said"] = [[kind, wording.predicate(cell, kind)] for kind in distinct_kinds(cell)]
     data["is_known"] = bool(cell.kinds) and not open_kinds(cell)
     data["doubts"], data["task"] = wording.doubts(cell), wording.task_figures(cell)
     data["rerun"] = wording.rerun_command(report, cell)

@@ -8,13 +8,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._reports.answers import PHRASES, listed
+from onnx_matrix._reports.remarks import message_of
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._system.toml_text import described
-from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.cells import Cell, Remark
 from onnx_matrix_schemas.results import Pin, Reason, TriedRelease
 
-OWN_INTERPRETER = "an interpreter of your own has no other releases to try"
-OUT_OF_TIME = "the time budget ran out; run it again to go on, or raise --budget"
+_OBSTACLES = {
+    "own_interpreter": "an interpreter of your own has no other releases to try",
+    "out_of_time": "the time budget ran out; run it again to go on, or raise --budget",
+    "undecided": "the answer for {} is unknown; the report says how to resolve that",
+    "said": "{}",
+}
 
 
 class Span(NamedTuple):
@@ -29,9 +34,14 @@ class Span(NamedTuple):
         return first if first == last else f"{first} to {last}"
 
 
-def untested(cells: Sequence[Cell]) -> str | None:
-    stopped = (cell for cell in cells if cell.verdict in ("incomplete", "skipped"))
-    return next((one_line(f"{c.model} was not tested on {c.target}: {c.message}", 600) for c in stopped), None)
+def with_obstacle(pin: Pin, obstacle: Remark | Cell | None) -> Pin:
+    if isinstance(obstacle, Cell):
+        said = one_line(f"{obstacle.model} was not tested on {obstacle.target}: {message_of(obstacle)}", 600)
+        return pin.model_copy(update={"unfinished": said})
+    if obstacle is None:
+        return pin
+    key = "skipped" if obstacle.kind == "own_interpreter" else "unfinished"
+    return pin.model_copy(update={key: _OBSTACLES[obstacle.kind].format(*obstacle.details)})
 
 
 def title(pin: Pin) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
+from onnx_matrix._reports import causes
 from onnx_matrix._reports.junit import junit
 from onnx_matrix._reports.markdown import markdown
 from onnx_matrix._reports.page import page
@@ -42,24 +44,52 @@ FORMATS: dict[str, tuple[str, Callable[[Report, History], bytes]]] = {
 
 def withdraw(folder: ResultsFolder, notice: str) -> None:
     """Sets the earlier reports aside, so that none looks current if this command is killed."""
-    aside = folder.path / "reports" / "previous"
+    aside, there = (
+        folder.path / "reports" / "previous",
+        [name for name, _ in FORMATS.values() if os.path.isfile(folder.path / name)],
+    )
+    has_moved = False
+    for name in there if FORMATS["json"][0] in there else ():
+        try:
+            aside.mkdir(parents=True, exist_ok=True)
+            (folder.path / name).replace(aside / name)
+            has_moved = True
+        except OSError:
+            _blank(folder.path / name)
+    notice += " The earlier reports are in reports/previous." * has_moved
     # Where that fails, so will the results, with a message.
     with contextlib.suppress(OSError):
-        if (folder.path / FORMATS["json"][0]).exists():
-            aside.mkdir(parents=True, exist_ok=True)
-            notice += " The earlier reports are in reports/previous."
-            for name in (name for name, _ in FORMATS.values() if (folder.path / name).exists()):
-                (folder.path / name).replace(aside / name)
+        if FORMATS["json"][0] in there:
             write_atomic(folder.path / FORMATS["md"][0], f"{notice}\n".encode())
             write_atomic(
                 folder.path / FORMATS["html"][0], f"<!doctype html><title>onnx-matrix</title><p>{notice}".encode()
             )
 
 
+def _blank(report: Path) -> None:
+    """Neither needs room on the disk, and the second no right to the folder. It can be made again from its run."""
+    with contextlib.suppress(OSError):
+        report.unlink()
+        return
+    with contextlib.suppress(OSError):
+        os.truncate(report, 0)
+
+
+def report_of(run: Run, folder: ResultsFolder) -> Report:
+    return _in_words(History(as_stored(run), folder), folder)
+
+
 def publish(run: Run, folder: ResultsFolder, formats: Iterable[str] = FORMATS, into: Path | None = None) -> Report:
-    history = History(as_stored(run), folder)
-    report = history.report()
-    report.warnings = list(dict.fromkeys([*report.warnings, *folder.warnings]))
+    """A part of the matrix is shown with the other cells that the folder has."""
+    history = History(as_stored(folder.with_the_rest(run)), folder)
+    report = _in_words(history, folder)
     for name, render in (FORMATS[name] for name in formats):
         write_file((into or folder.path) / name, render(report, history))
+    return report
+
+
+def _in_words(history: History, folder: ResultsFolder) -> Report:
+    report = history.report()
+    report.cells = [*map(causes.worded, report.cells)]
+    report.warnings = list(dict.fromkeys([*report.warnings, *folder.warnings]))
     return report

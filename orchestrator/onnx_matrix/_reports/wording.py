@@ -13,10 +13,12 @@ from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import (
     KINDS,
+    distinct_kinds,
+    gaps_in,
+    is_known,
     is_only_by_probes,
     is_unchecked,
     is_undecided,
-    kinds_of,
     open_kinds,
     shown_by_probes,
     speeds_of,
@@ -54,6 +56,8 @@ def _word(cell: Cell) -> str:
         return cell.verdict
     if is_unchecked(cell):
         return "random" if cell.accuracy and not cell.accuracy.deterministic else "unchecked"
+    if gaps_in(cell):
+        return "unknown"
     if cell.simulated or is_undecided(cell):
         return "simulated" if cell.simulated else "undecided"
     return "faster" if cell.latency and cell.latency.verdict == "faster" else "ok"
@@ -74,12 +78,14 @@ def predicate(cell: Cell, kind: Kind | None, on: str = "", width: int = 300, lis
         said = _differs(cell, cell.accuracy, on) + listed
     elif kind == "slower":
         said = _is_slower(cell, on)
+    elif kind == "leaks":
+        said = f"leaks{on}: {'; '.join(of_weight(weight) for weight in cell.heavier if weight.aspect == 'growth')}"
     elif kind == "heavier":
         than = f" than on {cell.latency.baseline}" if cell.latency and cell.heavier[0].ratio else ""
         said = f"is heavier{on}{than}: {'; '.join(map(of_weight, cell.heavier))}"
     else:
         said = f"{_WHAT_BROKE.get(cell.status, 'ran')}{on}: {one_line(gist(cell.message or ''), width)}"
-    known = f" (known: {cell.known})" if cell.known and kind in cell.known_kinds else ""
+    known = f" (known: {cell.known})" if kind and is_known(cell, kind) else ""
     return one_line(f"{said.rstrip('. :')}{known}.")
 
 
@@ -101,12 +107,12 @@ def _probes_too(probes: list[ProbeResult]) -> str:
 
 
 def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
-    workload, extent = cell.workload, ""
+    workload, share = cell.workload, ""
     if workload and workload.worst and workload.failed:
-        extent = (
+        share = (
             f" on {workload.failed:,} of {counted(workload.samples, 'sample')} (the worst: {workload.worst[0].source})"
         )
-    return f"differs{on} from {_other_side(accuracy)}{extent}: {accuracy.reason}"
+    return f"differs{on} from {_other_side(accuracy)}{share}: {accuracy.reason}"
 
 
 def _is_slower(cell: Cell, on: str) -> str:
@@ -164,7 +170,7 @@ def doubts(cell: Cell) -> list[str]:
     if cell.workload and cell.workload.first_rejected:
         first, count = cell.workload.first_rejected[0], counted(cell.workload.rejected, "sample")
         why = f"{first.source}: {one_line(first.reason or '', 200)}"
-        said.append(f"the baseline refuses {count}, left out as the data's fault; {why}")
+        said.append(f"the baseline refuses {count} of {cell.workload.samples:,}; {why}")
     if names := ", ".join(probe.name for probe in unconfirmed_probes(cell)):
         said.append(f"on {cell.target}, what these probes showed was not seen again in a fresh process: {names}")
     return said
@@ -197,7 +203,7 @@ def changes_listed(changes: Changes) -> list[tuple[str, list[CellChange]]]:
 
 
 def findings(report: Report) -> list[tuple[Cell, Kind]]:
-    found = [(cell, kind) for cell in report.cells for kind in kinds_of(cell)]
+    found = [(cell, kind) for cell in report.cells for kind in distinct_kinds(cell)]
     return sorted(found, key=lambda item: (item[1] not in open_kinds(item[0]), KINDS.index(item[1])))
 
 
@@ -209,16 +215,28 @@ def gaps(report: Report) -> list[str]:
             alike[cell.status, cell.model if cell.status == "bad_input" else cell.target, cell.message].append(cell)
     said = []
     for (status, subject, message), cells in sorted(alike.items(), key=lambda item: item[0][0] == "skipped"):
-        extent = counted(len(cells), "target" if status == "bad_input" else "model")
-        text = f"{subject} {_WHAT_BROKE[status]} on {extent}: {one_line(message or '', 700).rstrip('.')}."
+        count = counted(len(cells), "target" if status == "bad_input" else "model")
+        text = f"{subject} {_WHAT_BROKE[status]} on {count}: {one_line(message or '', 700).rstrip('.')}."
         said.append(one_line(text) if len(cells) > 1 else sentence(cells[0], width=700))
     return said
+
+
+def extent(report: Report) -> str | None:
+    """None for a whole matrix that one run made."""
+    if len(report.cells) < report.matrix_cells:
+        share = f"{len(report.cells):,} of its {report.matrix_cells:,} cells"
+        return f"This is only a part of the matrix, {share}. The answers hold for these alone."
+    earlier = sum(cell.run not in (None, report.id) for cell in report.cells) if report.rest else 0
+    return (
+        f"The last run was of a part of the matrix. Earlier runs made {earlier:,} of these cells." if earlier else None
+    )
 
 
 def outcome(report: Report) -> str:
     verdicts = Counter(cell.verdict for cell in report.cells)
     parts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-    return f"{counted(len(report.cells), 'cell')}: {parts or 'nothing to run'}"
+    of_all = f" of {report.matrix_cells:,}" * (len(report.cells) < report.matrix_cells)
+    return f"{counted(len(report.cells), 'cell')}{of_all}: {parts or 'nothing to run'}"
 
 
 def error_figures(accuracy: Accuracy) -> str:

@@ -27,8 +27,8 @@ def without_timing(settings: Measure) -> Measure:
 
 
 class Lab:
-    def __init__(self, settings: Measure, progress: Progress) -> None:
-        self.settings, self.progress = settings, progress
+    def __init__(self, settings: Measure, progress: Progress, show_data: bool = False) -> None:
+        self.settings, self.progress, self.show_data = settings, progress, show_data
         self.environments = Environments(progress)
         self._templates: list[tuple[str, Runner]] = []
         self._ahead: dict[str, Runner] = {}
@@ -58,6 +58,7 @@ class Lab:
     def _launched(self, target: Target, environment: Environment) -> Runner:
         assert target.recipe
         runner = Runner(environment, self.settings.timeout, self.settings.memory_limit_mb)
+        runner.show_data = self.show_data
         runner.begin_start(target.recipe.adapter)
         return runner
 

@@ -18,7 +18,7 @@ from onnx_matrix._runtimes.traces.events import TraceError
 from onnx_matrix._runtimes.traces.files import read_trace
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.session import Case, Session
-from onnx_matrix_schemas.cells import Placement
+from onnx_matrix_schemas.cells import Placement, Remark
 
 # A random choice among a few values can repeat itself many times.
 _RANDOM_REPEATS = 500
@@ -53,13 +53,13 @@ def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Seq
     except Failure as failure:
         return Observation(case, sample, Evidence(case.target.asked, failure))
     evidence = session.run(sample, _RANDOM_REPEATS if case.model.traits.random else 1)
-    evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.log()
+    evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.shown_log()
+    fell_back = case.target.kind.fell_back_inside(runner.log() or "")
     is_kept = sequel and not evidence.failure and sequel(session, Observation(case, sample, evidence))
     if not is_kept:
         unload(runner, evidence)
     if not evidence.failure and evidence.facts.provider:
-        placement = _placement(lab, session, sample, evidence.notes)
-        fell_back = case.target.kind.fell_back_inside(evidence.log or "")
+        placement = _placement(lab, session, sample, evidence.remarks)
         evidence.facts = dataclasses.replace(evidence.facts, placement=placement, fell_back_inside=fell_back)
     return Observation(case, sample, evidence)
 
@@ -69,11 +69,10 @@ def unload(runner: Runner, evidence: Evidence) -> None:
         if runner.alive:
             runner.unload()
     except Failure as failure:
-        if not evidence.failure:
-            evidence.notes.append(f"after its results were in, {failure}")
+        evidence.unloading = None if evidence.failure else failure
 
 
-def _placement(lab: Lab, first: Session, sample: Sample, notes: list[str]) -> list[Placement] | None:
+def _placement(lab: Lab, first: Session, sample: Sample, remarks: list[Remark]) -> list[Placement] | None:
     """get_providers() lists a provider that took nothing. Only the graph's assignment or a profile is proof."""
     assigned, executed = first.assigned_nodes, Counter[str]()
     try:
@@ -86,7 +85,7 @@ def _placement(lab: Lab, first: Session, sample: Sample, notes: list[str]) -> li
         executed.update(node.first.provider for node in nodes if node.first.category == "node")
         fused = {node.first.provider for node in nodes if node.first.name.startswith(node.first.provider)}
     except (Failure, TraceError) as problem:
-        notes.append(f"the profile that shows placement failed: {problem}")
+        remarks.append(Remark.of("no_placement_profile", problem))
         return [Placement(provider=name, nodes=count) for name, count in assigned.items()] or None
     return [
         Placement(provider=name, nodes=assigned.get(name), partitions=executed[name])

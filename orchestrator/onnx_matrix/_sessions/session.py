@@ -97,6 +97,7 @@ class Session:
     def begin(self, samples: Sequence[Sample], repeats: int = 0) -> None:
         """The runner works while the caller does something else."""
         self._pending = samples
+        self.runner.withhold(text for sample in samples for text in sample.given_texts())
         self.runner.begin_run([self._on_wire(sample, repeats) for sample in samples])
 
     def finish(self) -> list[Evidence]:
@@ -114,7 +115,9 @@ class Session:
 
     def bind(self, feeds: Sequence[Values], callers: int = 0) -> None:
         """Hand over the feeds to be timed. Converting them is outside the timed call."""
-        self.runner.bind(Sample(tuple({**feed} for feed in feeds)).feeds_on_wire(self.case.unused)[0], callers)
+        sample = Sample(tuple({**feed} for feed in feeds))
+        self.runner.withhold(sample.given_texts())
+        self.runner.bind(sample.feeds_on_wire(self.case.unused)[0], callers)
 
     def _on_wire(self, sample: Sample, repeats: int) -> wire.Calls:
         feeds, order = sample.feeds_on_wire(self.case.unused)

@@ -24,6 +24,7 @@ from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.files import cache_folder, digest
 from onnx_matrix._system.host import platform_name
 from onnx_matrix._system.locks import held
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.matrix import Runtime
 
 _RUNTIME, _RELEASE, _ONNX = CONVERTER
@@ -34,6 +35,7 @@ _NOTE = "note.txt"
 def prepared(spec: ModelSpec, lab: Lab) -> tuple[Subject, Subject]:
     """The row's subject, and the float32 original that it was derived from."""
     original = prepare(spec, lab.settings.seed, lab.progress, functools.partial(_read, lab), lab.settings.timeout)
+    original = dataclasses.replace(original, show_data=lab.show_data)
     if spec.precision == "fp32":
         return original, original
     variant = _variant_of(original, spec, lab)
@@ -77,18 +79,19 @@ def _variant_of(original: Subject, spec: ModelSpec, lab: Lab) -> Subject:
             lab.progress.status(f"converting {spec.family} to {spec.precision}")
             _convert(original.model, spec.precision, keep, lab.environments, folder)
     model = ModelFile.read(spec.name, folder / "model.onnx")
-    notes = [*original.notes, *(note.read_text(encoding="utf-8") for note in folder.glob(_NOTE))]
+    said = (Remark.of("said", note.read_text(encoding="utf-8")) for note in folder.glob(_NOTE))
+    remarks = [*original.remarks, *said]
     if _port_types(model.graph) != _port_types(original.model.graph):
         raise BadInput(
             f"the {spec.precision} converter changed the model's input or output types; remove this precision"
         )
     if spec.precision == "int8" and not model.traits.quantised:
-        notes.append("the quantiser found nothing to turn into int8, so this variant computes as the original does")
+        remarks.append(Remark.of("nothing_quantised"))
     facts = {"path": str(model.path), "sha256": model.sha256, "precision": spec.precision, "original": spec.family}
     # Expected outputs describe the original. A variant is held to the same variant on the baseline.
     workload = original.workload.without_expected()
     return dataclasses.replace(
-        original, model=model, workload=workload, info=original.info.model_copy(update=facts), notes=notes
+        original, model=model, workload=workload, info=original.info.model_copy(update=facts), remarks=remarks
     )
 
 

@@ -15,7 +15,7 @@ from onnx_matrix._store.documents import Damaged, parsed, read_document, unwrita
 from onnx_matrix._store.join import join
 from onnx_matrix._store.summary import Summary, summary_of
 from onnx_matrix._system.errors import StoreError, spelling_hint
-from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.cells import Cell, Remark
 from onnx_matrix_schemas.results import Run
 
 HEADER = "header.msgpack"
@@ -109,9 +109,7 @@ class ResultsFolder:
 
     def take_feeds(self, cells: Sequence[Cell], sources: Sequence[ResultsFolder]) -> bool:
         """Copy the feeds that these cells name from the folders that they came from. Returns whether all were there."""
-        names = {note.file for cell in cells if cell.workload for note in cell.workload.worst if note.file}
-        names |= {weight.file for cell in cells for weight in cell.heavier if weight.file}
-        names |= {probe.finding.file for cell in cells for probe in cell.probes if probe.finding}
+        names = feeds_named_by(cells)
         for name in list(names):
             if found := next((source.path / name for source in sources if (source.path / name).is_file()), None):
                 self.write_feeds(name, found.read_bytes())
@@ -161,6 +159,26 @@ class ResultsFolder:
             runs.append(self.read_run(other.id))
         return runs[0] if len(runs) == 1 else join(runs)
 
+    def with_the_rest(self, run: Run) -> Run:
+        """A part of the matrix with the other cells that the folder has. One that no longer holds is missing."""
+        if not run.rest:
+            return run
+        stored: dict[tuple[str | None, str, str], Cell] = {}
+        for run_id in {other.run for other in run.rest if other.run}:
+            with contextlib.suppress(StoreError):
+                stored |= {(run_id, cell.model, cell.target): cell for cell in self.read_run(run_id).cells}
+        cells, place = {(c.model, c.target): c for c in run.cells}, {t.target: n for n, t in enumerate(run.targets)}
+        planned = {
+            model: {*places} for model, places in run.planned.items() if model in (run.own_models or run.planned)
+        }
+        for other in (other for other in run.rest if other.target in place):
+            stale = run.targets[place[other.target]].cell(other.model, "missing")
+            stale = stale.model_copy(update={"problem": Remark.of("stale")})
+            cells.setdefault((other.model, other.target), stored.get((other.run, other.model, other.target), stale))
+            planned.setdefault(other.model, set()).add(place[other.target])
+        ordered = {model: sorted(places) for model, places in planned.items()}
+        return run.model_copy(update={"cells": list(cells.values()), "planned": ordered, "own_models": None})
+
     def leftovers(self, runs: list[Run]) -> dict[str, bool]:
         """Shards that may be from an earlier night, and whether that is sure: both old and merged before."""
         ids, newest = {run.id for run in runs}, max(run.started for run in runs)
@@ -194,6 +212,12 @@ class ResultsFolder:
         for path in self.path.glob("feeds/*"):
             if path.stat().st_mtime < oldest:
                 path.unlink()
+
+
+def feeds_named_by(cells: Sequence[Cell]) -> set[str]:
+    names = {note.file for cell in cells if cell.workload for note in cell.workload.worst if note.file}
+    names |= {weight.file for cell in cells for weight in cell.heavier if weight.file}
+    return names | {probe.finding.file for cell in cells for probe in cell.probes if probe.finding}
 
 
 def _of_its_newest_run(everything: Run) -> Run:

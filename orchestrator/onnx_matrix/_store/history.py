@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
-from onnx_matrix._verdict.answers import answers
-from onnx_matrix._verdict.verdicts import cleared_kinds, exit_code, kinds_of, open_kinds, verdict_of
-from onnx_matrix_schemas.cells import Cell, Kind
-from onnx_matrix_schemas.results import Answer, CellChange, Changes, Report, Run, TargetInfo
+from onnx_matrix._verdict.answers import Doubts, answers, doubts_about
+from onnx_matrix._verdict.verdicts import cleared_kinds, open_kinds, with_verdict
+from onnx_matrix_schemas.cells import Cell, Kind, Remark
+from onnx_matrix_schemas.results import CellChange, Changes, Report, Run, TargetInfo
 
 NIGHTS = 60
 
@@ -55,7 +55,7 @@ class History:
     def _sort(self, cell: Cell, changes: Changes) -> list[Kind]:
         """Lists the cell among the changes, and returns its new findings."""
         before = {kind: row for kind in (*cell.kinds, *cleared_kinds(cell)) if (row := self._last_had(cell, kind))}
-        now = row_of(cell, self._run.margin) if before else None
+        now = row_of(cell, self._run) if before else None
         new, known, still, fixed, gone = (list[Kind]() for _ in range(5))
         for kind in cell.kinds:
             last = before.get(kind)
@@ -77,9 +77,12 @@ class History:
                 listed.append(CellChange(model=cell.model, target=cell.target, kinds=kinds))
         return new
 
-    def _is_newly_unknown(self, answer: Answer) -> bool:
-        lasts = (next(self._past(reason.model, answer.target), None) for reason in answer.reasons)
-        return not all(last and last[1].has_gap for last in lasts)
+    def _counts_as_unknown(self, cell: Cell, doubts: Doubts) -> bool:
+        if all(reason.known for reason in doubts.get((cell.model, cell.target), [])):
+            return False
+        last = next(self._past(cell.model, cell.target), None)
+        # What could not be run at all is never old news.
+        return not (self._run.only_new and last and last[1].has_gap) or cell.verdict == "incomplete"
 
     def _stale_marks(self, cells: list[Cell]) -> list[CellChange]:
         """Known cells that pass: those that once failed, and all under a mark that no longer covers any finding."""
@@ -87,9 +90,9 @@ class History:
         for cell in (cell for cell in cells if cell.known):
             by_reason[cell.known].append(cell)
         for marked in by_reason.values():
-            needed = any(set(kinds_of(cell)) & set(cell.known_kinds) for cell in marked)
+            needed = any({*cell.kinds, cell.verdict} & {*cell.known_kinds} for cell in marked)
             only_baselines = all(cell.baseline == cell.target for cell in marked)
-            for cell in (cell for cell in marked if not kinds_of(cell)):
+            for cell in (cell for cell in marked if not cell.kinds and cell.verdict not in cell.known_kinds):
                 kinds = [kind for kind in cleared_kinds(cell) if kind in cell.known_kinds]
                 once = any(set(row.kinds) & set(kinds) for _, row in self._past(cell.model, cell.target))
                 if kinds and (once or (not needed and (cell.baseline != cell.target or only_baselines))):
@@ -97,19 +100,20 @@ class History:
         return passing
 
     def report(self) -> Report:
-        run, cells = self._run, _with_missing(self._run)
+        run, cells = self._run, [*map(with_verdict, _with_missing(self._run))]
         changes = Changes(previous_run=self.earlier[0].id if self.earlier else None, arrivals=self._arrivals())
         changes.known_now_passing = self._stale_marks(cells)
         found = set[str]()
         for cell in cells:
-            cell.verdict, cell.kinds = verdict_of(cell), kinds_of(cell)
             new = self._sort(cell, changes)
             found.update(kind for kind in open_kinds(cell) if kind in new or not run.only_new)
         given = answers(cells, [target.target for target in run.targets], run.fail_on, run.margin)
-        if any(item.answer == "unknown" and (not run.only_new or self._is_newly_unknown(item)) for item in given):
+        doubts = doubts_about(cells, run.fail_on, run.margin)
+        if any(self._counts_as_unknown(cell, doubts) for cell in cells):
             found.add("unknown")
         # With more shards than models, some have nothing to do.
-        code = 0 if run.own_models == [] else exit_code(cells, found, run.fail_on)
+        has_run_nothing = run.own_models != [] and all(cell.status == "skipped" for cell in cells)
+        code = 1 if found & set(run.fail_on) else 3 if "unknown" in found or has_run_nothing else 0
         facts = {**dict(run), "cells": cells, "answers": given, "changes": changes, "exit_code": code}
         return Report.model_construct(**facts)
 
@@ -168,8 +172,6 @@ def _with_missing(run: Run) -> list[Cell]:
             if (model, target.target) in cells:
                 ordered.append(cells.pop((model, target.target)))
             elif mine is None or model in mine:
-                why = (
-                    "no shard or host reported this cell" if run.merged_from else "the run stopped first; use --resume"
-                )
-                ordered.append(target.cell(model, "missing", why))
+                why = Remark.of("not_reported" if run.merged_from else "run_stopped")
+                ordered.append(target.cell(model, "missing").model_copy(update={"problem": why}))
     return [*ordered, *cells.values()]

@@ -29,6 +29,7 @@ def join(runs: Iterable[Run]) -> Run:
         "state": "complete" if all(run.state == "complete" for run in widest) else "interrupted",
         "shard": None,
         "own_models": None,
+        "rest": [] if any(run.shard for run in ordered) else lead.rest,
         "merged_from": leaves,
         "fail_on": sorted({kind for run in ordered for kind in run.fail_on}),
         "incidental": all(run.incidental for run in ordered),

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from filelock import FileLock
 
 from onnx_matrix._store.documents import Damaged, read_document, unwritable, write_document
-from onnx_matrix._store.folder import HEADER, ResultsFolder
+from onnx_matrix._store.folder import HEADER, ResultsFolder, feeds_named_by
 from onnx_matrix._store.migrations import Document
 from onnx_matrix._system.files import digest
 from onnx_matrix_schemas.cells import Cell
@@ -70,11 +70,13 @@ class Recorder:
             write_document(self._journal / HEADER, run.model_dump(exclude={"cells"}), durable=True)
 
     def add(self, cells: list[Cell], feeds: Mapping[str, bytes] | None = None) -> None:
+        named = feeds_named_by(cells)
         with self._guard:
             for name, content in (feeds or {}).items():
-                self._folder.write_feeds(name, content)
-            for cell in cells:
-                cell.run, cell.finished = self.run.id, cell.finished or time.time()
+                if name in named:
+                    self._folder.write_feeds(name, content)
+            for given in cells:
+                cell = given.model_copy(update={"run": self.run.id, "finished": given.finished or time.time()})
                 path = self._journal / f"cell-{digest([cell.model, cell.target])[:20]}.msgpack"
                 write_document(path, {"cell": cell.model_dump(exclude_defaults=True)})
                 self._cells[cell.model, cell.target] = cell

@@ -1,6 +1,6 @@
 """The few facts of a run that later reports need, so that history costs little to read.
 
-A summary is derived: one that lacks a field, as those of format 1 do, is made again from its run.
+A summary is derived: one that lacks a field, as those of earlier formats do, is made again from its run.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import hashlib
 from typing import NamedTuple
 
 from onnx_matrix._system.files import digest
-from onnx_matrix._verdict.verdicts import cleared_kinds, gap_in, is_only_by_probes, kinds_of
+from onnx_matrix._verdict.verdicts import cleared_kinds, gaps_in, is_only_by_probes, kinds_of, may_be_slower
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Kind, Moment, Ratio, Record, RunId
 from onnx_matrix_schemas.results import Run, TargetInfo
 
@@ -49,7 +49,7 @@ class Summary(Record):
 
 def summary_of(run: Run) -> Summary:
     facts = {name: getattr(run, name) for name in Summary.model_fields if name != "rows"}
-    return Summary(**facts, rows=[row_of(cell, run.margin) for cell in run.cells])
+    return Summary(**facts, rows=[row_of(cell, run) for cell in run.cells])
 
 
 def lineage(target: TargetInfo) -> tuple[str | None, ...]:
@@ -57,7 +57,7 @@ def lineage(target: TargetInfo) -> tuple[str | None, ...]:
     return target.runtime, target.spec, target.provider, target.device, target.label
 
 
-def row_of(cell: Cell, margin: float) -> Row:
+def row_of(cell: Cell, run: Run) -> Row:
     latency, model = cell.latency, cell.model_info
     ratio = latency.ratio if latency and latency.verdict != "baseline" else None
     conditions = ""
@@ -69,13 +69,14 @@ def row_of(cell: Cell, margin: float) -> Row:
     criteria = {
         "broken": _brief(fed),
         "mismatch": _brief([fed, model and [model.tolerance_sha256, model.against_sha256], against]),
-        "slower": _brief([fed, margin, cell.baseline]),
+        "slower": _brief([fed, run.margin, cell.baseline]),
     }
     criteria |= {"fragile": criteria["mismatch"], "heavier": _brief([fed, cell.baseline, cell.serving is None])}
+    criteria["leaks"] = criteria["broken"]
     if cell.probes:
         criteria[PROBED] = " ".join(kind for kind in kinds_of(cell) if is_only_by_probes(cell, kind))
     file = model.sha256[:8] if model else ""
-    has_gap = gap_in(cell, margin) is not None
+    has_gap = bool(gaps_in(cell)) or may_be_slower(cell, run.margin)
     return Row(
         cell.model,
         cell.target,

@@ -1,8 +1,9 @@
-"""Decides which stored cells still stand."""
+"""Keeps the stored cells whose fingerprints still hold."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Sequence
 
 from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
@@ -11,13 +12,37 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._sweep.basis import cell_basis, library_hashes, subject_basis
+from onnx_matrix._sweep.fingerprints import of_subject, of_targets
 from onnx_matrix._sweep.sweep import Work
-from onnx_matrix._system.errors import Error, MatrixError
+from onnx_matrix._system.errors import Error, MatrixError, StoreError
 from onnx_matrix._system.text import counted
+from onnx_matrix._verdict.fingerprint import CIRCUMSTANCES, holds
 from onnx_matrix._verdict.verdicts import verdict_of
-from onnx_matrix_schemas.cells import Cell, ModelInfo
-from onnx_matrix_schemas.results import Run
+from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.results import OtherCell, Run
+
+
+class StoredCells:
+    def __init__(
+        self, cells: Iterable[Cell], plan: Plan, lab: Lab, apart_from: Collection[str] = CIRCUMSTANCES
+    ) -> None:
+        self.cells = {(cell.model, cell.target): cell for cell in cells}
+        self._plan, self._lab, self._apart_from = plan, lab, apart_from
+
+    def holding(self, spec: ModelSpec, targets: Sequence[Target]) -> list[Cell]:
+        plan = self._plan
+        pairs = [(cell, target) for target in targets if (cell := self.cells.get((spec.name, target.id)))]
+        try:
+            subject = of_subject(prepared(spec, self._lab)[0], self._lab.settings) if pairs else {}
+        except (Error, OSError):
+            return []
+        return [
+            conclude(cell, target, plan.matrix.known)
+            for cell, target in pairs
+            if holds(
+                cell.fingerprint, subject | of_targets(target, plan.target(plan.baselines[target.id])), self._apart_from
+            )
+        ]
 
 
 def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -> Work:
@@ -32,14 +57,12 @@ def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -
         raise MatrixError(f"{folder.path}: the run {last.id} is still going; wait for it, or stop it first")
     before = folder.read_run(last.id)
     run.id, run.started = before.id, before.started
-    stored = {(cell.model, cell.target): cell for cell in before.cells}
-    left = []
+    stored, left = StoredCells(before.cells, plan, lab, apart_from=("effort", "host")), []
     for spec, targets in work:
         # A model's cells are compared with each other, so they are kept or redone together.
-        pairs = [(stored[spec.name, target.id], target) for target in targets if (spec.name, target.id) in stored]
-        whole = len(pairs) == len(targets) and all(_still_holds(*pair, lab.settings.latency) for pair in pairs)
-        if whole and is_current(spec, [cell for cell, _ in pairs], plan, lab):
-            run.cells += [conclude(cell, target, plan.matrix.known) for cell, target in pairs]
+        kept = [cell for cell in stored.holding(spec, targets) if _is_finished(cell, lab.settings.latency)]
+        if len(kept) == len(targets):
+            run.cells += kept
         else:
             left.append((spec, targets))
     lab.progress.notice(
@@ -48,27 +71,20 @@ def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -
     return left
 
 
-def _still_holds(cell: Cell, target: Target, timed: bool) -> bool:
-    unfinished = verdict_of(cell) == "incomplete" or (timed and cell.status == "ok" and cell.latency is None)
-    return not unfinished and target.info.packages.items() <= cell.packages.items()
+def _is_finished(cell: Cell, timed: bool) -> bool:
+    return verdict_of(cell) != "incomplete" and not (timed and cell.status == "ok" and cell.latency is None)
 
 
-def _content(info: ModelInfo) -> tuple[str | None, ...]:
-    return info.sha256, info.inputs_sha256, info.expected_sha256, info.against_sha256, info.before_sha256
-
-
-def is_current(spec: ModelSpec, cells: Sequence[Cell], plan: Plan, lab: Lab) -> bool:
-    """Whether the cells were made from the model, inputs, expected outputs and operators as they are now."""
-    hashes = {_content(info) for cell in cells if (info := cell.model_info)}
-    try:
-        subject = prepared(spec, lab)[0]
-    except Error:
-        return not hashes
-    for cell in cells:
-        # Only a cell's basis records which build of a library made it.
-        target = plan.target(cell.target)
-        if library_hashes(target):
-            baseline = plan.target(plan.baselines[target.id])
-            if cell.basis != cell_basis(subject_basis(subject, lab.settings), target, baseline):
-                return False
-    return hashes <= {_content(subject.info)} and all(cell.status != "bad_input" or hashes for cell in cells)
+def rest_of_the_matrix(
+    own: Collection[tuple[str, str]], folder: ResultsFolder, plan: Plan, lab: Lab
+) -> list[OtherCell]:
+    """The cells that this part leaves to other runs in the folder."""
+    cells, rest = list[Cell](), list[OtherCell]()
+    with contextlib.suppress(StoreError):
+        cells = [cell for cell in folder.everything().cells if (cell.model, cell.target) not in own]
+    stored = StoredCells(cells, plan, lab)
+    for spec in plan.models:
+        runs = {cell.target: cell.run for cell in stored.holding(spec, plan.targets)}
+        names = [target.id for target in plan.targets if (spec.name, target.id) in stored.cells]
+        rest += [OtherCell(model=spec.name, target=name, run=runs.get(name)) for name in names]
+    return rest

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx_matrix._compare.agreement import Measurement
-from onnx_matrix._execute.cells import conclude, unrun_cell
+from onnx_matrix._execute.cells import Draft, conclude, unrun_cell
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._execute.runners import Runners
 from onnx_matrix._inputs.subject import Subject
@@ -18,20 +17,21 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
-from onnx_matrix._sweep.basis import cell_basis, subject_basis
+from onnx_matrix._sweep.fingerprints import of_subject, of_targets
 from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
 from onnx_matrix._system.errors import BadInput, EnvError
 from onnx_matrix._system.process import result_of, supervised
 from onnx_matrix._timing.measure import Benchmark
-from onnx_matrix._verdict.judge import judge
-from onnx_matrix_schemas.cells import EXPECTED, Cell, Status
+from onnx_matrix._verdict.conclusion import is_running
+from onnx_matrix._verdict.judge import Ruling, judge
+from onnx_matrix._verdict.ledger import Ledger, Stop
+from onnx_matrix_schemas.cells import EXPECTED, Cell, Remark, Status
 from onnx_matrix_schemas.matrix import Known
 
 Work = Sequence[tuple[ModelSpec, Sequence[Target]]]
 Store = Callable[[list[Cell], Mapping[str, bytes]], None]
 """Takes a model's cells, and the files of feeds that they name."""
-_REPEATABLE = ("ok", "load_error", "run_error", "crashed", "fallback")
 _MODELS_IN_FLIGHT, _BYTES_IN_FLIGHT = 16, 64 * 1024**2
 
 
@@ -62,7 +62,7 @@ class _Row:
         if self.stopped:
             return unrun_cell(self.spec.name, target, *self.stopped)
         assert self.check
-        return self.check.cells[target.id]
+        return self.check.drafts[target.id].cell()
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Sweep:
     comparisons: int
     """In the whole matrix, whatever share of it this sweep takes."""
     warnings: list[str] = field(default_factory=list)
-    measurements: dict[str, Measurement] = field(default_factory=dict)
+    drafts: dict[str, Draft] = field(default_factory=dict)
     """Each target's, for the last model that was only a part."""
     absent: set[str] = field(default_factory=set)
     """The targets that found no device."""
@@ -116,9 +116,10 @@ class Sweep:
         return row
 
     def _finish(self, row: _Row, runners: Runners, benchmark: Benchmark | None, store: Store) -> None:
+        cells, feeds = [], dict[str, bytes]()
         if check := row.check:
             check.finish()
-            self.measurements = check.measurements if check.subject.workload.is_part else {}
+            self.drafts = check.drafts if check.subject.workload.is_part else {}
             failures = {name: seen.evidence.failure for name, seen in check.seen.items()}
             self.absent |= {name for name, failure in failures.items() if failure and failure.absent}
             if row.original and row.original is not check.subject:
@@ -129,27 +130,23 @@ class Sweep:
             if self.lab.settings.serve and check.subject.workload.has_first:
                 serve_cells(self.lab, check, benchmark if self.lab.settings.latency else None)
             if (model := check.subject.model).changed_on_disk():
-                row.stopped = (
-                    "bad_input",
-                    f"{model.path} changed during the run, so the targets may have read different models; run again",
-                )
-            self._note_bases(row, check)
-        store([conclude(row.cell(target), target, self.known) for target in row.targets], check.feeds if check else {})
-
-    def _note_bases(self, row: _Row, check: Check) -> None:
-        """None where a stand-in judged the cell, or where a busy moment may have stopped it."""
-        targets, of_subject = {t.id: t for t in row.targets}, subject_basis(check.subject, self.lab.settings)
-        for name, cell in check.cells.items():
-            baseline = targets.get(self.baselines[name]) if name in targets else None
-            if baseline and cell.status in _REPEATABLE and (cell.baseline == baseline.id or check.subject.against):
-                cell.basis = cell_basis(of_subject, targets[name], baseline)
+                for draft in check.drafts.values():
+                    stop = Stop(Ruling("bad_input"), problem=Remark.of("changed_on_disk", model.path))
+                    draft.ledger, draft.facts = Ledger(check.subject.policy, 0, stop=stop), {}
+            feeds = {name: content for draft in check.drafts.values() for name, content in draft.ledger.feeds.items()}
+        subject, targets = of_subject(check.subject, self.lab.settings) if check else {}, {t.id: t for t in row.targets}
+        for target in row.targets:
+            baseline = targets.get(self.baselines[target.id])
+            found = subject | of_targets(target, baseline) if subject and baseline else {}
+            cells.append(conclude(row.cell(target).model_copy(update={"fingerprint": found}), target, self.known))
+        store(cells, feeds)
 
     def _against_original(self, check: Check, original: Subject) -> None:
         """A variant's error against float32 tells "changed" from "worse". One reference serves every target."""
         ran = [
             check.seen[name]
-            for name, cell in check.cells.items()
-            if cell.status == "ok" and check.seen[name].case.model is check.subject.model
+            for name, draft in check.drafts.items()
+            if is_running(draft.ledger) and check.seen[name].case.model is check.subject.model
         ]
         ran.sort(key=lambda seen: seen.case.target.id not in check.groups())
         sample = original.workload.samples[check.first]
@@ -159,4 +156,4 @@ class Sweep:
             accuracy = judge(seen.evidence, reference, sample, check.subject.policy).accuracy
             if accuracy and reference and accuracy.reference != EXPECTED:
                 accuracy.reference = f"fp32 on {reference.asked.target}"
-            check.cells[seen.case.target.id].against_original = accuracy
+            check.drafts[seen.case.target.id].facts["against_original"] = accuracy

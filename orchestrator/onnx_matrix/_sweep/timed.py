@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from onnx_matrix._execute.cells import record_failure
+from onnx_matrix._execute.cells import Draft
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._timing.block import Checked
 from onnx_matrix._timing.conditions import lacks_gpu_readings
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Benchmark
-from onnx_matrix._timing.profile import attach, is_cheap, profile
+from onnx_matrix._timing.profile import accounted, is_cheap, profile
 from onnx_matrix._timing.timed_case import TimedCase
-from onnx_matrix_schemas.cells import Cell, Comparison
+from onnx_matrix._verdict.judge import Ruling
+from onnx_matrix._verdict.ledger import Stop
+from onnx_matrix_schemas.cells import Comparison, Latency, Remark
 
 
 def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
@@ -24,11 +26,15 @@ def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
             wanted = [timed_case for timed_case in wanted if timed_case.target.kind.has_profiler]
             profiles = profile(lab, wanted) if wanted else {}
         for timed_case in everyone:
-            cell, baseline = check.cells[timed_case.target.id], everyone[0]
-            _record(cell, timed_case, baseline)
-            if timed_case in profiles:
+            draft, baseline = check.drafts[timed_case.target.id], everyone[0]
+            _record(draft, timed_case, baseline)
+            if isinstance(mine := profiles.get(timed_case), str):
+                draft.ledger.remarks.append(Remark.of("no_profile", mine))
+            elif mine:
                 theirs = None if timed_case is baseline else profiles.get(baseline)
-                attach(cell, profiles[timed_case], theirs, _change_ms(cell))
+                change_ms = _change_ms(draft.facts["latency"])
+                draft.facts["operators"], draft.facts["profile"] = accounted(mine, theirs, change_ms)
+                draft.ledger.remarks += [Remark.of("said", note) for note in mine.trace.notes]
 
 
 def _worth_profiling(sound: list[TimedCase], lab: Lab) -> list[TimedCase]:
@@ -40,8 +46,7 @@ def _worth_profiling(sound: list[TimedCase], lab: Lab) -> list[TimedCase]:
     return [sound[0], *slower] if slower else []
 
 
-def _change_ms(cell: Cell) -> float | None:
-    latency = cell.latency
+def _change_ms(latency: Latency | None) -> float | None:
     is_change = latency and latency.verdict in ("slower", "faster")
     return latency.p50_ms * (1 - 1 / latency.ratio) if is_change and latency and latency.ratio else None
 
@@ -51,11 +56,11 @@ def _raced(everyone: list[TimedCase], check: Check, benchmark: Benchmark) -> lis
     checked = _still_loaded(everyone, check)
     while everyone:
         baseline, *others = everyone
-        benchmark.run(baseline, others, checked=checked)
+        benchmark.run(baseline, others, checked=checked, margin_ms=check.subject.policy.margin_ms)
         if not baseline.failure:
             break
         # The baseline broke while it was timed, so the next one stands in.
-        _record(check.cells[baseline.target.id], baseline, baseline)
+        _record(check.drafts[baseline.target.id], baseline, baseline)
         everyone, checked = [TimedCase(other.case, other.feeds, other.memory_mb) for other in others], {}
     return everyone
 
@@ -64,33 +69,32 @@ def _still_loaded(everyone: list[TimedCase], check: Check) -> dict[TimedCase, Ch
     """All or none, so that like is set against like. A probe that went wrong may have left its session so."""
     found = {}
     for timed_case in everyone:
-        (seen, _, probing), cell = check.looks[timed_case.target.id], check.cells[timed_case.target.id]
-        if not probing.session or any(probe.verdict not in ("match", "unchecked") for probe in cell.probes):
+        (seen, _, probing, _), ledger = check.looks[timed_case.target.id], check.drafts[timed_case.target.id].ledger
+        if not probing.session or any(probe.verdict not in ("match", "unchecked") for probe in ledger.probes):
             return {}
         found[timed_case] = Checked(probing.session, seen.evidence.ms[0], seen.evidence.peak_memory_mb)
     return found
 
 
-def record_breakdown(cell: Cell, timed_case: TimedCase) -> None:
+def record_breakdown(draft: Draft, timed_case: TimedCase) -> None:
     if failure := timed_case.failure:
-        cell.status, cell.message = failure.status, f"after passing its check, while being timed: {failure}"
-        record_failure(cell, failure)
+        draft.ledger.end(Stop(Ruling(failure.status), failure, Remark.of("while_timed")))
 
 
-def discount_if_simulated(cell: Cell, comparison: Comparison | None) -> None:
-    if comparison and comparison.verdict != "baseline" and cell.simulated:
+def discount_if_simulated(draft: Draft, comparison: Comparison | None) -> None:
+    if comparison and comparison.verdict != "baseline" and draft.facts["simulated"]:
         comparison.verdict, comparison.cause = "inconclusive", "simulated"
 
 
-def _record(cell: Cell, timed_case: TimedCase, baseline: TimedCase) -> None:
-    record_breakdown(cell, timed_case)
-    cell.latency = timed_case.latency(baseline)
-    discount_if_simulated(cell, cell.latency)
-    if cell.latency and timed_case.weighed and not cell.simulated:
-        cell.heavier = timed_case.weighed.heavier
-    if cell.latency and cell.device == "gpu" and lacks_gpu_readings():
-        cell.notes.append('GPU use and memory are left out; install onnx-matrix with its extra, as in ".[gpu]"')
-    if timed_case.never_quiet:
-        cell.notes.append("its threads never went idle between turns, which may have slowed the other targets")
-    if cell.latency and cell.accuracy and not cell.accuracy.deterministic:
-        cell.notes.append("a model that is random may do a different amount of work each time")
+def _record(draft: Draft, timed_case: TimedCase, baseline: TimedCase) -> None:
+    record_breakdown(draft, timed_case)
+    latency = draft.facts["latency"] = timed_case.latency(baseline)
+    discount_if_simulated(draft, latency)
+    if latency and timed_case.weighed and not draft.facts["simulated"]:
+        draft.facts["heavier"] = timed_case.weighed.heavier
+    remarks = {
+        "no_gpu_readings": latency and draft.blank.device == "gpu" and lacks_gpu_readings(),
+        "never_idle": timed_case.never_quiet,
+        "random_work": latency and draft.ledger.policy.random,
+    }
+    draft.ledger.remarks += [Remark.of(kind) for kind, holds in remarks.items() if holds]

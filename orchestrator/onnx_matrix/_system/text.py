@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from onnx_matrix_schemas.secrets import redact
 
+WITHHELD = "[data]"
+"""Stands for the text of a sample or an output."""
+_QUOTED = re.compile(r"""(?<=(["'`]))[^"'`]+(?=\1)""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # Among all code pages, a short file would be guessed wrongly.
@@ -38,6 +42,13 @@ def as_unicode(text: str) -> str:
 def scrub(text: str) -> str:
     """What a runtime or installer printed, fit to be stored."""
     return printable(_COLOUR.sub("", text).replace("\r\n", "\n")).strip()
+
+
+def without_data(said: str, texts: Collection[str]) -> str:
+    """Less each of these texts, and any part of one that it quotes."""
+    for text in sorted((text for text in texts if text.strip() and text in said), key=len, reverse=True):
+        said = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", WITHHELD, said)
+    return _QUOTED.sub(lambda part: WITHHELD if any(part[0] in text for text in texts) else part[0], said)
 
 
 def one_line(text: str, width: int | None = None) -> str:

@@ -60,18 +60,22 @@ class Benchmark:
         others: Sequence[TimedCase],
         deadline: float = math.inf,
         checked: Mapping[TimedCase, Checked] | None = None,
+        margin_ms: float | None = None,
     ) -> None:
-        """``checked`` holds a live session for each timed_case, to be the first block."""
+        """``checked`` holds a live session for each case, to be the first block. ``margin_ms`` is the model's own."""
         budget = self.lab.settings.budget or self.effort.budget_s * max(2, len(others))
-        _Race(self, baseline, others, min(deadline, time.monotonic() + budget)).run(checked or {})
+        margin_ms = self.lab.settings.margin_ms if margin_ms is None else margin_ms
+        _Race(self, baseline, others, min(deadline, time.monotonic() + budget), margin_ms).run(checked or {})
         self._drifted |= not baseline.failure and abs(drift(baseline.blocks)) > _DRIFT
 
 
 class _Race:
-    def __init__(self, benchmark: Benchmark, baseline: TimedCase, others: Sequence[TimedCase], deadline: float) -> None:
+    def __init__(
+        self, benchmark: Benchmark, baseline: TimedCase, others: Sequence[TimedCase], deadline: float, margin_ms: float
+    ) -> None:
         self._benchmark, self._lab, self._effort = benchmark, benchmark.lab, benchmark.effort
         self._baseline, self._active, self._deadline = baseline, list(others), deadline
-        self._patience = Patience()
+        self._patience, self._margin_ms = Patience(), margin_ms
         self._rounds = 0
         self._start_s = 0.0
 
@@ -79,7 +83,10 @@ class _Race:
     def _design(self) -> Design:
         blocks = self._baseline.blocks
         return Design(
-            margin_for(blocks, self._lab.settings.margin), variance_of(blocks), LOOKS, self._benchmark.comparisons
+            margin_for(blocks, self._lab.settings.margin, self._margin_ms),
+            variance_of(blocks),
+            LOOKS,
+            self._benchmark.comparisons,
         )
 
     @property
@@ -107,6 +114,7 @@ class _Race:
     def _is_done(self, timed_case: TimedCase, is_enough: bool, is_spent: bool) -> bool:
         blocks, baseline = timed_case.blocks, self._baseline.blocks
         result = timed_case.comparison = compare_speed(log_ratios(blocks, baseline), self._design)
+        result.margin = self._design.margin
         result.budget_spent = is_spent and result.verdict == "inconclusive"
         if self._benchmark.weighs and not timed_case.callers:
             timed_case.weighed = weigh(blocks, baseline, result.ratio or 1, self._benchmark.comparisons)

@@ -24,7 +24,7 @@ from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._timing.block import loaded
 from onnx_matrix._timing.timed_case import TimedCase
-from onnx_matrix_schemas.cells import Cell, Profile
+from onnx_matrix_schemas.cells import OperatorTime, Profile
 
 _WARMUP, _ROUNDS, _FEWEST_ROUNDS = 2, 10, 3
 _ROUNDS_WITHIN_MS = 240
@@ -76,7 +76,7 @@ class _Pass:
         self._usual_ms[timed_case] = runner.warm(_WARMUP)[-1]
 
     def failed(self, timed_case: TimedCase, problem: Exception) -> None:
-        self.results[timed_case] = f"no profile: {problem}"
+        self.results[timed_case] = str(problem)
 
     def take_turns(self, runners: dict[TimedCase, Runner], seed: int) -> None:
         order, shuffle = list(runners), random.Random(seed).shuffle
@@ -121,18 +121,16 @@ def are_comparable(one: Profiled, other: Profiled) -> bool:
     return not (one.trace.launch_times or other.trace.launch_times)
 
 
-def attach(cell: Cell, mine: Profiled | str, baseline: Profiled | str | None, change_ms: float | None) -> None:
-    if isinstance(mine, str):
-        cell.notes.append(mine)
-        return
-    cell.notes += mine.trace.notes
+def accounted(
+    mine: Profiled, baseline: Profiled | str | None, change_ms: float | None
+) -> tuple[list[OperatorTime], Profile]:
     theirs = baseline.kernels if isinstance(baseline, Profiled) and are_comparable(mine, baseline) else None
-    cell.operators, nodes = differences(mine.kernels, theirs)
-    rest_ms = account_for(cell.operators, nodes, change_ms)
+    operators, nodes = differences(mine.kernels, theirs)
+    rest_ms = account_for(operators, nodes, change_ms)
     kept = {id(row) for row in sorted(nodes, key=lambda row: -abs(row.share or 0))[:_STORED_NODES]}
     by_length = sorted(mine.trace.runs, key=lambda run: sum(span.own_us or 0 for span in run.spans))
     spans = sorted(by_length[len(by_length) // 2].spans, key=lambda span: span.start_us)[:_STORED_EVENTS]
-    cell.profile = Profile(
+    return operators, Profile(
         runs=len(mine.trace.runs),
         launch_times=mine.trace.launch_times,
         accelerator_us=mine.trace.accelerator_us(),

@@ -1,58 +1,85 @@
-"""Can we move to this target? One answer for each, from its cells."""
+"""Can we move to this target? One answer for each: a pure function of its cells' ledgers and of ``fail_on``."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from onnx_matrix._verdict.verdicts import (
-    gap_in,
+    gaps_in,
     is_baseline,
-    is_unchecked,
+    is_known,
     is_undecided,
     kinds_of,
-    open_kinds,
+    may_be_slower,
     unconfirmed_probes,
+    verdict_of,
     was_compared,
 )
-from onnx_matrix_schemas.cells import Cell, Kind
+from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Gap, Reason, Reservation, Seen
+
+Doubts = dict[tuple[str, str], list[Reason]]
+"""By model and target."""
 
 
 def answers(cells: Sequence[Cell], targets: Sequence[str], fail_on: Collection[str], margin: float) -> list[Answer]:
     by_target: dict[str, list[Cell]] = {target: [] for target in targets}
     for cell in cells:
         by_target.setdefault(cell.target, []).append(cell)
-    return [_answer(target, own, fail_on, margin) for target, own in by_target.items() if own]
+    doubts = doubts_about(cells, fail_on, margin)
+    return [_answer(target, own, doubts, fail_on) for target, own in by_target.items() if own]
 
 
-def _answer(target: str, cells: list[Cell], fail_on: Collection[str], margin: float) -> Answer:
+def doubts_about(cells: Sequence[Cell], fail_on: Collection[str], margin: float) -> Doubts:
+    """What keeps each cell from counting towards a yes, apart from its findings."""
+    present = {cell.target for cell in cells if cell.status != "skipped"}
+    running = {cell.target for cell in cells if cell.status == "ok"}
+    gaps = {(cell.model, cell.target): gaps_in(cell) for cell in cells}
+    # What a baseline shares with a candidate is told on the candidate.
+    shared = {(c.model, c.baseline, gap) for c in cells if c.baseline != c.target for gap in gaps[c.model, c.target]}
+    doubts: Doubts = {}
+    for cell in (cell for cell in cells if cell.target in present):
+        own = gaps[cell.model, cell.target]
+        if cell.baseline == cell.target and cell.target in running and verdict_of(cell) != "incomplete":
+            own = [gap for gap in own if gap != "not_run" and (cell.model, cell.target, gap) not in shared]
+        if cell.status != "ok" and "broken" in kinds_of(cell) and "broken" in fail_on and not is_known(cell, "broken"):
+            own = []
+        if cell.status == "ok" and "slower" in fail_on and may_be_slower(cell, margin):
+            own = [*own, "speed_undecided"]
+        doubts[cell.model, cell.target] = [Reason(model=cell.model, kind=g, known=_is_accepted(cell, g)) for g in own]
+    return doubts
+
+
+def _is_accepted(cell: Cell, gap: Gap) -> bool:
+    """One who accepts a finding accepts the doubt that comes of it, or that it may be there."""
+    if gap == "not_run" and "broken" in kinds_of(cell) and is_known(cell, "broken"):
+        return True
+    return is_known(cell, "unknown") or (gap == "speed_undecided" and is_known(cell, "slower"))
+
+
+def passes(answer: Answer) -> bool:
+    return answer.answer != "no" and all(reason.known for reason in answer.reasons)
+
+
+def _answer(target: str, cells: list[Cell], doubts: Doubts, fail_on: Collection[str]) -> Answer:
     if all(cell.status == "skipped" for cell in cells):
         return Answer(target=target, answer="skipped", evidence=_seen(cells))
     failing, gaps, caveats = (list[Reason]() for _ in range(3))
     for cell in cells:
-        fails = [kind for kind in open_kinds(cell) if kind in fail_on]
-        failing += _reasons(cell, fails)
-        caveats += _reasons(
-            cell, [*(kind for kind in kinds_of(cell) if kind not in fails), *_reservations(cell, margin)]
-        )
-        if (gap := gap_in(cell, margin)) and "broken" not in fails:
-            gaps += _reasons(cell, [gap])
-    if failing or _is_the_baseline(cells):
-        return Answer(
-            target=target,
-            answer="no" if failing else "baseline",
-            reasons=failing,
-            caveats=caveats + gaps,
-            evidence=_seen(cells),
-        )
-    return Answer(
-        target=target, answer="unknown" if gaps else "yes", reasons=gaps, caveats=caveats, evidence=_seen(cells)
+        for kind in kinds_of(cell):
+            reason = Reason(model=cell.model, kind=kind, known=is_known(cell, kind))
+            (failing if kind in fail_on and not reason.known else caveats).append(reason)
+        own = doubts[cell.model, target]
+        gaps += own
+        told = {reason.kind for reason in own}
+        caveats += [Reason(model=cell.model, kind=kind) for kind in _reservations(cell) if kind not in told]
+    if failing:
+        return Answer(target=target, answer="no", reasons=failing, caveats=caveats + gaps, evidence=_seen(cells))
+    word: Literal["unknown", "baseline", "yes"] = (
+        "unknown" if gaps else "baseline" if _is_the_baseline(cells) else "yes"
     )
-
-
-def _reasons(cell: Cell, kinds: Iterable[Literal[Kind, Gap, Reservation]]) -> list[Reason]:
-    return [Reason(model=cell.model, kind=kind) for kind in kinds]
+    return Answer(target=target, answer=word, reasons=gaps, caveats=caveats, evidence=_seen(cells))
 
 
 def _is_the_baseline(cells: list[Cell]) -> bool:
@@ -67,22 +94,21 @@ def _seen(cells: list[Cell]) -> Seen:
     return Seen(models=len(cells), compared=len(compared), samples=samples, probes=probes)
 
 
-def _reservations(cell: Cell, margin: float) -> Iterator[Literal[Gap, Reservation]]:
-    if cell.status != "ok":
+def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
+    if cell.status != "ok" or not (ledger := cell.ledger):
         return
-    if is_unchecked(cell) and was_compared(cell.accuracy):
-        yield "partly_compared"
-    if is_undecided(cell) and gap_in(cell, margin) != "speed_undecided":
-        yield "speed_undecided"
-    if cell.workload and cell.workload.rejected:
-        yield "samples_rejected"
-    if cell.generation and cell.generation.differing and all(item.near_tie for item in cell.generation.divergences):
-        yield "near_tie"
-    marks: dict[Reservation, object] = {
+    excused = {rule for counts in ledger.outputs.values() for rule in counts.excused} - {"baseline"}
+    generation = cell.generation
+    marks: dict[Literal[Gap, Reservation], object] = {
+        "partly_compared": excused and was_compared(cell.accuracy),
+        "speed_undecided": is_undecided(cell),
+        "samples_rejected": ledger.samples.rejected,
+        "probes_left_out": ledger.probes.not_run and (is_known(cell, "mismatch") or "mismatch" not in kinds_of(cell)),
+        "near_tie": generation and generation.differing and all(item.near_tie for item in generation.divergences),
         "simulated": cell.simulated,
         "lower_precision": cell.lower_precision,
         "device_unproven": cell.device_unproven,
         "unknown_optimizer": cell.unknown_optimizers,
-        "probe_unconfirmed": unconfirmed_probes(cell),
+        "probe_unconfirmed": unconfirmed_probes(cell) and not ledger.unconfirmed,
     }
     yield from (name for name, holds in marks.items() if holds)

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_matrix._compare.evidence import LOWER_PRECISIONS, Evidence, Policy
 from onnx_matrix._compare.outputs import as_table, compare, worst_of
-from onnx_matrix._compare.rounding import allow_for_rounding
+from onnx_matrix._compare.rounding import allow_for_rounding, differs_in_values
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Value, Values, holds_floats
 from onnx_matrix._system.pieces import pieces
@@ -30,6 +30,10 @@ class Ruling:
     @property
     def is_finding(self) -> bool:
         return self.status in BROKEN or self.verdict == "mismatch"
+
+    @property
+    def wrong_outputs(self) -> list[OutputAccuracy]:
+        return [item for item in self.accuracy.outputs if item.verdict == "mismatch"] if self.accuracy else []
 
 
 def judge(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Ruling:
@@ -64,11 +68,20 @@ def where_it_ran(evidence: Evidence, reference: Evidence | None = None) -> Rulin
     return Ruling("fallback", "partial_offload") if facts.nodes_on_cpu and not asked.allow_partial else Ruling("ok")
 
 
+def after_the_first(evidence: Evidence, reference: Evidence, sample: Sample, policy: Policy) -> Policy:
+    """Only the first sample is given twice, so what that shows of random and unsteady outputs holds for the rest."""
+    theirs = frozenset(_against_itself(reference, sample, policy))
+    is_random = policy.traits.random & {*theirs, *_against_itself(evidence, sample, policy)}
+    return replace(policy, random=policy.traits.random if is_random else frozenset(), unsteady=theirs)
+
+
 def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Accuracy:
     unsteady = _against_itself(evidence, sample, policy)
-    theirs = set(_against_itself(reference, sample, policy) if reference else ()) - set(sample.expected)
+    theirs = (
+        {*policy.unsteady, *_against_itself(reference, sample, policy)} - {*sample.expected} if reference else set()
+    )
     # A label that is drawn at random can come out the same twice, so one random output gives all of them away.
-    random = policy.traits.random if policy.traits.random & {*unsteady, *theirs} else frozenset()
+    random = policy.traits.random if policy.traits.random & {*unsteady, *theirs} else policy.random
     outputs = []
     for output in _against_references(evidence, reference, sample, policy):
         if output.name in random and not (output.cause == "structure" and policy.traits.keeps_shapes):
@@ -77,6 +90,8 @@ def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, po
             output = unsteady[output.name]
         elif output.name in theirs - random and output.verdict == "mismatch":
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="unsteady_reference")
+        elif output.name in policy.covered and differs_in_values(output):
+            output.verdict = "match"
         outputs.append(output)
     if not sample.is_probe:
         _discount_hollow(outputs, evidence.calls, sample)
@@ -105,7 +120,10 @@ def _against_references(
                 result.against, result.call = against, index + 1 if len(evidence.calls) > 1 else None
                 found[result.name].append(result)
     return [
-        worst_of(parts) if parts else OutputAccuracy(name=name, verdict="unchecked", cause="no_reference")
+        # A difference that an agreement may cover must not hide one in another call that it may not.
+        worst_of(sorted(parts, key=differs_in_values) if name in policy.covered else parts)
+        if parts
+        else OutputAccuracy(name=name, verdict="unchecked", cause="no_reference")
         for name, parts in found.items()
     ]
 

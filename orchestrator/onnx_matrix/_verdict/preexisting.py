@@ -23,6 +23,8 @@ def _is_old(kind: Kind, cell: Cell, old: Cell) -> bool:
         return False
     if kind == "slower":
         return not (cell.latency and cell.latency.baseline == old.target)
+    if kind == "leaks":
+        return True
     if kind == "heavier":
         is_relative = cell.baseline == old.target
         aspects = {weight.aspect for weight in old.heavier}

@@ -6,33 +6,62 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from onnx_matrix._compare.agreement import Measurement, passes
 from onnx_matrix._compare.evidence import Evidence, Policy
 from onnx_matrix._compare.outputs import as_table
-from onnx_matrix._compare.rounding import could_be_rounding
+from onnx_matrix._compare.rounding import differs_in_values, is_about
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Value, Values, holds_floats
 from onnx_matrix._system.pieces import pieces
 from onnx_matrix._verdict.judge import Ruling, judge
-from onnx_matrix_schemas.cells import Accuracy
+from onnx_matrix._verdict.ledger import Ledger
+from onnx_matrix_schemas.cells import Accuracy, Agreed
 
 _SAME = Ruling("ok", accuracy=Accuracy(verdict="match"))
-_NOT_COMPARED = Ruling("ok", accuracy=Accuracy(verdict="unchecked"))
 
 
-def first_ruling(
-    evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy, excused: Collection[str]
-) -> Ruling:
-    """``excused`` names the outputs whose difference is no news."""
+def first_ruling(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Ruling:
     firsts = {id(feed): outputs for feed, outputs in zip(sample.calls, evidence.calls, strict=False)}
     usual = reference.calls if reference else [firsts.get(id(feed)) for feed in sample.calls]
     if not evidence.failure and evidence.again is None and _same(evidence.calls, usual):
         return _SAME
     ruling = judge(evidence, reference, sample, policy)
-    if not (accuracy := ruling.accuracy) or accuracy.cause == "no_reference":
-        return _SAME if accuracy else ruling
-    wrong = {item.name for item in accuracy.outputs if item.verdict == "mismatch"}
-    is_excused = wrong <= set(excused) or (policy.is_by_agreement and could_be_rounding(accuracy))
-    return _NOT_COMPARED if wrong and is_excused else ruling
+    return _SAME if ruling.accuracy and ruling.accuracy.cause == "no_reference" else ruling
+
+
+def covered_under(ruling: Ruling, sample: Sample, sides: tuple[Evidence, Evidence], ledger: Ledger) -> frozenset[str]:
+    """The outputs whose difference under a probe the user's agreement accepts.
+
+    The probe must meet its bound, or differ by about as much as the samples do, on which that is measured.
+    """
+    measure, covered = ledger.policy.agreement, ledger.policy.covered
+    wrong = {item.name: item for item in ruling.wrong_outputs}
+    if measure is None or not covered:
+        return frozenset()
+    own = wrong.get(str(measure.output))
+    if own is None or is_about(own, ledger.covered_rms):
+        return covered
+    if measure.metric == "neighbours" or not differs_in_values(own):
+        return frozenset()
+    # A probe has no labels, so the classes that change are taken for those that are lost.
+    least = 1 - (measure.most_drop or 0) if measure.metric == "accuracy" else measure.at_least
+    alone = Measurement(
+        Agreed(metric="cosine" if measure.metric == "cosine" else "label", at_least=least, output=own.name)
+    )
+    alone.add(sample, sides[0].calls, sides[1].calls)
+    return covered if passes(alone.result(True)) else frozenset()
+
+
+def has_moved(outputs: Values, first: Values, random: Collection[str]) -> bool:
+    """Whether other inputs gave other values. A constant that is repeated for more rows is the same."""
+
+    def differs(one: Value, other: Value) -> bool:
+        one, other = as_table(one), as_table(other)
+        if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and one.shape != other.shape:
+            return not _same(np.unique(one), np.unique(other))
+        return not _same(one, other)
+
+    return any(differs(value, first[name]) for name, value in outputs.items() if name not in random)
 
 
 def leaves_the_domain(outputs: Sequence[Values], ordinary: Values) -> bool:

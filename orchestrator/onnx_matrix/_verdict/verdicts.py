@@ -1,15 +1,15 @@
-"""What a cell's results add up to, and what a run's cells add up to."""
+"""What a cell's results add up to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from onnx_matrix_schemas.cells import Accuracy, Cell, Comparison, Kind, ProbeResult, Verdict
+from onnx_matrix_schemas.cells import EXPECTED, Accuracy, Cell, Comparison, Counts, Kind, ProbeResult, Verdict
 from onnx_matrix_schemas.results import Gap
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
+MOST_UNCOMPARED = 0.1
+"""The share of samples that may go uncompared, as real data has bad rows. Beyond it, too little was seen."""
 # The worst first.
-KINDS: tuple[Kind, ...] = ("broken", "mismatch", "slower", "heavier", "fragile")
+KINDS: tuple[Kind, ...] = ("broken", "mismatch", "slower", "leaks", "heavier", "fragile")
 VERDICTS: tuple[Verdict, ...] = (*KINDS, "incomplete", "unknown", "pass", "skipped")
 
 
@@ -19,6 +19,7 @@ def kinds_of(cell: Cell) -> list[Kind]:
         return ["broken"] if cell.status in BROKEN else []
     found: set[str | None] = {*(probe.verdict for probe in cell.probes), *(speed.verdict for speed in speeds_of(cell))}
     found |= {cell.accuracy.verdict if cell.accuracy else None, "heavier" if cell.heavier else None}
+    found.add("leaks" if any(weight.aspect == "growth" for weight in cell.heavier) else None)
     if found & {"broken", "mismatch"}:
         found.discard("fragile")
     return [kind for kind in KINDS if kind in found]
@@ -50,7 +51,18 @@ def unconfirmed_probes(cell: Cell) -> list[ProbeResult]:
 
 def open_kinds(cell: Cell) -> list[Kind]:
     """The findings that the matrix does not mark as known."""
-    return [kind for kind in kinds_of(cell) if not (cell.known and kind in cell.known_kinds)]
+    return [kind for kind in kinds_of(cell) if not is_known(cell, kind)]
+
+
+def is_known(cell: Cell, kind: str) -> bool:
+    is_only_a_leak = kind == "heavier" and all(weight.aspect == "growth" for weight in cell.heavier)
+    return bool(cell.known) and (kind in cell.known_kinds or (is_only_a_leak and "leaks" in cell.known_kinds))
+
+
+def distinct_kinds(cell: Cell) -> list[Kind]:
+    """To be told or explained one by one. A leak is of two kinds, and is one finding."""
+    is_only_a_leak = all(weight.aspect == "growth" for weight in cell.heavier)
+    return [kind for kind in kinds_of(cell) if not (kind == "heavier" and is_only_a_leak)]
 
 
 def cleared_kinds(cell: Cell) -> list[Kind]:
@@ -65,6 +77,8 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
         kinds.append("fragile")
     if cell.latency and cell.latency.verdict in ("same", "faster", "baseline"):
         kinds.append("slower")
+    if cell.serving and cell.serving.growth_kb_per_call is not None:
+        kinds.append("leaks")
     if cell.latency and cell.latency.verdict and not _may_be_heavier(cell):
         kinds.append("heavier")
     return [kind for kind in kinds if kind not in kinds_of(cell)]
@@ -95,21 +109,53 @@ def is_unchecked(cell: Cell) -> bool:
 
 
 def is_undecided(cell: Cell) -> bool:
-    return any(speed.verdict == "inconclusive" for speed in speeds_of(cell))
+    return any(speed.verdict == "inconclusive" for speed in speeds_of(cell)) or _was_timed_without_baseline(cell)
 
 
-def gap_in(cell: Cell, margin: float) -> Gap | None:
-    """What keeps this cell from counting towards a yes, apart from its findings."""
+def _was_timed_without_baseline(cell: Cell) -> bool:
+    """As when that broke while it was timed."""
+    return bool(cell.latency and cell.latency.baseline not in (None, cell.baseline))
+
+
+def gaps_in(cell: Cell) -> list[Gap]:
+    """What its ledger leaves open about its outputs. Each of these stands against a yes."""
+    ledger = cell.ledger
     if cell.status != "ok":
-        return "not_run"
-    if is_unchecked(cell) and not was_compared(cell.accuracy):
-        return "not_compared"
-    return "speed_undecided" if any(_may_be_slower(speed, margin) for speed in speeds_of(cell)) else None
+        return ["not_run"]
+    if ledger is None:
+        return ["not_compared"]
+    outputs, most = ledger.outputs.values(), MOST_UNCOMPARED * ledger.planned
+    is_short = ledger.samples.not_run or any(part.total != ledger.planned for part in (ledger.samples, *outputs))
+    is_all_rejection = ledger.samples.rejected > most
+    is_unmeasured = bool(cell.accuracy and cell.accuracy.cause == "unmeasured")
+    has_comparison = is_baseline(cell) or any(part.matched or part.differed for part in outputs)
+    is_uncompared = not has_comparison or any(_uncompared(part) > most for part in outputs)
+    rests_on_stand_in = ledger.stand_in_for and any(part.against != [EXPECTED] for part in outputs)
+    found: dict[Gap, object] = {
+        "samples_not_run": is_short,
+        "samples_rejected": is_all_rejection,
+        "no_baseline": rests_on_stand_in,
+        "not_compared": is_unmeasured or (is_uncompared and not (is_all_rejection or rests_on_stand_in)),
+        "inputs_unreached": ledger.inputs_unreached and not is_uncompared,
+        "unconfirmed": ledger.unconfirmed and not {"broken", "mismatch"} & {*kinds_of(cell)},
+    }
+    return [gap for gap, holds in found.items() if holds]
 
 
-def _may_be_slower(speed: Comparison, margin: float) -> bool:
-    is_near = speed.ratio is not None and 1 / (1 + margin) <= speed.ratio <= 1 + margin
-    return speed.verdict == "inconclusive" and not (is_near or (speed.interval and speed.interval[1] <= 1 + margin))
+def _uncompared(counts: Counts) -> int:
+    """No sample could have a random output compared, and nobody asked for the baseline's to be."""
+    return counts.rejected + sum(count for rule, count in counts.excused.items() if rule not in ("random", "baseline"))
+
+
+def may_be_slower(cell: Cell, margin: float) -> bool:
+    """Whether its speed is undecided, with an estimate beyond the margin."""
+
+    def is_in_doubt(speed: Comparison) -> bool:
+        edge = 1 + (speed.margin or margin)
+        is_near = speed.ratio is not None and 1 / edge <= speed.ratio <= edge
+        return speed.verdict == "inconclusive" and not (is_near or (speed.interval and speed.interval[1] <= edge))
+
+    return any(map(is_in_doubt, speeds_of(cell))) or _was_timed_without_baseline(cell)
 
 
 def verdict_of(cell: Cell) -> Verdict:
@@ -117,11 +163,8 @@ def verdict_of(cell: Cell) -> Verdict:
         return kinds[0]
     if cell.status != "ok":
         return "skipped" if cell.status == "skipped" else "incomplete"
-    return "unknown" if is_unchecked(cell) or is_undecided(cell) else "pass"
+    return "unknown" if gaps_in(cell) or is_unchecked(cell) or is_undecided(cell) else "pass"
 
 
-def exit_code(cells: Iterable[Cell], found: Iterable[str], fail_on: Iterable[str]) -> int:
-    if set(found) & set(fail_on):
-        return 1
-    verdicts = {cell.verdict for cell in cells}
-    return 3 if "incomplete" in verdicts or verdicts <= {"skipped"} else 0
+def with_verdict(cell: Cell) -> Cell:
+    return cell.model_copy(update={"verdict": verdict_of(cell), "kinds": kinds_of(cell)})

@@ -9,17 +9,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from onnx_matrix._commands.explain.culprit import faulty_pattern, fusion, slow_operator
-from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
-from onnx_matrix._commands.explain.releases import ReleaseSearch
-from onnx_matrix._commands.explain.replay import is_own, replayed
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
-from onnx_matrix._commands.explain.sequence import fewest_calls
-from onnx_matrix._commands.explain.settings import search_settings
-from onnx_matrix._commands.explain.shrink import Shown, Shrinker
-from onnx_matrix._commands.explain.witnesses import weigh
 from onnx_matrix._commands.pin.pin import Wanted, pin_lines
-from onnx_matrix._commands.pin.search import lines_of
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._compare.evidence import Failure
@@ -27,13 +18,22 @@ from onnx_matrix._plan.plan import Plan
 from onnx_matrix._reports import explanations, pins
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.culprit import faulty_pattern, fusion, slow_operator
+from onnx_matrix._search.fault import BAD, GOOD, Fault
+from onnx_matrix._search.newest import lines_of
+from onnx_matrix._search.releases import ReleaseSearch
+from onnx_matrix._search.replay import is_own, replayed
+from onnx_matrix._search.sequence import fewest_calls
+from onnx_matrix._search.settings import search_settings
+from onnx_matrix._search.shrink import Shown, Shrinker
+from onnx_matrix._search.witnesses import weigh
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import Error, MatrixError, spelling_hint
 from onnx_matrix._system.files import safe_name
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._verdict.verdicts import kinds_of, open_kinds
-from onnx_matrix_schemas.cells import Cell, Kind
+from onnx_matrix._verdict.verdicts import distinct_kinds, is_known
+from onnx_matrix_schemas.cells import Cell, Kind, Remark
 from onnx_matrix_schemas.results import Explanation, Reproduction
 
 _KEPT_FROM_RELEASES = 0.3
@@ -60,8 +60,9 @@ def explain_findings(
     report = stored_run(plan, options, specs, progress)
     cells = [cell for cell in report.cells if cell.model in {spec.name for spec in specs} and cell.target in targets]
     # A known finding is explained only when its model is asked for.
-    wanted = [(cell, kind) for cell in cells for kind in (kinds_of if request.model else open_kinds)(cell)]
-    with Lab(plan.matrix.measure, progress) as lab:
+    every = [(cell, kind) for cell in cells for kind in distinct_kinds(cell)]
+    wanted = [(cell, kind) for cell, kind in every if request.model or not is_known(cell, kind)]
+    with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
         investigator, explained = _Investigator(plan, lab, options.out, request), list[Explanation]()
         deadline = time.monotonic() + request.budget_s
         for index, (cell, kind) in enumerate(wanted):
@@ -98,10 +99,10 @@ def _covers(plan: Plan, found: Explanation, cell: Cell, kind: Kind) -> bool:
     one, other = plan.target(found.target).info, plan.target(cell.target).info
     alike = (found.model, found.kind, one.entry, one.device) == (cell.model, kind, other.entry, other.device)
     order = list(found.tried)
-    if not alike or found.tried.get(cell.version) != BAD:
+    if not alike or found.tried.get(cell.version) != str(BAD):
         return False
     start, end = sorted((order.index(cell.version), order.index(one.version)))
-    return GOOD not in [found.tried[version] for version in order[start:end]]
+    return str(GOOD) not in [found.tried[version] for version in order[start:end]]
 
 
 class _Investigator:
@@ -114,9 +115,9 @@ class _Investigator:
         explained = cell.target
         try:
             if time.monotonic() >= deadline:
-                found.not_found.append(explanations.not_found("no_time"))
+                found.missed.append(Remark.of("no_time"))
             elif cell.model_info and cell.model_info.against_sha256 and kind != "broken" and not is_own(cell, kind):
-                found.not_found.append(explanations.not_found("other_file", cell.baseline))
+                found.missed.append(Remark.of("other_file", cell.baseline))
             elif fault := replayed(self._lab, self._plan, self._out, cell, found, deadline):
                 fewest_calls(fault)
                 fault = self._of_the_wrong_side(fault)
@@ -124,9 +125,9 @@ class _Investigator:
                 if found.wrong_side != "expected":
                     self._investigate(fault)
             else:
-                found.not_found.append(explanations.not_found("not_reproduced"))
+                found.missed.append(Remark.of("not_reproduced"))
         except (Error, Failure) as error:
-            found.not_found.append(explanations.not_found("stopped", error))
+            found.missed.append(Remark.of("stopped", error))
         explanations.put_in_words(found, explained)
         return found
 
@@ -177,7 +178,7 @@ class _Investigator:
             shown = shrinker.smallest()
         if fault.kind != "slower":
             faulty_pattern(fault, shown, scratch)
-        if found.operator is None:
+        if not (found.operator or found.passed_through):
             fault.missed("operator")
         if shrinker and shown and fits_in_npz(shown) and fault.bad.snippet(""):
             self._reproduction(fault, shrinker, shown)

@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._commands.explain.shrink import Shown
 from onnx_matrix._models.tensors import Values, element_type_of
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._reports.bug_report import bug_report
 from onnx_matrix._runtimes import telemetry_off
+from onnx_matrix._search.fault import Fault
+from onnx_matrix._search.shrink import Shown
+from onnx_matrix._search.trial import failure_of
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.host import this_host
+from onnx_matrix._verdict.judge import where_it_ran
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
@@ -123,7 +125,7 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
             repeats=max(5, min(2000, int(1500 / times[1]))), limit=statistics.geometric_mean(times)
         )
     good = control if control and control.info.runtime == bad.info.runtime and control.id != bad.id else None
-    issue = bug_report(fault.found, bad.info, good.info if good else None, _observed(fault, shown), this_host())
+    issue = bug_report(fault.found, bad.info, good.info if good else None, _observed(shown), this_host())
     texts = {
         "reproduce.py": script + 'print("The fault is absent.")\n',
         "ISSUE.md": issue,
@@ -177,7 +179,8 @@ def _best_ms(fault: Fault, target: Target, shown: Shown) -> float:
         return min(runner.warm(5, seconds=0.5))
 
 
-def _observed(fault: Fault, shown: Shown) -> str | float:
-    if failure := fault.failure(shown.bad):
-        return failure.message.replace(str(shown.bad.case.model.path), "model.onnx")
+def _observed(shown: Shown) -> str | float:
+    if failure := failure_of(shown.bad):
+        said = causes.of_status(where_it_ran(shown.bad.evidence), shown.bad.evidence) or failure.message
+        return said.replace(str(shown.bad.case.model.path), "model.onnx")
     return str(causes.of_accuracy(shown.accuracy)) if shown.accuracy else shown.ratio or 0

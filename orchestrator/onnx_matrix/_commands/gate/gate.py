@@ -33,7 +33,7 @@ from onnx_matrix._system.files import cache_folder, digest
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._system.text import decoded
 from onnx_matrix._verdict.preexisting import fails_given_answers, there_before
-from onnx_matrix._verdict.verdicts import KINDS, kinds_of
+from onnx_matrix._verdict.verdicts import kinds_of
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Matrix, Runtime
 from onnx_matrix_schemas.results import Gate, Report
@@ -131,15 +131,20 @@ def _mind_unread_pins(package: str, side: Side, repository: Repository, read: Co
         )
 
 
-def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: Sequence[Cell]) -> None:
+def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: list[Cell]) -> list[Cell]:
     """Marks as known what the change did not bring."""
     by_key = {(cell.model, cell.target): cell for cell in cells}
-    for cell in cells:
+
+    def excused(cell: Cell) -> Cell:
         old = by_key.get((cell.model, baselines[cell.target]))
         is_comparable = old is not None and cell.model not in olds.new
         kinds = kinds_of(cell) if old is cell else there_before(cell, old) if old and is_comparable else []
         if old is not cell and cell.model in olds.retested and fails_given_answers(cell):
             kinds = [kind for kind in kinds if kind != "mismatch"]
-        if kinds:
-            cell.known = cell.known or comment.THERE_BEFORE
-            cell.known_kinds = [kind for kind in KINDS if kind in (*kinds, *cell.known_kinds)]
+        known = {
+            "known": cell.known or comment.THERE_BEFORE,
+            "known_kinds": [*dict.fromkeys([*cell.known_kinds, *kinds])],
+        }
+        return cell.model_copy(update=known) if kinds else cell
+
+    return [*map(excused, cells)]

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import operator
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnx_matrix._commands.tune.space import axes
-from onnx_matrix._execute.worst import ruling_for
 from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._models.cutting import Piece
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes, tuning
 from onnx_matrix._runtimes.kind import Axis
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.trial import RunsRight, trial
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.observe import Observation, observe
+from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.host_lock import quiet_host
@@ -41,6 +42,10 @@ class Candidate:
         return self.trial.ratio or float("inf")
 
 
+def runs_right(lab: Lab, subject: Subject, reference: Observation) -> RunsRight:
+    return RunsRight(lab, Piece(subject.model, reference.sample), subject.policy, reference, subject)
+
+
 class Search:
     def __init__(self, lab: Lab, subject: Subject, target: Target, reference: Observation, budget_s: float) -> None:
         self._lab, self._subject, self._target, self._reference = lab, subject, target, reference
@@ -49,7 +54,7 @@ class Search:
         self._choose_by, self._deadline = time.monotonic() + budget_s / 2, time.monotonic() + budget_s
         self._tried: list[Candidate] = []
         self._untried, self._checkable = 0, True
-        self._precision: str | None = None
+        self._question = runs_right(lab, subject, reference)
         self._anchor: Candidate | None = None
         """What the others are timed against: the defaults, or if those cannot run, the first that can."""
 
@@ -92,23 +97,20 @@ class Search:
         self._lab.progress.status(
             f"tuning {self._case.model.name} on {self._target.id}: {described(settings.redacted().document())}"
         )
-        seen = observe(self._lab, self._case.with_settings(settings), self._reference.sample)
-        # A trial that lowers the precision must not widen its own tolerance.
-        self._precision = self._precision if settings else seen.evidence.facts.compute_precision
-        seen.evidence.facts = replace(seen.evidence.facts, compute_precision=self._precision)
-        ruling = ruling_for(self._lab, self._subject, seen, self._reference)
-        failure, accuracy = seen.evidence.failure, ruling.accuracy
-        trial = Trial(
+        ruling, evidence, failure = trial(self._question, self._target.with_settings(settings)).found
+        self._question.held_to = self._question.held_to or evidence
+        accuracy = ruling.accuracy
+        tried = Trial(
             settings=settings.redacted().document(),
             status=ruling.status,
-            message=causes.of_status(ruling, seen.evidence),
+            message=causes.of_status(ruling, evidence),
+            signal=failure.signal if failure else None,
         )
-        trial.signal = failure.signal if failure else None
         if accuracy and self._anchor is None:
             self._checkable = accuracy.verdict != "unchecked"
         if accuracy and (accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and self._checkable)):
-            trial.status, trial.message = "mismatch", causes.of_accuracy(accuracy)
-        self._tried.append(Candidate(settings, trial, seen.evidence.peak_memory_mb, axis))
+            tried.status, tried.message = "mismatch", causes.of_accuracy(accuracy)
+        self._tried.append(Candidate(settings, tried, evidence.peak_memory_mb, axis))
         if self._anchor is None and ruling.status == "ok":
             self._anchor = self._tried[-1]
         return self._tried[-1]
@@ -120,7 +122,9 @@ class Search:
             for item in (self._anchor, *candidates)
         ]
         with quiet_host(self._lab.progress):
-            Benchmark(self._lab, effort=effort).run(cases[0], cases[1:], deadline)
+            Benchmark(self._lab, effort=effort).run(
+                cases[0], cases[1:], deadline, margin_ms=self._subject.policy.margin_ms
+            )
         for item, timed_case in zip(candidates, cases[1:], strict=True):
             if failure := timed_case.failure:
                 item.trial.status = failure.status

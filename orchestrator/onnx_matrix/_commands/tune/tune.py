@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
-from onnx_matrix._commands.tune.search import Search
+from onnx_matrix._commands.tune.search import Search, runs_right
 from onnx_matrix._commands.tune.space import tune_problems
 from onnx_matrix._execute.examine import examine
-from onnx_matrix._execute.worst import ruling_for
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
@@ -67,13 +66,13 @@ class Tuning:
 def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float | None, progress: Progress) -> Tuning:
     if problems := [plan.file.problem(place, problem) for place, problem in tune_problems(plan.matrix)]:
         raise MatrixError(*problems)
-    specs = plan.models_called(model)
+    specs = [spec for spec in plan.models_called(model) if not spec.compares_releases]
     untimed = plan.matrix.model_copy(update={"measure": without_timing(plan.matrix.measure)})
     run = stored_run(
         dataclasses.replace(plan, file=dataclasses.replace(plan.file, matrix=untimed)), options, specs, progress
     )
     tuning = Tuning(options.out / "tuned")
-    with Lab(plan.matrix.measure, progress) as lab:
+    with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
         tuner = _Tuner(plan, lab, tuning, budget_s or plan.matrix.tune.budget)
         for family, members in itertools.groupby(specs, lambda spec: spec.family):
             tuner.tune_family(family, list(members))
@@ -125,7 +124,7 @@ class _Tuner:
     def _beside_float32(self, case: Case, subject: Subject, original: Subject) -> tuple[Observation, bool]:
         truth = self._reference(original, self._plan.targets[0])
         seen = observe(self._lab, case, truth.sample)
-        verdict = ruling_for(self._lab, original, seen, truth).verdict
+        verdict = runs_right(self._lab, original, truth).judged(seen).found.ruling.verdict
         return seen, verdict == "match" or (verdict == "unchecked" and subject is original)
 
     def _reference(self, subject: Subject, target: Target) -> Observation:

@@ -5,30 +5,40 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from onnx_matrix._compare.evidence import Failure, Policy
+from onnx_matrix._compare.evidence import Policy
 from onnx_matrix._compare.latency import samples_of
-from onnx_matrix._execute.examine import examine
-from onnx_matrix._execute.worst import ruling_on_all
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports import causes, explanations
 from onnx_matrix._runtimes.errors import same_failure
+from onnx_matrix._search.trial import Outcome, Ran, RunsRight, Trial, failure_of, trial
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Benchmark, Effort
 from onnx_matrix._timing.timed_case import TimedCase
-from onnx_matrix._verdict.judge import Ruling, where_it_ran
-from onnx_matrix_schemas.cells import ITSELF, Comparison
+from onnx_matrix._verdict.judge import Ruling
+from onnx_matrix_schemas.cells import ITSELF, Comparison, Remark
 from onnx_matrix_schemas.results import Explanation
 
-GOOD, BAD = "good", "bad"
+
+class State(NamedTuple):
+    """Of a target, as to one fault."""
+
+    outcome: Outcome
+    obstacle: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.outcome} ({self.obstacle})" if self.obstacle else self.outcome
+
+
+GOOD, BAD = State("good"), State("bad")
 
 
 @dataclass
@@ -53,12 +63,15 @@ class Fault:
     is_heavy: Callable[[Target], bool] | None = None
     whole: Subject | None = None
     """Set where only all of its samples together can show the fault, as with an agreement."""
+    trials: dict[str, Trial[Ran]] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
         """What goes wrong. A fragile model is broken, or differs."""
+        if self.found.kind == "leaks":
+            return "heavier"
         if self.found.kind == "fragile":
-            return "broken" if self.failure(self.seen) else "mismatch"
+            return "broken" if failure_of(self.seen) else "mismatch"
         return self.found.kind
 
     @property
@@ -92,7 +105,7 @@ class Fault:
         self.lab.progress.status(f"{doing} ({self.model.name}, {self.found.kind})")
 
     def missed(self, what: str, *details: object) -> None:
-        self.found.not_found.append(explanations.not_found(what, *details))
+        self.found.missed.append(Remark.of(what, *details))
 
     def run(self, target: Target, piece: Piece | None = None) -> Observation:
         model, sample = piece or (self.model, self.sample)
@@ -101,36 +114,38 @@ class Fault:
     def policy(self, model: ModelFile | None = None) -> Policy:
         return replace(self.rules, traits=model.traits) if model else self.rules
 
-    def ruling(self, seen: Observation, reference: Observation | None = None) -> Ruling:
-        """Against the fault's own reference, unless another is given."""
+    def _question(self, piece: Piece, reference: Observation | None = None) -> RunsRight:
         reference = None if self.against == ITSELF else reference or self.reference
-        if self.whole and reference and seen.case.model is self.whole.model:
-            return ruling_on_all(self.lab, self.whole, seen, reference)
-        return examine(self.lab, seen, reference, self.policy(seen.case.model))
+        whole = self.whole if self.whole and piece.model is self.whole.model else None
+        return RunsRight(self.lab, piece, self.policy(piece.model), reference, whole, trials=self.trials)
 
-    @staticmethod
-    def failure(seen: Observation) -> Failure | None:
-        """A fallback counts as one."""
-        ruling = where_it_ran(seen.evidence)
-        if ruling.status == "ok":
-            return None
-        return seen.evidence.failure or Failure(ruling.status, causes.of_status(ruling, seen.evidence) or "")
+    def trial(self, target: Target, reference: Observation | None = None) -> Ran:
+        """Against the fault's own reference, unless another is given."""
+        return trial(self._question(Piece(self.model, self.sample), reference), target).found
+
+    def judged(self, seen: Observation, reference: Observation | None = None) -> Ran:
+        """What was run already, which may be a part of the model."""
+        return self._question(Piece(seen.case.model, seen.sample), reference).judged(seen).found
 
     def is_sound(self, ruling: Ruling) -> bool:
         """Where outputs are the fault, leaving them unchecked is no cure."""
         needs_match = self.kind == "mismatch" and self.against != ITSELF
         return ruling.verdict == "match" or (ruling.verdict == "unchecked" and not needs_match)
 
-    def state(self, seen: Observation) -> str:
-        """GOOD, BAD, or why it is neither. For a slowdown, only whether it can be timed."""
-        if failure := self.failure(seen):
-            same = self.kind == "broken" and same_failure(failure, self.failure(self.seen))
-            return BAD if same else f"untestable ({failure.status})"
+    def state(self, target: Target, ran: Ran | None = None) -> State:
+        """Whether it has this very fault. For a slowdown, only whether it can be timed."""
+        ruling, _, failure = ran or self.trial(target)
+        if failure:
+            is_same = self.kind == "broken" and same_failure(failure, failure_of(self.seen))
+            return BAD if is_same else State("untestable", failure.status)
         if self.is_heavy:
-            return BAD if self.is_heavy(seen.case.target) else GOOD
-        if self.kind != "mismatch" or self.is_sound(ruling := self.ruling(seen)):
+            return BAD if self.is_heavy(target) else GOOD
+        if self.kind != "mismatch" or self.is_sound(ruling):
             return GOOD
-        return BAD if ruling.verdict == "mismatch" else "untestable (not comparable)"
+        return BAD if ruling.verdict == "mismatch" else State("untestable", "not comparable")
+
+    def shows(self) -> bool:
+        return self.state(self.bad, self.judged(self.seen)) == BAD
 
     def timed_case(self, target: Target, piece: Piece | None = None) -> TimedCase:
         model, sample = piece or (self.model, self.sample)
@@ -141,6 +156,6 @@ class Fault:
     ) -> list[Comparison]:
         first, *rest = (self.timed_case(target, piece) for target in (baseline, *others))
         with quiet_host(self.lab.progress):
-            Benchmark(self.lab, len(rest), effort).run(first, rest, self.deadline)
+            Benchmark(self.lab, len(rest), effort).run(first, rest, self.deadline, margin_ms=self.rules.margin_ms)
         self.baseline_ms = statistics.median(samples_of(first.blocks) or [0])
         return [timed_case.comparison or Comparison() for timed_case in rest]

@@ -6,14 +6,14 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._commands.explain.shrink import Shown
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.operators import account_for, cause_among, differences
 from onnx_matrix._models.graph import bodies_of, node_label, read_graph
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports import explanations
 from onnx_matrix._runtimes.errors import nodes_named_in
+from onnx_matrix._search.fault import Fault
+from onnx_matrix._search.shrink import Shown
+from onnx_matrix._search.trial import failure_of
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._timing.host_lock import quiet_host
@@ -40,14 +40,14 @@ def slow_operator(fault: Fault) -> None:
 
 
 def faulty_pattern(fault: Fault, smallest: Shown | None, scratch: Path) -> None:
-    found, failure = fault.found, fault.failure(fault.seen)
+    found, failure = fault.found, failure_of(fault.seen)
     graph = (smallest.piece.model if smallest else fault.model).graph
     nodes = list(graph.model.graph)
     quoted = nodes_named_in(str(failure or ""))
     accuracy = smallest.accuracy if smallest else None
     wrong = [item.name for item in accuracy.outputs if item.verdict == "mismatch"] if accuracy else []
     if wrong and set(wrong) <= {port.name for port in graph.inputs}:
-        found.operator = explanations.passed_through(wrong[0])
+        found.passed_through = wrong[0]
         return
     if blamed := [node for node in graph.nodes if node.name in quoted]:
         # An error in a body names the nodes around it too.

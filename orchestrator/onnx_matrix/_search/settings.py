@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._commands.explain.minimise import minimise
-from onnx_matrix._reports import causes, explanations
 from onnx_matrix._runtimes.kind import Optimisers
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.fault import Fault
+from onnx_matrix._search.minimise import minimise
 from onnx_matrix._sessions.optimisers import log_and_words
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.measure import PRESETS, SCREENING
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy
 from onnx_matrix_schemas.results import Workaround
 
 Helps = Callable[[Settings], bool]
@@ -22,24 +21,24 @@ Helps = Callable[[Settings], bool]
 def search_settings(fault: Fault) -> Settings | None:
     """Fills in the optimiser and the workaround, and returns the settings that avoid the fault."""
     fault.say("searching the optimisers")
-    chosen, note = cure(fault)
+    chosen, still_differs = cure(fault)
     if chosen is not None:
-        _offer(fault, chosen, note)
+        _offer(fault, chosen, still_differs=still_differs)
     elif not _offer_for_both(fault):
         fault.missed("setting" if fault.has_time() else "setting_no_time")
     return chosen
 
 
-def cure(fault: Fault) -> tuple[Settings | None, str | None]:
-    """The change that avoids it, and any note on what that leaves."""
+def cure(fault: Fault) -> tuple[Settings | None, Accuracy | None]:
+    """The change that avoids it, and how the outputs still differ with it."""
     return _for_speed(fault) if fault.kind == "slower" else (_avoiding(fault), None)
 
 
 def _avoiding(fault: Fault) -> Settings | None:
     def avoids(change: Settings) -> bool:
-        ruling = fault.ruling(fault.run(target := fault.bad.with_settings(change)))
+        ruling = fault.trial(target := fault.bad.with_settings(change)).ruling
         if fault.is_heavy:
-            is_no_worse = fault.is_sound(ruling) or ruling.verdict == fault.ruling(fault.seen).verdict
+            is_no_worse = fault.is_sound(ruling) or ruling.verdict == fault.judged(fault.seen).ruling.verdict
             return is_no_worse and not fault.is_heavy(target)
         return fault.is_sound(ruling)
 
@@ -61,11 +60,11 @@ def _offer_for_both(fault: Fault) -> bool:
         return False
 
     def agree(change: Settings) -> bool:
-        one, other = (fault.run(target.with_settings(change)) for target in (fault.bad, good))
-        return fault.ruling(one, other).verdict == "match"
+        other = fault.run(good.with_settings(change))
+        return fault.trial(fault.bad.with_settings(change), other).ruling.verdict == "match"
 
     if both := _optimisers(fault, agree):
-        _offer(fault, both, explanations.needed_on_both(good.info.version))
+        _offer(fault, both, needed_on=good.info.version)
     return both is not None
 
 
@@ -116,7 +115,7 @@ def _speed_choices(fault: Fault) -> list[Settings]:
     ]
 
 
-def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
+def _for_speed(fault: Fault) -> tuple[Settings | None, Accuracy | None]:
     """The settings, and what they do to the outputs where those differed from the reference already."""
     choices = _speed_choices(fault)
     screened = fault.race(fault.bad, [*map(fault.bad.with_settings, choices)], SCREENING) if fault.has_time() else []
@@ -126,16 +125,15 @@ def _for_speed(fault: Fault) -> tuple[Settings | None, str | None]:
         for choice, result in zip(choices, screened, strict=False)
         if result.ratio and result.ratio < fault.ratio**-0.5
     ]
-    allowed = {"match", "unchecked", fault.ruling(fault.seen).verdict}
+    allowed = {"match", "unchecked", fault.judged(fault.seen).ruling.verdict}
     # Screening cannot rank close results, so among the hopeful the narrowest change goes first.
     for choice in hopeful[:3]:
         target = fault.bad.with_settings(choice)
-        if not fault.has_time() or (after := fault.ruling(fault.run(target))).verdict not in allowed:
+        if not fault.has_time() or (after := fault.trial(target).ruling).verdict not in allowed:
             continue
         if fault.race(fault.bad, [target])[0].verdict == "faster":
             _name_optimisers(fault, choice)
-            differs = after.accuracy if after.verdict == "mismatch" else None
-            return choice, explanations.outputs_still_differ(causes.of_accuracy(differs)) if differs else None
+            return choice, after.accuracy if after.verdict == "mismatch" else None
     return None, None
 
 
@@ -147,7 +145,7 @@ def _name_optimisers(fault: Fault, choice: Settings) -> None:
         )
 
 
-def _offer(fault: Fault, change: Settings, note: str | None) -> None:
+def _offer(fault: Fault, change: Settings, needed_on: str | None = None, still_differs: Accuracy | None = None) -> None:
     fault.say("timing the workaround")
     target, cost = fault.bad.with_settings(change), None
     against = fault.good if fault.kind == "broken" else fault.bad
@@ -159,7 +157,8 @@ def _offer(fault: Fault, change: Settings, note: str | None) -> None:
         settings=shown,
         python=target.snippet(fault.model.path.name) or "",
         matrix=target.matrix_entry("workaround"),
-        note=note,
+        needed_on=needed_on,
+        still_differs=still_differs,
         cost=cost if cost and cost.ratio else None,
         cost_against=against.id if against else None,
     )

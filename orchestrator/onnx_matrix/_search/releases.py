@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._search.fault import BAD, GOOD, Fault, State
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix_schemas.cells import Comparison
 
@@ -22,7 +22,7 @@ class ReleaseSearch:
     def __init__(self, fault: Fault, published: Sequence[str]) -> None:
         self._fault, bad = fault, fault.bad.info.version
         self._versions = sorted({*published, bad}, key=Version)
-        self._states: dict[str, str] = {bad: BAD}
+        self._states: dict[str, State] = {bad: BAD}
         self._targets: dict[str, Target] = {}
         baseline = fault.baseline
         if baseline and (baseline.info.entry, baseline.info.device) == (fault.bad.info.entry, fault.bad.info.device):
@@ -42,7 +42,7 @@ class ReleaseSearch:
         if found.first_fixed and fault.kind != "slower" and fault.has_time() and newer[-1] not in self._states:
             self._try([newer[-1]])
         found.back_in = newer[-1] if found.first_fixed and self._states.get(newer[-1]) == BAD else None
-        found.tried = dict(sorted(self._states.items(), key=lambda item: Version(item[0])))
+        found.tried = {version: str(self._states[version]) for version in sorted(self._states, key=Version)}
         fault.good = self._targets.get(found.last_good or found.first_fixed or "", fault.baseline)
         self._say_if_none(found.last_good, older, "earlier")
         self._say_if_none(found.first_fixed, newer, "later")
@@ -82,11 +82,11 @@ class ReleaseSearch:
                 self._states.update(zip(undecided, map(self._speed, results), strict=True))
                 undecided = [v for v in undecided if self._states[v] not in (GOOD, BAD) and fault.has_time()]
 
-    def _check(self, version: str) -> str:
+    def _check(self, version: str) -> State:
         target = self._targets[version] = self._fault.bad.released_as(version)
-        return "untestable (env_error)" if target.info.error else self._fault.state(self._fault.run(target))
+        return State("untestable", "env_error") if target.info.error else self._fault.state(target)
 
-    def _speed(self, result: Comparison) -> str:
+    def _speed(self, result: Comparison) -> State:
         """The same slowdown is one with at least half its size, on a log scale."""
         halfway = math.sqrt(self._fault.ratio)
         if result.ratio and result.interval:
@@ -96,4 +96,4 @@ class ReleaseSearch:
                 result.ratio < halfway and result.interval[1] < self._fault.ratio
             ):
                 return GOOD
-        return "untestable (inconclusive)"
+        return State("untestable", "inconclusive")

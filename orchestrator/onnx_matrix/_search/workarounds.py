@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from onnx_matrix._commands.explain.replay import replayed
-from onnx_matrix._commands.explain.settings import cure
-from onnx_matrix._commands.pin.search import Search
-from onnx_matrix._commands.pin.trials import OutOfTime
+import dataclasses
+from pathlib import Path
+
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._reports import pins as words
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.newest import Search
+from onnx_matrix._search.replay import replayed
+from onnx_matrix._search.settings import cure
+from onnx_matrix._search.suits import OutOfTime
+from onnx_matrix._search.trial import trial
 from onnx_matrix._verdict.verdicts import KINDS
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.results import Explanation, Reason, TriedRelease, WithWorkarounds
 
 # Avoiding one fault can bring the next to light, as when a model loads at last.
@@ -18,8 +22,9 @@ _ROUNDS = 3
 
 
 class Workarounds:
-    def __init__(self, search: Search) -> None:
-        self._search, self._trials = search, search.trials
+    def __init__(self, search: Search, folder: Path) -> None:
+        """``folder`` holds the feeds that the search's cells name."""
+        self._search, self._supply, self._folder = search, search.supply, folder
         self._unavoidable: list[Reason] = []
 
     def find(self) -> None:
@@ -31,16 +36,16 @@ class Workarounds:
                     return
                 self._unavoidable += release.unavoidable
         except OutOfTime:
-            pin.unfinished = pin.unfinished or words.OUT_OF_TIME
+            self._search.obstacle = self._search.obstacle or Remark.of("out_of_time")
 
     def _for(self, release: TriedRelease) -> WithWorkarounds | None:
-        search, plain = self._search, self._trials.targets[release.target]
+        search, plain = self._search, self._supply.targets[release.target]
         change, tried, reasons, avoided = Settings(), plain, release.reasons, list[Reason]()
         for _ in range(_ROUNDS):
             before = change
             # What a newer release could not avoid is the likeliest to end this try, and early.
             for reason in sorted(reasons, key=lambda reason: reason not in self._unavoidable):
-                if (more := self._avoiding(tried.with_settings(change), reason)) is None:
+                if (more := self._avoiding(tried, change, reason)) is None:
                     release.unavoidable = [reason]
                     return None
                 change |= more
@@ -48,8 +53,7 @@ class Workarounds:
                 break
             avoided += [reason for reason in reasons if reason not in avoided]
             tried = plain.with_settings(change).labelled("workaround")
-            search.cells |= self._trials.cells(search.baseline, [*search.stand_ins(plain), tried])
-            if (answer := search.answer(tried)).answer == "yes":
+            if (result := trial(search.question, tried)).outcome == "good":
                 return WithWorkarounds(
                     version=release.version,
                     settings=change.redacted().document(),
@@ -59,24 +63,24 @@ class Workarounds:
                     matrix=tried.matrix_entry(str(tried.info.label)),
                     avoids=avoided,
                 )
-            reasons = answer.reasons
+            reasons = result.found.answer.reasons
         release.unavoidable = reasons
         return None
 
-    def _avoiding(self, target: Target, reason: Reason) -> Settings | None:
+    def _avoiding(self, tried: Target, change: Settings, reason: Reason) -> Settings | None:
         """No settings at all where those so far avoid this fault too."""
-        trials, cells = self._trials, self._search.cells[target.id]
+        supply, cells = self._supply, trial(self._search.question, tried).found.cells
         kind = next((kind for kind in KINDS if kind == reason.kind), None)
         if kind is None:
             return None
         cell = next(cell for cell in cells if cell.model == reason.model)
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
         try:
-            plan = self._search.plan_with(target)
-            fault = replayed(trials.lab, plan, trials.folder.path, cell, found, trials.deadline)
-            change = cure(fault)[0] if fault else Settings()
+            plan = dataclasses.replace(supply.plan, targets=[tried.with_settings(change), *supply.targets.values()])
+            fault = replayed(supply.lab, plan, self._folder, cell, found, supply.deadline)
+            more = cure(fault)[0] if fault else Settings()
         except Failure:
             return None
-        if fault and change is None and not fault.has_time():
+        if fault and more is None and not fault.has_time():
             raise OutOfTime
-        return change
+        return more

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_matrix._commands.explain.fault import Fault
-from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._models.bodies import lifted
 from onnx_matrix._models.cutting import Cutter, Piece
 from onnx_matrix._models.graph import bodies_of, node_label
@@ -18,6 +16,9 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._runtimes.errors import same_failure
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.fault import Fault
+from onnx_matrix._search.minimise import minimise
+from onnx_matrix._search.trial import failure_of
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._system.errors import Error
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
@@ -40,13 +41,13 @@ class Shrinker:
     def __init__(self, fault: Fault, workaround: Settings | None, scratch: Path) -> None:
         self._fault, self._scratch, self.cutter = fault, scratch, Cutter(Piece(fault.model, fault.sample), scratch)
         self._avoiding = fault.bad.with_settings(workaround) if workaround else None
-        self._accuracy = fault.ruling(fault.seen).accuracy if fault.kind == "mismatch" else None
+        self._accuracy = fault.judged(fault.seen).ruling.accuracy if fault.kind == "mismatch" else None
         self.control: Target | None = fault.good or self._avoiding
         """What gives the right answer on a part of the graph, for which nothing is expected."""
         if self.control is None and fault.kind == "mismatch" and fault.against != ITSELF:
             with contextlib.suppress(Error):
                 witness = reference_evaluator()
-                self.control = witness if fault.ruling(fault.run(witness)).verdict == "match" else None
+                self.control = witness if fault.trial(witness).ruling.verdict == "match" else None
 
     def smallest(self) -> Shown | None:
         fault, nodes = self._fault, self.cutter.nodes
@@ -98,18 +99,14 @@ class Shrinker:
             return None
         good = self._fault.run(self.control, piece) if self.control else None
         needs_control = self._fault.kind != "broken" and self._fault.against != ITSELF
-        if self._fault.failure(good) if good else needs_control:
+        if failure_of(good) if good else needs_control:
             return None
         shown = Shown(piece, bad, good)
         return shown if self._is_the_same_finding(shown) else None
 
     def _fails_alike(self, bad: Observation) -> bool:
         fault = self._fault
-        return (
-            same_failure(failure, fault.failure(fault.seen))
-            if (failure := fault.failure(bad))
-            else fault.kind != "broken"
-        )
+        return same_failure(failure, failure_of(fault.seen)) if (failure := failure_of(bad)) else fault.kind != "broken"
 
     def _is_the_same_finding(self, shown: Shown) -> bool:
         fault = self._fault
@@ -119,13 +116,14 @@ class Shrinker:
             shown.ratio = result.ratio
             return result.verdict == "slower"
         if fault.kind == "mismatch":
-            shown.accuracy = fault.ruling(shown.bad, shown.good).accuracy
+            shown.accuracy = fault.judged(shown.bad, shown.good).ruling.accuracy
             if _nature(shown.accuracy) != _nature(self._accuracy):
                 return False
         if self._avoiding is None or self._avoiding is self.control:
             return True
         # Another fault would not yield to the same workaround.
-        return fault.ruling(fault.run(self._avoiding, shown.piece), shown.good).verdict in ("match", "unchecked")
+        avoided = fault.judged(fault.run(self._avoiding, shown.piece), shown.good).ruling
+        return avoided.verdict in ("match", "unchecked")
 
     def _record_values(self, cutter: Cutter) -> None:
         if calls := self._run_anywhere(cutter.with_every_tensor_exposed()):

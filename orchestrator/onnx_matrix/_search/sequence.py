@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from onnx_matrix._commands.explain.fault import BAD, Fault
-from onnx_matrix._commands.explain.minimise import minimise
 from onnx_matrix._models.cutting import Piece
+from onnx_matrix._search.fault import BAD, Fault
+from onnx_matrix._search.minimise import minimise
 
 
 def fewest_calls(fault: Fault) -> None:
@@ -22,7 +22,7 @@ def fewest_calls(fault: Fault) -> None:
         piece = Piece(fault.model, dataclasses.replace(sample, calls=(*(sample.calls[i] for i in kept), *last)))
         reference = fault.run(fault.reference.case.target, piece) if fault.reference else None
         seen = fault.run(fault.bad, piece)
-        if dataclasses.replace(fault, reference=reference).state(seen) != BAD:
+        if fault.state(fault.bad, fault.judged(seen, reference)) != BAD:
             return False
         fault.seen, fault.reference = seen, reference
         return True

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.weights import FLOORS
 from onnx_matrix._execute.soak import soak
 from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._search.fault import Fault
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix_schemas.cells import Aspect, Block
 from onnx_matrix_schemas.matrix import Serve

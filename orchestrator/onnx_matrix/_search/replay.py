@@ -6,12 +6,13 @@ import dataclasses
 import math
 from pathlib import Path
 
-from onnx_matrix._commands.explain.fault import BAD, GOOD, Fault
-from onnx_matrix._commands.explain.weight import scale_for
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._search.fault import GOOD, Fault
+from onnx_matrix._search.trial import failure_of
+from onnx_matrix._search.weight import scale_for
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
@@ -34,28 +35,28 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
     fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
     if threads:
         fault.reference, fault.against = fault.run(case.on_threads(1).target), cell.target
-        return fault if fault.state(fault.seen) == BAD else None
+        return fault if fault.shows() else None
     name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
     if name and name != cell.target:
         _set_against(fault, subject.fitted(plan.target(name)))
     elif fault.kind == "mismatch":
         _find_what_it_differs_from(fault)
-    if found.kind == "heavier":
-        found.aspect = _heaviest(cell).aspect
+    if fault.kind == "heavier":
+        found.aspect = _heaviest(cell, found.kind).aspect
         fault.is_heavy = scale_for(fault, found.aspect)
         if fault.is_heavy and fault.baseline and fault.is_heavy(fault.baseline):
             fault.baseline = fault.good = None
         return fault if fault.is_heavy else None
     if found.kind == "slower" and cell.serving and not (cell.latency and cell.latency.verdict == "slower"):
         fault.callers = next(item.callers for item in cell.serving.callers if item.verdict == "slower")
-    return fault if (_is_slower(fault) if found.kind == "slower" else fault.state(fault.seen) == BAD) else None
+    return fault if (_is_slower(fault) if found.kind == "slower" else fault.shows()) else None
 
 
 def _sample(out: Path, cell: Cell, found: Explanation, subject: Subject, probe: ProbeResult | None) -> Sample:
     """The one that the run kept for this finding, or else the workload's first."""
     notes = cell.workload.worst if cell.workload and found.kind in ("broken", "mismatch") else []
     kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
-    if found.kind == "heavier" and (weight := _heaviest(cell)).file:
+    if found.kind in ("heavier", "leaks") and (weight := _heaviest(cell, found.kind)).file:
         kept = [("the requests that were served", weight.file)]
     for source, file in kept[:1]:
         found.sample, found.probe = source, probe.name if probe else None
@@ -78,8 +79,8 @@ def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
     return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
 
 
-def _heaviest(cell: Cell) -> Weight:
-    return max(cell.heavier, key=lambda weight: weight.ratio or math.inf)
+def _heaviest(cell: Cell, kind: Kind) -> Weight:
+    return max(cell.heavier, key=lambda weight: weight.ratio or (math.inf if kind == "leaks" else 0))
 
 
 def is_own(cell: Cell, kind: Kind) -> bool:
@@ -89,16 +90,18 @@ def is_own(cell: Cell, kind: Kind) -> bool:
 
 
 def _set_against(fault: Fault, baseline: Target) -> None:
-    if not fault.failure(reference := fault.run(baseline)):
+    if not failure_of(reference := fault.run(baseline)):
         fault.reference = reference
     if fault.kind == "mismatch":
         _find_what_it_differs_from(fault)
-    if fault.reference and (fault.against == baseline.id or fault.state(fault.reference) == GOOD):
+    if fault.reference and (
+        fault.against == baseline.id or fault.state(baseline, fault.judged(fault.reference)) == GOOD
+    ):
         fault.baseline = fault.good = baseline
 
 
 def _find_what_it_differs_from(fault: Fault) -> None:
-    accuracy = fault.ruling(fault.seen).accuracy
+    accuracy = fault.judged(fault.seen).ruling.accuracy
     fault.against = accuracy.reference if accuracy else None
     if fault.against != EXPECTED and fault.reference:
         # The outputs that are expected are right here, and say nothing about the one that is not.

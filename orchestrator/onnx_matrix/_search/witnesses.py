@@ -6,9 +6,10 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from onnx_matrix._commands.explain.fault import Fault
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._plan.witnesses import other_runtime, reference_evaluator
+from onnx_matrix._search.fault import Fault
+from onnx_matrix._search.trial import failure_of
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._system.errors import Error
 from onnx_matrix._verdict.judge import judge
@@ -47,7 +48,7 @@ def _testimonies(fault: Fault, sides: list[Observation], targets: Sequence[Targe
         fault.say(f"asking {name}")
         if not fault.has_time():
             yield Testimony(witness=name, outcome="not_asked")
-        elif witness is None or fault.failure(heard := fault.run(witness)):
+        elif witness is None or failure_of(heard := fault.run(witness)):
             yield Testimony(witness=name, outcome="failed")
         else:
             yield testimony(

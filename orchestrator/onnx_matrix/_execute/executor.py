@@ -1,0 +1,152 @@
+"""Runs a workload on a baseline and its candidates, and enters every sample in each one's ledger.
+
+Whatever a session does on a sample is entered as it is, whether or not a fresh process would repeat it: the calls
+before it are calls that an application makes too. Only a sample that the baseline refuses, in a fresh process as well,
+is held against the data.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnx_matrix._compare.evidence import Evidence, Failure
+from onnx_matrix._execute.examine import RoundingNoise
+from onnx_matrix._execute.generation import generated
+from onnx_matrix._execute.restarting import RestartingSession
+from onnx_matrix._execute.rows import Row, in_step, with_state_written_in
+from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._models.samples import Sample
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.memory_budget import Needs, groups_that_fit
+from onnx_matrix._sessions.observe import Observation
+from onnx_matrix._verdict.conclusion import problem_of
+from onnx_matrix._verdict.judge import Ruling, after_the_first, judge, where_it_ran
+from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
+
+_SPREAD, _SPREAD_BYTES = 16, 64 * 1024**2
+# Each takes a new process. Later refusals are taken at their word, and count against the answer all the same.
+_REFUSALS_CHECKED = 8
+
+
+class Side(NamedTuple):
+    opening: Observation
+    """Of one sample, the same for all sides. It shows that the case runs, and where."""
+    ledger: Ledger
+
+
+def open_ledger(subject: Subject, seen: Observation, reference: Observation, place: int = 0) -> Ledger:
+    """It has ended already if the case did not run the sample, which has this ``place`` in the workload."""
+    evidence, policy = seen.evidence, subject.policy
+    ruling = where_it_ran(evidence, reference.evidence if where_it_ran(reference.evidence).status == "ok" else None)
+    if ruling.status == "ok":
+        policy = after_the_first(evidence, reference.evidence, seen.sample, policy).covering()
+    is_alone = reference is seen
+    ledger = Ledger(policy, len(subject.workload.samples), is_baseline=is_alone, has_reference=not is_alone)
+    if ruling.status != "ok":
+        ledger.end(Stop(ruling, evidence.failure, problem_of(ruling, evidence)))
+        if evidence.failure and evidence.failure.stage == "run":
+            ledger.add(place, seen.sample, ruling, evidence, None)
+    return ledger
+
+
+class Executor:
+    def __init__(self, lab: Lab, subject: Subject, baseline: Side, first: int | None) -> None:
+        """``first`` is the place of the openings' sample in the workload, if it has one."""
+        self._lab, self._subject, self._baseline, samples = lab, subject, baseline, subject.workload.samples
+        self._first = None if subject.entry.generate or baseline.opening.sample.continues else first
+        self._refusals_left = _REFUSALS_CHECKED
+        fitting = _SPREAD_BYTES // max(1, baseline.opening.sample.size + baseline.opening.output_bytes)
+        count = min(len(samples), _SPREAD, max(1, fitting))
+        self._chosen = random.Random(lab.settings.seed).sample(range(len(samples)), count)
+        # In a quantised model one sample may happen to round alike twice, so noise is taken over several.
+        others = (dataclasses.replace(samples[place], continues=False) for place in self._chosen if place != first)
+        self._noise = RoundingNoise(lab, baseline.opening.case, subject.policy, others)
+        self.spread: dict[int, Sample] = {}
+        """A seeded choice among the samples that the baseline took, by place, each able to stand alone."""
+
+    def run(self, candidates: Sequence[Side]) -> None:
+        def needs(side: Side) -> Needs:
+            return Needs(side.opening.evidence.peak_memory_mb, side.opening.case.target.info.device)
+
+        baseline = self._baseline
+        for group in groups_that_fit(candidates, needs, beside_mb=baseline.opening.evidence.peak_memory_mb or 0):
+            sides = [baseline, *group]
+            for row in self._rows(sides):
+                self._enter(row, sides)
+            # It runs again beside each group, and is entered once.
+            baseline = baseline._replace(ledger=Ledger(baseline.ledger.policy, baseline.ledger.planned))
+
+    def _rows(self, sides: Sequence[Side]) -> Iterator[Row]:
+        subject, opening = self._subject, self._baseline.opening
+        samples = subject.workload.samples
+        if self._first is None:
+            self._keep_findings_of_openings(sides)
+        else:
+            yield Row(self._first, opening.sample, [side.opening.evidence for side in sides])
+        if self._first is not None and len(samples) == 1:
+            return
+        with contextlib.ExitStack() as stack:
+            sessions = [stack.enter_context(RestartingSession(self._lab, side.opening)) for side in sides]
+            if subject.entry.generate:
+                rows = generated(subject, sessions, [side.ledger for side in sides])
+            else:
+                rest = (numbered for numbered in enumerate(samples) if numbered[0] != self._first)
+                rows = with_state_written_in(in_step(sessions, rest, opening.output_bytes))
+            for row in rows:
+                self._lab.progress.status(f"checking {subject.model.name}: {row.place:,} of {len(samples):,} samples")
+                yield row
+
+    def _keep_findings_of_openings(self, sides: Sequence[Side]) -> None:
+        """They are none of the workload's rows, but only they were called twice."""
+        for opening, ledger in sides:
+            ruling = self._ruling(opening.evidence, self._baseline.opening.evidence, opening.sample, ledger)
+            if ruling.is_finding:
+                ledger.keep(Entry(0, opening.sample, ruling))
+
+    def _enter(self, row: Row, sides: Sequence[Side]) -> None:
+        place, sample, evidences = row
+        reference, refusal = self._reference(sample, evidences[0])
+        if reference and place in self._chosen:
+            self.spread[place] = self._subject.workload.samples[place] if sample.only else sample
+        for evidence, (_, ledger) in zip(evidences, sides, strict=True):
+            if evidence is None:
+                continue
+            # Bad data is no excuse for a crash.
+            if refusal and (not evidence.failure or evidence.failure.status == "run_error"):
+                ledger.reject(Entry(place, sample, Ruling("ok"), refusal))
+            else:
+                theirs = None if evidence is evidences[0] else reference
+                ledger.add(place, sample, self._ruling(evidence, theirs, sample, ledger), evidence, theirs)
+
+    def _reference(self, sample: Sample, baseline: Evidence | None) -> tuple[Evidence | None, Failure | None]:
+        """What candidates are compared with, if anything, and the baseline's error if the sample is at fault."""
+        if baseline is None or baseline.failure is None:
+            return baseline, None
+        if baseline.failure.status != "run_error" or sample.expected:
+            return None, None
+        if self._refusals_left:
+            self._refusals_left -= 1
+            with RestartingSession(self._lab, self._baseline.opening) as fresh:
+                if (alone := fresh.run(sample)) and not alone.failure:
+                    return alone, None
+        return None, baseline.failure
+
+    def _ruling(self, evidence: Evidence, reference: Evidence | None, sample: Sample, ledger: Ledger) -> Ruling:
+        ruling = judge(evidence, reference, sample, ledger.policy)
+        self._noise.allow_for(ruling.accuracy, sample)
+        return ruling
+
+
+def ledger_against(lab: Lab, subject: Subject, seen: Observation, reference: Observation) -> Ledger:
+    """What a run would enter for one case, probes apart."""
+    reference = reference if where_it_ran(reference.evidence).status == "ok" else seen
+    side = Side(seen, open_ledger(subject, seen, reference))
+    if not side.ledger.stop:
+        baseline = side if reference is seen else Side(reference, open_ledger(subject, reference, reference))
+        first = 0 if seen.sample.source == subject.workload.samples[0].source and not seen.sample.is_probe else None
+        Executor(lab, subject, baseline, first).run([] if baseline is side else [side])
+    return side.ledger

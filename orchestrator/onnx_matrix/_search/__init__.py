@@ -1,0 +1,1 @@
+"""One trial, and the searches over it: releases, settings and smaller models."""

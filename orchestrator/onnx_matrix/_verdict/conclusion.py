@@ -1,0 +1,156 @@
+"""Reads a ledger: the ruling on a whole workload, and the fields of a cell that follow from it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from onnx_matrix._compare.agreement import passes
+from onnx_matrix._compare.evidence import Evidence
+from onnx_matrix._verdict.judge import Ruling
+from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
+from onnx_matrix_schemas.cells import (
+    ERROR_EDGES,
+    LABELS,
+    Accuracy,
+    Agreed,
+    Origin,
+    Remark,
+    SampleNote,
+    StatusCause,
+    WorkloadInfo,
+)
+
+
+def ruling_of(ledger: Ledger) -> Ruling:
+    stop, accuracy = _stop(ledger), _accuracy(ledger)
+    return stop.ruling if stop else Ruling("ok", accuracy=accuracy)
+
+
+def is_running(ledger: Ledger) -> bool:
+    """Whether nothing has stopped it so far."""
+    return _stop(ledger) is None
+
+
+def problem_of(ruling: Ruling, evidence: Evidence) -> Remark | None:
+    """What is wrong with where it ran."""
+    asked, facts = evidence.asked, evidence.facts
+    details: dict[StatusCause, tuple[object, ...]] = {
+        "did_not_start": (),
+        "other_device": (facts.device_used, asked.device),
+        "placement_unproven": (facts.provider,),
+        "no_node": (facts.provider, ", ".join(item.provider for item in facts.placement or ())),
+        "inner_fallback": (facts.provider, asked.device),
+        "partial_offload": (facts.nodes_on_cpu,),
+    }
+    return Remark.of(ruling.cause, *details[ruling.cause]) if ruling.cause else None
+
+
+def cell_fields(ledger: Ledger, origin: Origin) -> dict[str, Any]:
+    ruling, failure, problem = _stop(ledger) or Stop(Ruling("ok"))
+    fields: dict[str, Any] = {"status": ruling.status, "cause": ruling.cause, "problem": problem}
+    fields |= {name: getattr(failure, name, None) for name in ("message", "stage", "signal", "log")}
+    return fields | {
+        "ledger": ledger.totals(),
+        "accuracy": _accuracy(ledger),
+        "workload": _workload(ledger, origin) if ledger.samples else None,
+        "generation": ledger.generation,
+        "probes": ledger.probes,
+        "remarks": list({repr(remark): remark for remark in ledger.remarks}.values()),
+    }
+
+
+def suspects(ledger: Ledger) -> list[Entry]:
+    """The samples that a finding rests on, the worst first. Neighbours are a measure of all samples, and of no one."""
+    found = [entry for entry in ledger.worst if entry.ruling.is_finding or entry.differs]
+    return found or (ledger.worst if ledger.covered_rms else [])
+
+
+def _stop(ledger: Ledger) -> Stop | None:
+    worst = ledger.worst[0] if ledger.worst else None
+    if worst and worst.failure and worst.ruling.is_finding:
+        where = Remark.of("on_sample", worst.sample.source) if ledger.planned > 1 else None
+        return Stop(worst.ruling, worst.failure, where)
+    found = ledger.measurement
+    is_hopeless = (
+        found and found.measure.metric == "accuracy" and found.count and not (found.hits or found.baseline_hits)
+    )
+    has_finding = (worst and worst.ruling.is_finding) or any(
+        probe.verdict in ("broken", "mismatch") for probe in ledger.probes
+    )
+    if found and is_hopeless and not (has_finding or ledger.stop):
+        return Stop(Ruling("bad_input"), problem=Remark.of("labels_unmatched", found.measure.output))
+    return ledger.stop
+
+
+def _accuracy(ledger: Ledger) -> Accuracy | None:
+    """The worst sample's, with the worst figures of all, and the measure of the task."""
+    worst = next((entry.ruling.accuracy for entry in ledger.worst if entry.ruling.accuracy), None)
+    if worst is None:
+        return None
+    accuracy = worst.model_copy(update=ledger.extremes, deep=True)
+    found = accuracy.agreement = ledger.measurement.result(ledger.has_reference) if ledger.measurement else None
+    if found and ledger.policy.is_by_agreement:
+        _apply_bound(accuracy, found)
+    elif accuracy.cause == "rounding":
+        accuracy.suggested = _suggestion(ledger, found)
+    return accuracy
+
+
+def _apply_bound(accuracy: Accuracy, found: Agreed) -> None:
+    """It can only add a finding: the outputs that it does not cover were judged by element."""
+    passed = passes(found)
+    if accuracy.verdict == "mismatch" or (accuracy.verdict == "unchecked" and passed is None):
+        return
+    if passed is False:
+        accuracy.verdict, accuracy.cause = "mismatch", "agreement"
+        for output in (item for item in accuracy.outputs if item.name == found.output):
+            output.verdict = "mismatch"
+    elif passed is None:
+        accuracy.verdict, accuracy.cause = "unchecked", "unmeasured"
+    elif accuracy.verdict == "match" or accuracy.cause == "no_reference":
+        accuracy.verdict, accuracy.cause = "match", None
+    accuracy.reference = accuracy.reference or LABELS
+
+
+def _suggestion(ledger: Ledger, found: Agreed | None) -> Agreed | None:
+    """A bound a little below what was seen, if it would cover every output that differs."""
+    differing = {name for name, outcomes in ledger.outputs.items() if outcomes["differed"]} - ledger.policy.traits.state
+    if len(differing) != 1 or (found and found.output not in differing):
+        return None
+    if found and found.metric == "accuracy":
+        drop = max(0, (found.baseline_value or 0) - (found.value or 0))
+        return Agreed(metric="accuracy", most_drop=math.floor(drop * 100 + 1) / 100)
+    if found:
+        least = math.floor((found.value or 0) * 20) / 20
+        return Agreed(metric=found.metric, at_least=least) if least else None
+    pooled = ledger.pooled.get(differing.pop())
+    if pooled is None or not pooled.count or pooled.lowest <= 0:
+        return None
+    gap = float(f"{2 * max(1 - pooled.lowest, 1e-6):.0e}")
+    output = pooled.measure.output if len(ledger.outputs) > 1 else None
+    return pooled.result(True).model_copy(update={"at_least": round(max(0, 1 - gap), 6), "output": output})
+
+
+def _workload(ledger: Ledger, origin: Origin) -> WorkloadInfo:
+    worst = suspects(ledger) if ruling_of(ledger).is_finding else []
+    return WorkloadInfo(
+        origin=origin,
+        samples=ledger.planned,
+        calls=ledger.counts["calls"],
+        compared=ledger.counts["compared"],
+        failed=ledger.samples["differed"] + ledger.samples["failed"],
+        rejected=ledger.samples["rejected"],
+        worst=[
+            _note(entry, ledger.files[entry.sample.source]) for entry in worst if entry.sample.source in ledger.files
+        ],
+        first_rejected=[_note(entry) for entry in ledger.first_rejected],
+        error_counts=[ledger.errors[place] for place in range(len(ERROR_EDGES) + 1)] if ledger.planned > 1 else [],
+    )
+
+
+def _note(entry: Entry, file: str | None = None) -> SampleNote:
+    if entry.failure or not (accuracy := entry.ruling.accuracy):
+        return SampleNote(source=entry.sample.source, message=str(entry.failure), file=file)
+    brief = accuracy.model_copy(update={"outputs": entry.ruling.wrong_outputs[:1]})
+    return SampleNote(source=entry.sample.source, max_abs_error=accuracy.max_abs_error, accuracy=brief, file=file)
