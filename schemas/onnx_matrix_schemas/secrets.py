@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 # Each ends a word: a tokenizer is no token. Nor is the place where a secret is kept.
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRETS?|PASSW[A-Z]*|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)(?![A-Z])|_(KEY|PAT|AUTH)$"
+    r"(TOKEN|SECRETS?|PASSW[A-Z]*|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)(?![A-Z])|_(KEY|PAT|AUTH|PWD|PASS)$"
 )
 _PLACE_NAME = re.compile(r"_(DIR|DIRECTORY|FOLDER|PATH|FILE|HOME|CACHE)$")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
@@ -29,7 +30,13 @@ def remember_credentials(url: str) -> None:
 def _environment_secrets() -> frozenset[str]:
     for value in os.environ.values():
         remember_credentials(value)
-    return frozenset(value for name, value in os.environ.items() if is_secret_name(name) and not _is_a_place(value))
+    secrets = (value for name, value in os.environ.items() if is_secret_name(name) and not _is_a_place(value))
+    return frozenset(spelling for secret in secrets for spelling in _spellings(secret))
+
+
+def _spellings(secret: str) -> set[str]:
+    """As errors quote it, too."""
+    return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace")}
 
 
 def is_secret_name(name: str) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import pickle
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -74,7 +75,11 @@ def _replies(path: str, function: str) -> Iterator[wire.Message]:
         yield {"result": {"ended": True}}
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        yield {"result": {"raised": [lines[-1] if lines else None, type(error).__name__, str(error)]}}
+        # Whatever cannot parse a value quotes it, and the text of a sample must reach no report.
+        said = (
+            re.sub(r"""(?s)(?<!\w)(["']).*\1""", "[data]", str(error)) if isinstance(error, ValueError) else str(error)
+        )
+        yield {"result": {"raised": [lines[-1] if lines else None, type(error).__name__, said]}}
 
 
 def main(path: str, function: str) -> None:
