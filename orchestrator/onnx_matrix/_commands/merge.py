@@ -36,11 +36,17 @@ def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
 def _newest_runs(sources: list[ResultsFolder], warnings: list[str]) -> list[Run]:
     # A shard that died before it stored anything leaves nothing; its cells are then missing.
     present = [source for source in sources if source.latest.exists() or source.run_ids()] or sources
-    runs, absent = [source.newest() for source in present], [source.path for source in sources if source not in present]
+    runs, absent = [_newest(source) for source in present], [source.path for source in sources if source not in present]
     if absent and not all(run.shard for run in runs):
         raise Error(f"{absent[0]}: holds no results; check the path, or leave it out")
     warnings += [f"{path} holds no results." for path in absent]
     return runs
+
+
+def _newest(source: ResultsFolder) -> Run:
+    """Cells that were run again stand with the rest of their folder. A shard stands alone, as the rest may be old."""
+    run = source.newest()
+    return (source.with_the_rest(run) if run.select and not run.shard else run).model_copy(update={"rest": []})
 
 
 def _without_leftovers(runs: list[Run], results: ResultsFolder) -> Run:

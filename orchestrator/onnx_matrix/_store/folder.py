@@ -177,7 +177,8 @@ class ResultsFolder:
             cells.setdefault((other.model, other.target), stored.get((other.run, other.model, other.target), stale))
             planned.setdefault(other.model, set()).add(place[other.target])
         ordered = {model: sorted(places) for model, places in planned.items()}
-        return run.model_copy(update={"cells": list(cells.values()), "planned": ordered, "own_models": None})
+        whole = {"cells": list(cells.values()), "planned": ordered, "own_models": None}
+        return run.model_copy(update=whole)
 
     def leftovers(self, runs: list[Run]) -> dict[str, bool]:
         """Shards that may be from an earlier night, and whether that is sure: both old and merged before."""

@@ -78,11 +78,12 @@ class History:
         return new
 
     def _counts_as_unknown(self, cell: Cell, doubts: Doubts) -> bool:
-        if all(reason.known for reason in doubts.get((cell.model, cell.target), [])):
-            return False
-        last = next(self._past(cell.model, cell.target), None)
+        gaps = {reason.kind for reason in doubts.get((cell.model, cell.target), []) if not reason.known}
+        _, last = next(self._past(cell.model, cell.target), (0, None))
         # What could not be run at all is never old news.
-        return not (self._run.only_new and last and last[1].has_gap) or cell.verdict == "incomplete"
+        if gaps and self._run.only_new and last and cell.verdict != "incomplete":
+            return not (gaps <= {*last.gaps} and last.file == row_of(cell, self._run).file)
+        return bool(gaps)
 
     def _stale_marks(self, cells: list[Cell]) -> list[CellChange]:
         """Known cells that pass: those that once failed, and all under a mark that no longer covers any finding."""

@@ -30,7 +30,7 @@ class Row(NamedTuple):
     """The start of the model's hash."""
     criteria: dict[str, str]
     """For each kind of finding, a hash of what it was judged by."""
-    has_gap: bool
+    gaps: list[str]
 
 
 class Summary(Record):
@@ -76,7 +76,7 @@ def row_of(cell: Cell, run: Run) -> Row:
     if cell.probes:
         criteria[PROBED] = " ".join(kind for kind in kinds_of(cell) if is_only_by_probes(cell, kind))
     file = model.sha256[:8] if model else ""
-    has_gap = bool(gaps_in(cell)) or may_be_slower(cell, run.margin)
+    gaps = [*gaps_in(cell), *["speed_undecided"] * may_be_slower(cell, run.margin)]
     return Row(
         cell.model,
         cell.target,
@@ -87,7 +87,7 @@ def row_of(cell: Cell, run: Run) -> Row:
         cell.status,
         file,
         criteria,
-        has_gap,
+        gaps,
     )
 
 
