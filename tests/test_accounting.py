@@ -16,6 +16,7 @@ from onnx_matrix._commands.merge import merge_folders
 from onnx_matrix._commands.run import Options, execute
 from onnx_matrix._reports import doubts
 from onnx_matrix._reports.publish import FORMATS
+from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
 from onnx_matrix._system.progress import Progress
 from samples import FLOAT, NEW, OLD, model, node, port, runtime, save
@@ -144,3 +145,18 @@ def test_running_a_part_again_keeps_the_no_in_the_folders_reports(tmp_path):
     assert (len(part.cells), part.matrix_cells, part.exit_code) == (2, 4, 0)
     whole = onnx_matrix.load(tmp_path / "results")
     assert (len(whole["cells"]), whole["answers"][1]["answer"]) == (4, "no")
+    merged = merge_folders([tmp_path / "results"], tmp_path / "merged", only_new=False)
+    assert (len(merged.cells), answer(merged).answer) == (4, "no")
+
+
+def test_only_the_same_gap_in_the_same_file_is_old_news(tmp_path):
+    def night(*plants):
+        report = run(tmp_path, *plants, only_new=True)
+        ResultsFolder(tmp_path / "results").mark_reported(report.id)
+        return report.exit_code
+
+    plants = [Plant(OLD, "error", row) for row in range(1, 9)]
+    write_matrix(tmp_path, 12)
+    assert [night(*plants), night(*plants)] == [3, 0]
+    write_model(tmp_path / "m.onnx", random=True)
+    assert night(*plants) == 3

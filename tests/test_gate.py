@@ -52,7 +52,7 @@ def test_a_harmless_bump_passes_and_a_harmful_one_fails(repository, tmp_path_fac
     repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
     comment = tmp_path_factory.mktemp("comment") / "said.md"
     report = repository.gate(1, "--comment", comment)
-    assert report["answers"][1]["reasons"] == [{"model": "forest", "kind": "mismatch", "known": False}]
+    assert report["answers"][1]["reasons"] == [{"model": "forest", "kind": "mismatch"}]
     said = comment.read_text()
     assert f"onnxruntime {OLD} becomes {NEW}, in requirements.txt" in said and "this change fails" in said
     assert f"orchestrate explain matrix.toml -r onnxruntime@{OLD} -r onnxruntime@{NEW}" in said

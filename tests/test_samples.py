@@ -153,7 +153,7 @@ def test_generation_reports_the_first_token_that_differs(project):
     cell = project.cells(code=1)[-1]
     assert (cell["generation"]["differing"], cell["accuracy"]["agreement"]["value"]) == (1, 0.5)
     (divergence,) = cell["generation"]["divergences"]
-    assert (divergence["baseline_token"], divergence["token"], divergence["margin"]) == (5, 0, 1)
+    assert (divergence["baseline_token"], divergence["token"], divergence["margin"]) == (None, None, 1)
     assert cell["generation"]["tokens_per_s"] > 0
 
 

@@ -36,12 +36,12 @@ def test_generated_words_reach_the_weights_or_the_answer_is_unknown(project, pat
 def test_measures_that_cannot_tell_good_from_bad_are_errors(project):
     graph = "(int64[B,T] input_ids) => (float[B,T,8] hidden) { hidden = Gather(table, input_ids) }"
     encoder = parsed(project.folder / "encoder.onnx", graph, table=np.eye(100, 8, dtype="f"))
-    (project.folder / "rows.csv").write_text("a,b,churned\n" + "1,2,yes\n-1,2,no\n" * 2)
+    (project.folder / "rows.csv").write_text("a,b,churned\n" + "1,2,1\n-1,2,-1\n" * 2)
     labelled = 'samples = "rows.csv"\nlabels = "churned"\nagreement = { metric = "accuracy", most_drop = 0.01 }'
     project.matrix(runtime(OLD), model(encoder, "generate = { tokens = 4 }"), model(FOREST, labelled))
     cells = project.cells(code=3)
     assert [cell["status"] for cell in cells] == ["bad_input"] * 2
-    assert "needs logits" in cells[0]["message"] and "equals its label" in cells[1]["message"]
+    assert "needs logits" in cells[0]["message"] and "no class that label gives" in cells[1]["message"]
 
 
 def test_a_fault_that_both_files_meet_is_found_between_the_releases(project):
@@ -50,9 +50,10 @@ def test_a_fault_that_both_files_meet_is_found_between_the_releases(project):
 
 
 def test_neither_secrets_nor_the_text_of_samples_reach_a_report(project):
-    project.environment["MY_API_TOKEN"] = "made-up-token"
+    project.environment["MY_API_TOKEN"] = "made-up\\token"
     said = "'401 for https://me:made-up-' + 'word@db.invalid ' + os.environ['MY_API_TOKEN']"
     (project.folder / "load.py").write_text(f"import os\ndef samples():\n    raise RuntimeError({said})\n")
+    (project.folder / "parse.py").write_text("def samples():\n    yield float('made-' + 'up diagnosis')\n")
     (project.folder / "lines.txt").write_text("made-up diagnosis\n")
     (project.folder / "rows.csv").write_text("a,b\n1,2\n3,made-up diagnosis\n")
     (project.folder / "rows.jsonl").write_text('{"a": 1, "b": 2}\n{"a": "made-up diagnosis", "b\n')
@@ -60,7 +61,8 @@ def test_neither_secrets_nor_the_text_of_samples_reach_a_report(project):
         parsed(project.folder / f"{name}.onnx", f"(string[1] x) => (string[1] y) {{ y = {body} }}")
     parsed(project.folder / "cast.onnx", "(string[1] x) => (float[1] y) { y = Cast<to=1>(x) }")
     tables = (
-        model(FOREST, f'name = "{name}"\nsamples = "{name}"') for name in ("load.py:samples", "rows.csv", "rows.jsonl")
+        model(FOREST, f'name = "{name}"\nsamples = "{name}"')
+        for name in ("load.py:samples", "parse.py:samples", "rows.csv", "rows.jsonl")
     )
     lines = 'samples = "lines.txt"\n'
     project.matrix(
@@ -72,3 +74,19 @@ def test_neither_secrets_nor_the_text_of_samples_reach_a_report(project):
     ]
     assert len(reports) == 5 and "401" in done.stdout
     assert not [text for text in (*reports, done.stdout, done.stderr) if "made-up" in text]
+
+
+def test_a_stand_in_earns_no_yes_and_gives_none(project):
+    unbuilt = runtime(OLD, extra='label = "old"\npackages = ["numpy<1.0"]')
+    project.matrix(unbuilt, runtime(NEW, OLD), model("builtin:cnn"), top='baseline = "old"')
+    assert kinds(project.json("matrix.toml", code=3))[1:] == [("unknown", ["no_baseline"])] * 2
+
+
+def test_a_lost_output_is_a_finding_and_a_model_that_only_extremes_move_is_unknown(project):
+    parsed(project.folder / "two.onnx", "(float[4] x) => (float[4] y, float[4] z) { y = Neg(x)  z = Abs(x) }")
+    parsed(project.folder / "one.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }")
+    graph = "(float[4] x) => (float[4] y) { far = Sub(x, offset)  y = Relu(far) }"
+    parsed(project.folder / "deaf.onnx", graph, offset=np.float32(50_000))
+    project.matrix(runtime(NEW), model("one.onnx", 'against = "two.onnx"'), model("deaf.onnx"))
+    lost, deaf = project.cells(code=1)
+    assert "z: a missing output" in lost["accuracy"]["reason"] and deaf["ledger"]["inputs_unreached"]

@@ -41,9 +41,7 @@ def test_nothing_compared_is_unknown_in_the_last_lines_and_can_fail_the_run(proj
     said = project.run("matrix.toml", code=3).stdout
     assert f"onnxruntime-{NEW}-cpu: unknown" in said and 'verdict = "unknown"' in said[-100:]
     project.matrix(*parts, top='fail_on = ["unknown"]')
-    assert project.json("matrix.toml", code=1)["answers"][1]["reasons"] == [
-        {"model": "m", "kind": "not_compared", "known": False}
-    ]
+    assert project.json("matrix.toml", code=1)["answers"][1]["reasons"] == [{"model": "m", "kind": "not_compared"}]
 
 
 @pytest.mark.parametrize("entry", ["dims = { batch = 1 }", "dims = { batch = 5 }", "ranges = { x = [0, 1] }", None])
@@ -125,7 +123,7 @@ def test_an_optimiser_that_the_release_does_not_know_is_named(project):
     report = project.json("matrix.toml", code=0)
     assert report["cells"][1]["unknown_optimizers"] == ["PadFusion", "LayerNormFusion"]
     assert 'did you mean "Pad_Fusion"' in report["cells"][1]["notes"][0]
-    assert report["answers"][1]["caveats"] == [{"model": "cnn", "kind": "unknown_optimizer", "known": False}]
+    assert report["answers"][1]["caveats"] == [{"model": "cnn", "kind": "unknown_optimizer"}]
 
 
 def test_loosening_a_tolerance_fixes_nothing(project):

@@ -262,8 +262,9 @@ class Divergence(Record):
     source: Prose
     position: int
     """Of the first generated token that differs, from 1."""
-    token: int
-    baseline_token: int
+    token: int | None = None
+    baseline_token: int | None = None
+    """These two need show_data."""
     margin: float
     """How far the baseline's logit for its own token is above that for this one."""
     near_tie: bool

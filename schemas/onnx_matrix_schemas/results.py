@@ -164,7 +164,7 @@ class Recommendation(Record):
 class Reason(Record):
     model: str
     kind: Literal[Kind, Gap, Reservation]
-    known: bool = False
+    known: bool = Field(default=False, exclude_if=lambda known: not known)
     """The matrix accepts it."""
 
 

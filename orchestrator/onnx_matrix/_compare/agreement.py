@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,6 +38,16 @@ def classes(value: Value, name: str) -> Array:
     if table.ndim and table.shape[-1] > 1:
         return np.asarray(table.astype(np.float64).argmax(axis=-1)).ravel()
     return (table.ravel() > (0 if "logit" in name.lower() else 0.5)).astype(int)
+
+
+def impossible_labels(labels: Sequence[str], value: Value, name: str, named: Collection[object]) -> int:
+    """How many of them no prediction could equal. ``named`` holds the classes that the graph lists, if any."""
+    table, possible = np.asarray(as_table(value)), {*map(label_text, keys_of(value) or named)}
+    if holds_floats(table) and not keys_of(value):
+        count = max(2, table.shape[-1] if table.ndim else 1)
+        return sum(not (label.isdecimal() and int(label) < count) for label in labels)
+    is_listed = {*map(label_text, classes(value, name))} <= possible
+    return sum(label not in possible for label in labels) if is_listed else 0
 
 
 def pooled(value: Value, feed: Values) -> Array:

@@ -39,7 +39,7 @@ def lacks_logits(subject: Subject, evidence: Evidence) -> Stop | None:
     shape = np.shape(np.asarray(evidence.calls[0][decoder.logits]))
     width, tokens = shape[-1] if shape else 1, max(tables, default=None)
     # Either table may be padded, or lack the other's special tokens.
-    if tokens is None or (2 * width >= tokens and (width <= 2 * tokens or "logits" in decoder.logits.lower())):
+    if tokens is None or (2 * width >= tokens if "logits" in decoder.logits.lower() else abs(width / tokens - 1) < 0.1):
         return None
     return Stop(Ruling("bad_input"), problem=Remark.of("no_logits", decoder.logits, width, tokens))
 
@@ -61,6 +61,9 @@ class _Decoding:
         assert subject.workload.decoder and subject.entry.generate
         self._decoder, self._count = subject.workload.decoder, subject.entry.generate.tokens
         self._session, self._policy, self._generation = session, subject.policy, Generation(prompts=0)
+        # The cache counts through the logits of the next step.
+        state = subject.workload.feedback.values()
+        self._compared = tuple(port.name for port in subject.model.graph.outputs if port.name not in state)
         self._first_ms: list[float] = []
         self._step_ms: list[float] = []
 
@@ -70,13 +73,13 @@ class _Decoding:
         return self._generation
 
     def forced(self, prompt: Sample, tokens: Sequence[int]) -> Sample:
-        return dataclasses.replace(self._decoder.forced(prompt, tokens), only=(self._decoder.logits,))
+        return dataclasses.replace(self._decoder.forced(prompt, tokens), only=self._compared)
 
     def decode(self, prompt: Sample) -> _Decoded:
         decoder, tokens, steps = self._decoder, list[int](), list[Evidence]()
         while len(tokens) < self._count:
             feed = decoder.step(prompt.calls[0], tokens) if tokens else prompt.calls[0]
-            call = Sample((feed,), feedback=decoder.feedback, continues=bool(tokens), only=(decoder.logits,))
+            call = Sample((feed,), feedback=decoder.feedback, continues=bool(tokens), only=self._compared)
             if (step := self._session.run(call)) is None or step.failure:
                 return _Decoded(tokens, step)
             steps.append(step)
@@ -105,8 +108,8 @@ class _Decoding:
         found = Divergence(
             source=prompt.source,
             position=at + 1,
-            token=own.tokens[at],
-            baseline_token=baseline.tokens[at],
+            token=own.tokens[at] if self._policy.show_data else None,
+            baseline_token=baseline.tokens[at] if self._policy.show_data else None,
             margin=float(logits[baseline.tokens[at]] - logits[min(own.tokens[at], len(logits) - 1)]),
             near_tie=judge(evidence, baseline.whole, forced, self._policy).verdict == "match",
         )

@@ -53,7 +53,9 @@ def never_reach_the_model(lab: Lab, subject: Subject, look: FirstLook) -> bool:
     with RestartingSession(lab, first) as session:
         done = look.probing.results
         probes = list(done) if lab.settings.probe else probes_for(subject, first.sample, lab.settings.seed)
-        results = (done.get(probe) or session.run(probe.sample) for probe in probes if probe.against == "baseline")
+        # What only an extreme value moves was not compared in any way that can fail a run.
+        ordinary = (probe for probe in probes if probe.against == "baseline" and not probe.extreme)
+        results = (done.get(probe) or session.run(probe.sample) for probe in ordinary)
         for outputs in (call for evidence in results if evidence for call in evidence.calls):
             if has_moved(outputs, first.evidence.calls[0], random):
                 return False

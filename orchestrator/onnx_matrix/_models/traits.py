@@ -22,6 +22,7 @@ _KEEP_AXES |= {"Sqrt", "Floor", "Ceil", "Round", "Sigmoid", "Tanh", "Relu", "Cli
 _KEEP_AXES |= {"LogSoftmax", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Not", "GatherElements"}
 _MOVE_AXES = {"Gather", "GatherND", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose", "Expand", "Tile"}
 _MOVE_AXES |= {"Concat", "Split", "OneHot", "ArrayFeatureExtractor"}
+_CLASSES = ("classlabels_int64s", "classlabels_ints", "classlabels_strings")
 _STATE = re.compile(r"(^|[._/])(present|past|cache|kv_?cache)([._/\d]|$)", re.I)
 
 
@@ -48,6 +49,8 @@ class Traits:
     state: frozenset[str] = frozenset()
     """The outputs that are only there to be fed back, such as a decoder's cache."""
     open_orders: tuple[OpenOrder, ...] = ()
+    classes: frozenset[int | str] = frozenset()
+    """Those that its classifiers name."""
 
 
 def traits_of(graph: Graph) -> Traits:
@@ -60,6 +63,7 @@ def traits_of(graph: Graph) -> Traits:
         random=frozenset(reached_outputs(graph, _draws)),
         keeps_shapes=not operators & _VALUES_TO_SIZES,
         state=state if len(state) < len(outputs) else frozenset(),
+        classes=frozenset(label for node in graph.nodes for key in _CLASSES for label in attribute_of(node, key) or ()),
         open_orders=tuple(_open_order(graph, node) for node in unsorted),
     )
 

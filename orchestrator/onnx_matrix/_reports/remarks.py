@@ -19,7 +19,7 @@ _WORDS = {
     "refused_samples": "every target refuses the first samples, so check the data. On {0} the runtime said: {said}",
     "unsuited_inputs": "the generated inputs do not suit this model. Supply {0} under [[model]], with "
     'values = {{ "{1}" = ... }}, ranges, dims or inputs = "inputs.npz". The runtime said: {said}',
-    "labels_unmatched": "no prediction of {0} equals its label, so accuracy cannot tell good from bad; write the "
+    "labels_unmatched": "many labels are no class that {0} gives, so accuracy cannot tell good from bad; write the "
     "labels as the model gives them, such as 0 and 1, or name another output in agreement",
     "no_logits": "generate needs logits, a score for each of the model's {2} tokens, but {0} has {1} values; "
     "export the model with its language-model head, or remove generate",

@@ -41,7 +41,7 @@ def doubts_about(cells: Sequence[Cell], fail_on: Collection[str], margin: float)
     doubts: Doubts = {}
     for cell in (cell for cell in cells if cell.target in present):
         own = gaps[cell.model, cell.target]
-        if cell.baseline == cell.target and cell.target in running and verdict_of(cell) != "incomplete":
+        if is_baseline(cell) and cell.target in running and verdict_of(cell) != "incomplete":
             own = [gap for gap in own if gap != "not_run" and (cell.model, cell.target, gap) not in shared]
         if cell.status != "ok" and "broken" in kinds_of(cell) and "broken" in fail_on and not is_known(cell, "broken"):
             own = []

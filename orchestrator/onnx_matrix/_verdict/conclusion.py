@@ -9,6 +9,7 @@ from onnx_matrix._compare.agreement import passes
 from onnx_matrix._compare.evidence import Evidence
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
+from onnx_matrix._verdict.verdicts import MOST_UNCOMPARED
 from onnx_matrix_schemas.cells import (
     ERROR_EDGES,
     LABELS,
@@ -72,9 +73,10 @@ def _stop(ledger: Ledger) -> Stop | None:
         where = Remark.of("on_sample", worst.sample.source) if ledger.planned > 1 else None
         return Stop(worst.ruling, worst.failure, where)
     found = ledger.measurement
-    is_hopeless = (
-        found and found.measure.metric == "accuracy" and found.count and not (found.hits or found.baseline_hits)
-    )
+    is_hopeless = False
+    if found and found.measure.metric == "accuracy" and found.count:
+        is_unmatched = not (found.hits or found.baseline_hits)
+        is_hopeless = is_unmatched or ledger.counts["impossible_labels"] > MOST_UNCOMPARED * found.count
     has_finding = (worst and worst.ruling.is_finding) or any(
         probe.verdict in ("broken", "mismatch") for probe in ledger.probes
     )

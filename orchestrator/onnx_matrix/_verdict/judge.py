@@ -10,10 +10,19 @@ from onnx_matrix._compare.evidence import LOWER_PRECISIONS, Evidence, Policy
 from onnx_matrix._compare.outputs import as_table, compare, worst_of
 from onnx_matrix._compare.rounding import allow_for_rounding, differs_in_values
 from onnx_matrix._models.samples import Sample
-from onnx_matrix._models.tensors import Value, Values, holds_floats
+from onnx_matrix._models.tensors import Value, Values, holds_floats, kind_of
 from onnx_matrix._system.pieces import pieces
 from onnx_matrix._verdict.verdicts import BROKEN
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy, AccuracyCause, OutputAccuracy, Status, StatusCause
+from onnx_matrix_schemas.cells import (
+    EXPECTED,
+    ITSELF,
+    Accuracy,
+    AccuracyCause,
+    Difference,
+    OutputAccuracy,
+    Status,
+    StatusCause,
+)
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,11 @@ def _against_references(
             for result in compare(outputs, values, policy, sample.from_data_set and against == EXPECTED):
                 result.against, result.call = against, index + 1 if len(evidence.calls) > 1 else None
                 found[result.name].append(result)
+            for name in (name for name in values if name not in outputs and not sample.only):
+                lost = Difference(aspect="kind", actual="missing output", reference=kind_of(values[name]))
+                found[name] = [
+                    OutputAccuracy(name=name, verdict="mismatch", cause="structure", difference=lost, against=against)
+                ]
     return [
         # A difference that an agreement may cover must not hide one in another call that it may not.
         worst_of(sorted(parts, key=differs_in_values) if name in policy.covered else parts)

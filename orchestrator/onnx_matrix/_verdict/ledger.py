@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
-from onnx_matrix._compare.agreement import Measurement
+from onnx_matrix._compare.agreement import Measurement, impossible_labels
 from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._compare.outputs import as_table
 from onnx_matrix._compare.rounding import could_be_rounding
@@ -150,7 +150,7 @@ class Ledger:
 
     def _count(self, accuracy: Accuracy, evidence: Evidence, differs: bool) -> None:
         results, outcomes = {item.name: item for item in accuracy.outputs}, []
-        for name, value in evidence.calls[-1].items():
+        for name, value in {**dict.fromkeys(results), **evidence.calls[-1]}.items():
             result = results.get(name)
             outcomes.append(self._outcome(result, differs))
             self.outputs[name][outcomes[-1]] += 1
@@ -180,6 +180,9 @@ class Ledger:
         own = (item.cause for item in accuracy.outputs if item.name == self.measurement.measure.output)
         if next(own, None) in ("structure", "random", "all_nan", "empty") or (self.has_reference and not reference):
             return False
+        if sample.labels and (name := str(self.measurement.measure.output)) in evidence.calls[-1]:
+            named = self.policy.traits.classes
+            self.counts["impossible_labels"] += impossible_labels(sample.labels, evidence.calls[-1][name], name, named)
         differs = self.measurement.add(sample, evidence.calls, reference.calls if reference else None)
         return differs and self.policy.is_by_agreement
 

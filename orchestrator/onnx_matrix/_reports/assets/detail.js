@@ -59,7 +59,7 @@ function outputsPart(cell) {
     cell.task.map((text) => paragraph(text)), agreementPlot(cell),
     table(["Worst samples", "What differs", "Its feeds"], (workload?.worst ?? []).map((item) => [item.source, item.reason, item.file])),
     table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],
-      (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token, item.baseline_token, figures(item.margin)])),
+      (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token ?? "–", item.baseline_token ?? "–", figures(item.margin)])),
     accuracy && outputsOf(accuracy, workload));
 }
 
