@@ -31,6 +31,7 @@ FAULTS, TRACES = DATA / "faults", DATA / "traces"
 OLD, NEW, OPENVINO = "1.24.4", "1.27.0", "2026.5.1"
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 UNPINNED = '[[runtime]]\nname = "onnxruntime"\n'
+UNREFEREED = "latency = false\nreferee = false"
 NASTY = "=1+1|</script><script>window.ran=1</script>[red]x[/red]\x1b[2J\x00 @team"
 _PYTHONS = {}
 node, port = helper.make_node, helper.make_tensor_value_info
@@ -60,6 +61,19 @@ def save(path, nodes, inputs, outputs, opset=17, **weights):
         helper.make_model(helper.make_graph(nodes, "g", inputs, outputs, tensors), ir_version=9, opset_imports=opsets),
         path,
     )
+    return path
+
+
+def graph_model(graph, opset=17, **weights):
+    """From ONNX's own text form."""
+    opsets = f'"": {opset}, "ai.onnx.ml": 3' + ', "com.microsoft": 1' * ("com.microsoft" in graph)
+    proto = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{opsets}]> g {graph}")
+    proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
+    return proto
+
+
+def parsed(path, graph, **weights):
+    onnx.save(graph_model(graph, **weights), path)
     return path
 
 

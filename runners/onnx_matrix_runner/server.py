@@ -8,6 +8,7 @@ memory.
     packages                     the versions of Python and of what is installed
     load     job, beside         load a model (see wire.Job); with beside, the one before waits until this is unloaded
     run      samples             each sample's calls (see wire.Calls); a part for each, with its outputs or error
+    opinion  sample, rounding    the same for one sample, from the reference evaluator, with what is in doubt
     bind     feeds, callers      take the feeds to be timed, and how many threads call at once, if not this one
     warm     count, seconds      untimed inferences until both are reached, on each feed in turn
     steady                       the same, until their times have stopped falling
@@ -94,6 +95,11 @@ class Server:
         for sample in samples:
             wire.send(self._replies, {"part": self._caller.make(sample)})
         return {}
+
+    def _op_opinion(self, sample: wire.Calls, rounding: str) -> Message:
+        doubts = self._session.watch(rounding)  # type: ignore[attr-defined]
+        # No sign of life is sent, so that the parent's deadline is for all of its calls.
+        return {"ran": calls.Caller(self._session, lambda: None).make(sample), **doubts()}
 
     def _op_bind(self, feeds: list[dict[str, wire.Value]], callers: int) -> Message:
         arrays, self._callers = [values.feed_from_wire(feed) for feed in feeds], callers
