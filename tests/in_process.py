@@ -35,22 +35,22 @@ class Plant:
     call: int | None = None
     """a session's call of this number."""
     output: int = 0
-    model: str = "m"
     fired: list[int] = field(default_factory=list)
 
 
 class PlantedSession(Session):
-    """Computes y = -x and z = 2x, and r at random if the model has a third output."""
+    """Computes y = -x and z = 2x, and r at random if the model has a third output, unless it is a copy with draws."""
 
     def __init__(self, job, plants, chance):
         self._count, self._plants, self._chance, self._calls = len(job.output_types), plants, chance, 0
+        self._is_random = not job.path.endswith("model.onnx")
 
     def bind(self, feed):
         return lambda: self._infer(feed["x"])
 
     def _infer(self, x):
         self._calls += 1
-        outputs = [-x, x + x, self._chance.standard_normal(x.shape).astype(x.dtype)][: self._count]
+        outputs = [-x, x + x, self._chance.standard_normal(x.shape).astype(x.dtype) * self._is_random][: self._count]
         for plant in self._plants:
             if self._calls == plant.call or (plant.row is not None and x.flat[0] == FIRST_ROW + plant.row):
                 plant.fired.append(self._calls)
@@ -75,13 +75,16 @@ class InProcessRunner(Runner):
         return 1
 
     def load(self, job, beside=False):
-        plants = [plant for plant in self._plants if job.path.endswith(f"{plant.model}.onnx")]
+        plants = [plant for plant in self._plants if job.path.endswith(("m.onnx", "model.onnx"))]
         caller = Caller(PlantedSession(job, plants, self._chance), lambda: None)
         self._callers = [*self._callers[-1:], caller] if beside else [caller]
         return {"load_ms": 1, "device_used": "cpu"}
 
     def unload(self):
         self._callers = self._callers[:-1]
+
+    def opinion(self, sample, rounding, patience):
+        return {"ran": self._callers[-1].make(sample), "open": [], "beyond_domain": []}
 
     def begin_run(self, samples):
         self._samples, self.parts = samples, []
@@ -101,7 +104,7 @@ def lab_with(plants, chance):
             pass
 
         def start(self, target):
-            return InProcessRunner([plant for plant in plants if plant.version == target.info.version], chance)
+            return InProcessRunner([p for p in plants if p.version == target.info.version], chance)
 
         def fresh(self, target):
             return contextlib.closing(self.start(target))

@@ -1,5 +1,6 @@
 """A yes accounts for all that was planned. Faults are planted in a runtime that runs in this process."""
 
+import json
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,7 @@ from in_process import FIRST_ROW, Plant, lab_with, planned
 from onnx_matrix._commands import run as command
 from onnx_matrix._commands.merge import merge_folders
 from onnx_matrix._commands.run import Options, execute
+from onnx_matrix._execute import referee, witnesses
 from onnx_matrix._reports import doubts
 from onnx_matrix._reports.publish import FORMATS
 from onnx_matrix._store.folder import ResultsFolder
@@ -30,14 +32,16 @@ def write_model(path, random=False):
     return save(path, nodes[: 2 + random], ports[:1], ports[1 : 3 + random])
 
 
-def write_matrix(folder, rows, *, agreement=False, against=False, expected=False, random=False, probe=True, top=""):
+def write_matrix(
+    folder, rows, *, agreement=False, against=False, expected=False, random=False, probe=True, referee=False
+):
     xs = np.float32([[FIRST_ROW + row, 1, 2, 3] for row in range(rows)])
     np.savez(folder / "rows.npz", x=xs, **({"y": -xs} if expected else {}))
     for name in ("m", "other", "before"):
         write_model(folder / f"{name}.onnx", random)
     extra = 'samples = "rows.npz"\n' + AGREEMENT * agreement + 'against = "before.onnx"\n' * against
-    measure = f"[measure]\nlatency = false\nprobe = {str(probe).lower()}\n"
-    text = f"{top}\n{measure}{runtime(OLD, NEW)}{model('m.onnx', extra)}{model('other.onnx')}"
+    measure = f"[measure]\nlatency = false\nprobe = {json.dumps(probe)}\nreferee = {json.dumps(referee)}\n"
+    text = f"{measure}{runtime(OLD, NEW)}{model('m.onnx', extra)}{model('other.onnx')}"
     (folder / "matrix.toml").write_text(text)
 
 
@@ -72,12 +76,15 @@ def reasons(report):
     return answer(report).answer, [item.kind for item in (*answer(report).reasons, *answer(report).caveats)]
 
 
-KEYS = st.fixed_dictionaries(dict.fromkeys(("agreement", "against", "expected", "probe"), st.booleans()))
+KEYS = st.fixed_dictionaries(dict.fromkeys(("agreement", "against", "expected", "probe", "referee"), st.booleans()))
 WAYS = st.sampled_from([run, in_shards, resumed])
 
 
 @pytest.fixture(autouse=True)
-def only_json(monkeypatch):
+def nothing_real(monkeypatch, tmp_path):
+    monkeypatch.setattr(referee, "witness_releases", lambda *_: ())
+    monkeypatch.setattr(witnesses, "write_atomic", lambda *_: None)
+    monkeypatch.setenv("ONNX_MATRIX_CACHE", str(tmp_path / "cache"))
     for name in [name for name in FORMATS if name != "json"]:
         monkeypatch.setitem(FORMATS, name, (FORMATS[name][0], lambda *_: b""))
 
@@ -102,6 +109,8 @@ def test_a_fault_planted_anywhere_never_gives_a_plain_yes(data, rows, keys, rand
     is_bad_row = (plant.version, plant.act, where) == (OLD, "error", "row") and "samples_rejected" in kinds
     assert report.exit_code or is_bad_row, (word, kinds)
     assert word != "yes" or plant.version == OLD
+    if keys["referee"] and (plant.act, where) == ("wrong", "row") and not keys["against"]:
+        assert (answer(report).fixes == ["m"]) == (plant.version == OLD)
 
 
 @settings(max_examples=25)

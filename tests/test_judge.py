@@ -10,10 +10,10 @@ from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.traits import OpenOrder, Traits, traits_of
 from onnx_matrix._reports.causes import of_accuracy
-from onnx_matrix._verdict import sides
 from onnx_matrix._verdict.conclusion import ruling_of
 from onnx_matrix._verdict.judge import judge
 from onnx_matrix._verdict.ledger import Ledger
+from onnx_matrix._verdict.truth import Truth
 from onnx_matrix._verdict.verdicts import was_compared
 from onnx_matrix_schemas.cells import Placement
 from samples import FLOAT, INT64, node, port, save
@@ -103,16 +103,6 @@ def test_reordering_repeating_or_splitting_samples_changes_no_verdict(errors, ch
     assert (added_up(errors)[0] == "match") == all(error < 0.1 for error in errors)
 
 
-def test_a_side_is_named_only_where_witnesses_take_one_and_none_takes_the_other():
-    def side(*opinions):
-        both = {"old": gave("old", y=RIGHT), "new": gave(y=-RIGHT)}
-        heard = [{name: judge(item, gave("w", y=y), IDS, PLAIN) for name, item in both.items()} for y in opinions]
-        return sides.wrong_side([sides.testimony("w", rulings) for rulings in heard], "new")
-
-    assert (side(RIGHT), side(-RIGHT, 0 * RIGHT)) == ("target", "baseline")
-    assert side() is side(0 * RIGHT) is side(RIGHT, -RIGHT) is None
-
-
 def test_a_graphs_traits(tmp_path):
     nodes = [
         node("TopK", ["x", "k"], ["top", "places"], sorted=0),
@@ -145,3 +135,41 @@ def test_a_cosine_is_suggested_only_for_tensors_of_floats(old, new, cosine):
     ledger = ledger_of([(old, new)])
     assert ruling_of(ledger).is_finding
     assert (round(ledger.pooled["y"].lowest) if "y" in ledger.pooled and ledger.pooled["y"].count else None) == cosine
+
+
+def refereed(baseline, candidate, truth=RIGHT, wide=None, policy=PLAIN):
+    """The ruling on each side."""
+    other = {"wide": [{"y": truth if wide is None else wide}]}
+    known = Truth([{"y": truth}], lambda rounding: other.get(rounding, other["wide"]), seconded={"y"})
+    old, new = gave("old", y=baseline), gave(y=candidate)
+    return [judge(side, old, IDS, policy, known).accuracy for side in (old, new)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rulings"),
+    [
+        (0, 0, [("match", "right"), ("match", "right")]),
+        (0, 1, [("match", "right"), ("mismatch", "wrong")]),
+        (1, 0, [("mismatch", "wrong"), ("match", "right")]),
+        (1, 1, [("mismatch", "wrong"), ("mismatch", "wrong")]),
+        (1, 2, [("mismatch", "wrong"), ("mismatch", "wrong")]),
+        # A few tolerances away is in doubt, and left to the baseline.
+        (1e-3, 1e-3, [("unchecked", None), ("match", None)]),
+        (0, 1e-3, [("match", "right"), ("mismatch", None)]),
+    ],
+)
+def test_the_truth_decides_each_side(old, new, rulings):
+    found = refereed(RIGHT + np.float32(old), RIGHT + np.float32(new))
+    assert [(item.verdict, item.truth) for item in found] == rulings
+    assert found[1].outputs[0].as_on_baseline == (old == new == 1)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0.02, "match"), (0.07, "mismatch"), (2, "mismatch")])
+def test_rounding_passes_if_it_is_about_as_near_to_the_truth(error, verdict):
+    _, found = refereed(RIGHT - np.float32(0.02), RIGHT + np.float32(error), wide=RIGHT + np.float32(0.02))
+    assert (found.verdict, found.outputs[0].by_rounding) == (verdict, verdict == "match")
+
+
+def test_a_class_that_rounding_can_change_has_no_truth_and_stays_a_mismatch():
+    old, new = refereed(np.int64([1]), np.int64([2]), truth=np.int64([2]), wide=np.int64([3]))
+    assert (old.truth, new.verdict, new.truth) == (None, "mismatch", None)

@@ -4,7 +4,7 @@ from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._sweep.fingerprints import of_targets
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
-from samples import FAULTS, NEW, fault, model, runtime
+from samples import FAULTS, NEW, UNREFEREED, fault, model, runtime
 
 FOREST = "ort-forest-binary-probabilities"
 
@@ -42,10 +42,13 @@ def test_only_a_release_whose_outputs_pass_is_timed_and_changed_data_is_run_agai
     assert onnx_matrix.pin(matrix, up_to="1.25", workarounds=False)["reused"] == 0
 
 
-def test_a_model_that_the_baseline_cannot_load_pins_nothing_on_a_stand_ins_word(project):
-    project.matrix(runtime("1.21.0"), model(FAULTS / "ort-ir-version-11" / "model.onnx"))
-    [pin] = project.json("pin", "--up-to", "1.23", code=3)["pins"]
-    assert (pin["version"], pin["baseline_reasons"][0]["kind"]) == ("1.21.0", "broken")
+def test_a_model_that_the_baseline_cannot_load_is_judged_by_the_truth_or_not_at_all(project):
+    parts = runtime("1.21.0"), model(FAULTS / "ort-ir-version-11" / "model.onnx")
+    project.matrix(*parts)
+    [pin] = project.json("pin", "--up-to", "1.25", code=0)["pins"]
+    assert (pin["version"], pin["baseline_reasons"][0]["kind"]) == ("1.25.1", "broken")
+    project.matrix(*parts, measure=UNREFEREED)
+    [pin] = project.json("pin", "--up-to", "1.23", "--no-workarounds", code=3)["pins"]
     assert (pin["releases"][-1]["answer"], pin["releases"][-1]["reasons"][0]["kind"]) == ("unknown", "no_baseline")
 
 

@@ -121,7 +121,7 @@ def test_constants_and_bounds_are_read_from_the_graph(tmp_path, nodes, wanted):
     assert wanted <= set(values(probes(path)["values from the graph"]).tolist())
 
 
-def test_what_the_standard_leaves_open_is_not_compared(tmp_path):
+def test_what_the_standard_leaves_open_is_guessed_for_a_model_with_no_referee(tmp_path):
     nodes = [
         node("Cast", ["x"], ["byte"], to=TensorProto.UINT8),
         node("ArgMax", ["x"], ["best"]),
@@ -129,9 +129,9 @@ def test_what_the_standard_leaves_open_is_not_compared(tmp_path):
     ]
     outputs = [port("byte", TensorProto.UINT8, None), port("best", INT64, None), port("y", FLOAT, None)]
     found = probes(save(tmp_path / "m.onnx", nodes, [port("x", FLOAT, [9])], outputs))
-    assert found["NaN"].sample.only == ("y",) and found["large values"].sample.only == ("best", "y")
+    assert found["NaN"].maybe_open == {"best", "byte"} and found["large values"].maybe_open == {"byte"}
     for name in ("other values", "ties", "values from the graph"):
-        assert not found[name].sample.only and 0 <= values(found[name]).min() <= values(found[name]).max() <= 255
+        assert not found[name].maybe_open and 0 <= values(found[name]).min() <= values(found[name]).max() <= 255
 
 
 @given(st.integers(0, 2**32), st.floats(0.02, 10))

@@ -14,6 +14,7 @@ from samples import (
     NEW,
     OLD,
     OPENVINO,
+    UNREFEREED,
     model,
     node,
     one_op,
@@ -54,13 +55,13 @@ def test_each_fault_is_found_on_its_release_and_on_no_other(project):
     assert found == {
         ("ort-second-run-fp16-layernorm", EARLY): {"second call": "mismatch"},
         ("ort-output-shares-input-buffer", OLD): {"reused buffers": "mismatch"},
-        ("ov-hardmax-ties", OPENVINO): {"ties": "mismatch"},
+        ("ov-hardmax-ties", OPENVINO): {"ties": "mismatch", "infinities": "fragile", "huge values": "fragile"},
         ("ort-min-scalar-nan", EARLY): {"NaN": "fragile"},
         ("ov-cast-large-float-to-int64", OPENVINO): {"values from the graph": "mismatch"},
     }
     files = [probe["finding"]["file"] for cell in report["cells"] for probe in cell["probes"] if probe["finding"]]
     assert all((project.folder / "results" / file).is_file() for file in files)
-    assert [answer["evidence"]["probes"] > 50 for answer in report["answers"]] == [False, True, True, True]
+    assert all(answer["evidence"]["probes"] > 50 for answer in report["answers"][1:])
 
 
 def test_fragile_fails_a_run_only_when_asked_and_turning_probes_off_is_no_fix(project):
@@ -104,7 +105,7 @@ def test_a_result_that_depends_on_earlier_calls_needs_no_baseline_and_is_shrunk_
         one_op(project.folder / "probe-shrunk.onnx", shape=("n", 4)),
         one_op(project.folder / "probe-first-wins.onnx"),
     ]
-    project.matrix(own(sabotaged_python(project)), *map(model, paths))
+    project.matrix(own(sabotaged_python(project)), *map(model, paths), measure=UNREFEREED)
     shrunk, first_wins = project.cells(code=1)
     assert shown(shrunk)["after other sizes"] == "mismatch" and shown(first_wins) == {
         "another order of calls": "mismatch"
@@ -165,6 +166,4 @@ def test_explain_names_the_node_inside_a_body(project):
     assert [(found["operator"], found["nodes"], found["inside"]) for found in findings] == [
         ("Min", ["culprit"], ["outer"])
     ] * 3
-    # OpenVINO drops NaN as the early release does, and in the loop the reference takes no side.
-    assert [found["wrong_side"] for found in findings] == [None, None, "target"]
-    assert "word alone is not enough" in findings[0]["judgement"]
+    assert [found["wrong_side"] for found in findings] == ["target"] * 3

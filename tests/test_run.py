@@ -81,13 +81,6 @@ def test_another_target_stands_in_for_a_baseline_that_cannot_run(project):
     assert "stands in" in compared["notes"][0]
 
 
-def test_a_random_model_is_not_a_mismatch(project):
-    project.matrix(BOTH, model(one_op(project.folder / "m.onnx", "RandomNormalLike")))
-    assert [(c["accuracy"]["verdict"], c["accuracy"]["deterministic"]) for c in project.cells(code=3)] == [
-        ("unchecked", False)
-    ] * 2
-
-
 def test_inputs_that_cannot_be_guessed_are_asked_for(project):
     inputs = [port("x", FLOAT, [97]), port("target", INT64, [2])]
     save(project.folder / "m.onnx", [node("Reshape", ["x", "target"], ["y"])], inputs, [port("y", FLOAT, None)])
@@ -219,6 +212,11 @@ def test_a_model_that_amplifies_rounding_is_no_mismatch_on_generated_inputs(proj
     save(project.folder / "m.onnx", nodes, ports[:1], ports[1:], huge=np.float32(1e5))
     np.savez(project.folder / "in.npz", x=np.linspace(-1, 1, 500, dtype="f"))
     project.matrix(runtime(NEW), VINO, model("m.onnx"), model("m.onnx", 'name = "given"\ninputs = "in.npz"'))
+    assert [reason["kind"] for reason in project.json("matrix.toml", code=0)["answers"][1]["caveats"]][:1] == [
+        "rounding"
+    ]
+    matrix = project.folder / "matrix.toml"
+    matrix.write_text(matrix.read_text().replace("[measure]", "[measure]\nreferee = false"))
     _, generated, _, given = project.cells(code=1)
     assert generated["accuracy"]["verdict"] == "unchecked" and "real values for x" in generated["accuracy"]["reason"]
     assert given["verdict"] == "mismatch" and "may be only rounding" in given["notes"][0]

@@ -1,10 +1,9 @@
 """What must not end in a yes, and what must not reach a report, on real runtimes."""
 
 import numpy as np
-import onnx
 import pytest
 
-from samples import FAULTS, NEW, OLD, model, runtime
+from samples import FAULTS, NEW, OLD, model, parsed, runtime
 
 FOREST = FAULTS / "ort-forest-binary-probabilities" / "model.onnx"
 TEXT = """(string[N] text) => (float[N,2] score) {
@@ -12,14 +11,6 @@ TEXT = """(string[N] text) => (float[N,2] score) {
     counts = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0],
         ngram_indexes=[0,1,2], pool_strings=["chargeback","firmware","invoiced"]>(words)
     score = MatMul(counts, w) }"""
-
-
-def parsed(path, graph, **weights):
-    opsets = '"": 17, "ai.onnx.ml": 3' + ', "com.microsoft": 1' * ("com.microsoft" in graph)
-    proto = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{opsets}]> g {graph}")
-    proto.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
-    onnx.save(proto, path)
-    return path
 
 
 def kinds(report):

@@ -18,6 +18,7 @@ from samples import (
     model,
     node,
     one_op,
+    parsed,
     port,
     runtime,
     saboteur,
@@ -36,7 +37,10 @@ def test_an_unsorted_top_k_matches_across_runtimes(project):
 
 
 def test_nothing_compared_is_unknown_in_the_last_lines_and_can_fail_the_run(project):
-    parts = BOTH, model(one_op(project.folder / "m.onnx", "RandomNormalLike"))
+    parts = (
+        BOTH,
+        model(parsed(project.folder / "m.onnx", "(float[4] x) => (float[4] y) { z = Sub(x, x)  y = Div(z, z) }")),
+    )
     project.matrix(*parts)
     said = project.run("matrix.toml", code=3).stdout
     assert f"onnxruntime-{NEW}-cpu: unknown" in said and 'verdict = "unknown"' in said[-100:]
@@ -72,23 +76,6 @@ def test_a_model_whose_weights_are_behind_a_link_is_explained(project, link):
     project.matrix(runtime("1.19.2", "1.20.0"), model("m.onnx"))
     [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert (found["wrong_side"], found["optimizers"], found["reproduction"]["nodes"]) == ("target", ["Pad_Fusion"], 2)
-
-
-def test_a_release_is_no_witness_for_itself(project):
-    """Neither witness can run a ZipMap, and the bad release's unoptimised graph is as wrong as its optimised one."""
-    proto = onnx.load(FAULTS / "ort-forest-binary-probabilities" / "model.onnx")
-    proto.graph.node.append(node("ZipMap", ["prob"], ["maps"], domain="ai.onnx.ml", classlabels_int64s=[0, 1]))
-    maps = onnx.helper.make_map_type_proto(INT64, onnx.helper.make_tensor_type_proto(FLOAT, []))
-    proto.graph.output[1].CopyFrom(onnx.helper.make_value_info("maps", onnx.helper.make_sequence_type_proto(maps)))
-    onnx.save(proto, project.folder / "m.onnx")
-    project.matrix(runtime("1.25.1", NEW), model("m.onnx"))
-    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
-    assert found["wrong_side"] is None and "is not known" in found["judgement"]
-    assert (found["last_good"], found["first_fixed"], found["operator"]) == (
-        "1.25.1",
-        "1.28.0",
-        "TreeEnsembleClassifier",
-    )
 
 
 def test_a_partial_expected_file_leaves_the_other_outputs_to_the_baseline(project):

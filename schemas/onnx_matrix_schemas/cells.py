@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from onnx_matrix_schemas.secrets import redact
 
-EXPECTED, ITSELF, LABELS = "expected", "itself", "labels"
+EXPECTED, ITSELF, LABELS, REFEREE = "expected", "itself", "labels", "referee"
 """What outputs can be compared with, besides another target."""
 ERROR_EDGES = (0, *(10.0**power for power in range(-7, 3)))
 
@@ -43,12 +43,19 @@ OutputCause = Literal[
     "unsteady_reference",
     "all_nan",
     "empty",
+    "open",
+    "wrong_baseline",
 ]
 AccuracyCause = Literal[
-    OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured"
+    OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured", "labels"
 ]
-Excuse = Literal["baseline", "no_reference", "random", "unsteady_reference", "all_nan", "empty", "sensitive"]
+Excuse = Literal[
+    "baseline", "no_reference", "random", "unsteady_reference", "all_nan", "empty", "sensitive", "wrong_baseline"
+]
 """The rules by which an output that was computed is not compared."""
+Rightness = Literal["right", "wrong"]
+NoTruth = Literal["off", "too_large", "cannot_run", "stands_alone", "open", "noisy", "random", "labels"]
+"""Why the referee could not say."""
 SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
 Aspect = Literal["load", "first_call", "memory", "growth"]
 Origin = Literal["generated", "given", "recorded"]
@@ -137,6 +144,13 @@ class OutputAccuracy(Record):
     rms_error: float | None = None
     noise: float | None = None
     """The root mean square by which the reference moves when only its rounding changes."""
+    truth: Rightness | None = None
+    fixed: bool = False
+    """The baseline's is wrong, and this is right."""
+    by_rounding: bool = False
+    """It differs from the baseline's, and both are within the noise of the truth."""
+    as_on_baseline: bool = False
+    """It is wrong, and the baseline's has the same values."""
     cosine: float | None = None
     wrong: int | None = None
     size: int | None = None
@@ -159,11 +173,21 @@ class Agreed(Record):
     count: int = 0
 
 
+class Seconder(Record):
+    """What was run besides the matrix's targets, and agreed with the reference."""
+
+    target: str
+    settings: dict[str, object] = {}
+
+
 class Accuracy(Record):
     verdict: AccuracyVerdict
     cause: AccuracyCause | None = None
     reference: str | None = None
     reason: Prose | None = None
+    truth: Rightness | None = None
+    no_truth: NoTruth | None = None
+    seconded_by: Seconder | None = None
     deterministic: bool = True
     draws_random: bool = False
     sensitive_to: list[str] = []
@@ -233,8 +257,19 @@ class LedgerTotals(Record):
     """Differences and failures on ordinary inputs that were seen, and not again in several fresh processes."""
     stand_in_for: str | None = None
     """The baseline, if it did not run this model."""
+    baseline_is_broken: bool = False
+    """It was tried, and failed."""
     inputs_unreached: bool = False
     """No generated input ever moved an output."""
+    right: int = 0
+    wrong: int = 0
+    """These two count the samples whose truth was known."""
+    unlike_baseline: int = 0
+    """The samples and probes with a mismatch that the baseline does not share."""
+    rounding: dict[str, float] = {}
+    """For each output that differs by rounding alone, the largest root mean square of that."""
+    same_draws: bool = False
+    """Outputs were compared on a copy of the model, in which random operators give every target the same draws."""
 
 
 class ProbeFinding(Record):

@@ -126,6 +126,8 @@ class Measure(Table):
     """Many requests, from concurrent callers. Off unless given."""
     probe: bool = True
     """After the ordinary check, try other sizes, edge values, threads and sequences of calls."""
+    referee: bool | Seconds = True
+    """Check outputs against independent witnesses. A number is the seconds that it may take for each model."""
     threads: Count = 1
     """Threads for one inference, the same for every runtime."""
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05

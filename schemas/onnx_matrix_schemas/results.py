@@ -36,6 +36,8 @@ Gap = Literal[
 """Why a yes was not earned."""
 Reservation = Literal[
     "partly_compared",
+    "rounding",
+    "same_draws",
     "probes_left_out",
     "near_tie",
     "simulated",
@@ -69,8 +71,6 @@ class Workaround(Record):
     settings: dict[str, object]
     python: Prose
     matrix: Prose
-    needed_on: str | None = None
-    """The good release, if the two agree only when both have it."""
     still_differs: Accuracy | None = None
     note: Prose | None = None
     cost: Comparison | None = None
@@ -202,6 +202,10 @@ class Pin(Record):
     baseline_reasons: list[Reason] = []
     """Findings of the baseline itself."""
     is_baseline: bool = False
+    faults: list[Reason] = []
+    """Where no release is right: what this one has, as the baseline does."""
+    without_truth: list[str] = []
+    """The models whose outputs change on a newer release, with nothing to say which is right."""
     with_workarounds: WithWorkarounds | None = None
     releases: list[TriedRelease] = []
     """Oldest first."""
@@ -302,6 +306,8 @@ class Seen(Record):
     compared: int
     samples: int
     probes: int = 0
+    truth_known: int = 0
+    """For so many models."""
 
 
 class Answer(Record):
@@ -311,6 +317,9 @@ class Answer(Record):
     answer: Literal["yes", "no", "unknown", "baseline", "skipped"]
     reasons: list[Reason] = []
     caveats: list[Reason] = []
+    fixes: list[str] = []
+    """The models on which the baseline is wrong and this target is right."""
+    is_baseline: bool = False
     evidence: Seen
 
 

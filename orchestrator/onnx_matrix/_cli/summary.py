@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._reports import answers, comment, doubts, wording
+from onnx_matrix._reports import answers, comment, doubts, truth, wording
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
 from onnx_matrix_schemas.cells import Cell
@@ -30,11 +30,13 @@ _ROWS, _NAME_WIDTH, _COLUMN_WIDTH = 25, 20, 15
 
 
 def show_report(report: Report, folder: Path) -> None:
+    _wrong_today(report)
     _matrix(report)
     found, changes = wording.findings(report), report.changes
     new = {(change.model, change.target, kind) for change in changes.new for kind in change.kinds}
     age = {True: "New: ", False: "Still: "} if changes.previous_run else {True: "", False: ""}
-    said = [age[(c.model, c.target, k) in new] * (k in open_kinds(c)) + wording.sentence(c, k) for c, k in found]
+    others = [(cell, kind) for cell, kind in found if not truth.is_wrong_today(cell, kind)]
+    said = [age[(c.model, c.target, k) in new] * (k in open_kinds(c)) + wording.sentence(c, k) for c, k in others]
     terminal.bullets("Findings", said, 20)
     for title, listed in wording.changes_listed(changes):
         if any(listed is other for other in (changes.new, changes.known, changes.still_failing)):
@@ -60,6 +62,7 @@ def show_report(report: Report, folder: Path) -> None:
 
 
 def show_gate(report: Report, folder: Path, written: Path) -> None:
+    _wrong_today(report)
     _matrix(report)
     for title, items in comment.lists(report):
         terminal.bullets(title, items)
@@ -78,13 +81,19 @@ def show_gate(report: Report, folder: Path, written: Path) -> None:
         click.echo(one_line(f"Report: {folder / 'report.html'}"))
 
 
+def _wrong_today(report: Report) -> None:
+    if wrong := truth.wrong_today(report):
+        terminal.bullets(truth.WRONG_TODAY, wrong, 8)
+        click.echo()
+
+
 def _answers(report: Report) -> None:
     terminal.heading("Can we upgrade?")
     if extent := wording.extent(report):
         terminal.say(extent, "  ")
     for item in answers.worded(report):
         click.echo(
-            f"  {one_line(item.target)}: {click.style(item.answer, fg=_ANSWER_COLOURS.get(item.answer), bold=True)}"
+            f"  {one_line(item.name)}: {click.style(item.answer, fg=_ANSWER_COLOURS.get(item.answer), bold=True)}"
         )
         if item.why:
             terminal.say(item.why, "    ")

@@ -17,6 +17,8 @@ from onnx_matrix_schemas.cells import Agreed
 # Finding neighbours takes time by the square of this. Beyond it, a subset is chosen by each vector's hash.
 MOST_VECTORS = 20_000
 _ROWS_AT_ONCE = 512
+# In standard deviations of a sign test over the labels that changed.
+_BEYOND_CHANCE = 2.58
 
 
 def label_text(label: object) -> str:
@@ -50,6 +52,18 @@ def impossible_labels(labels: Sequence[str], value: Value, name: str, named: Col
     return sum(label not in possible for label in labels) if is_listed else 0
 
 
+def with_other_classes(outputs: Values, measured: str) -> set[str]:
+    """The outputs that are not the measured one's classes in another form, as the scores behind a label are."""
+
+    def texts(name: str) -> list[str] | None:
+        table = as_table(outputs[name])
+        is_scores = isinstance(table, np.ndarray) and table.size and table.ndim <= 2
+        return [*map(label_text, classes(outputs[name], name))] if is_scores else None
+
+    own = texts(measured)
+    return {name for name in outputs if name != measured and (own is None or texts(name) != own)}
+
+
 def pooled(value: Value, feed: Values) -> Array:
     """A unit vector for each row of the batch. Tokens are averaged, less those that the mask hides."""
     array = np.atleast_2d(np.asarray(as_table(value), np.float64))
@@ -68,6 +82,8 @@ class Measurement:
     count: int = 0
     hits: int = 0
     baseline_hits: int = 0
+    lost: int = 0
+    """The labels that the baseline had right, and this has not."""
     lowest: float = 1
     vectors: dict[bytes, Array] = field(default_factory=dict)
     """The baseline's and the target's, by the hash of the first: a repeated sample is not its own neighbour."""
@@ -97,7 +113,20 @@ class Measurement:
         )
         self.count += len(right)
         self.hits, self.baseline_hits = self.hits + sum(right), self.baseline_hits + sum(were_right)
-        return any(before and not now for now, before in zip(right, were_right, strict=True))
+        lost = sum(before and not now for now, before in zip(right, were_right, strict=True))
+        self.lost += lost
+        return lost > 0
+
+    @property
+    def has_risen(self) -> bool:
+        """Whether more labels are right than on the baseline, as chance would make them once in two hundred times."""
+        rise = self.hits - self.baseline_hits if self.measure.metric == "accuracy" else 0
+        return rise > _BEYOND_CHANCE * math.sqrt(rise + 2 * self.lost) if rise > 0 else False
+
+    @property
+    def has_fallen(self) -> bool:
+        fall = self.baseline_hits - self.hits
+        return self.measure.metric == "accuracy" and fall > (self.measure.most_drop or 0) * self.count
 
     def _add_vectors(self, mine: Array, theirs: Array) -> bool:
         cosines = np.where((mine == theirs).all(axis=1), 1, np.minimum((mine * theirs).sum(axis=1), 1))
@@ -117,6 +146,7 @@ class Measurement:
         self.count, self.hits, self.baseline_hits = (
             getattr(self, n) + getattr(other, n) for n in ("count", "hits", "baseline_hits")
         )
+        self.lost += other.lost
         self.lowest, self.vectors = min(self.lowest, other.lowest), {**self.vectors, **other.vectors}
 
     def result(self, has_baseline: bool) -> Agreed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -118,6 +119,23 @@ class Policy:
     """Those on which it showed that the reference does not repeat itself."""
     covered: frozenset[str] = frozenset()
     """Those whose values an agreement judges."""
+    open: frozenset[str] = frozenset()
+    """Those that the standard leaves open under a probe."""
+    discredited: frozenset[str] = frozenset()
+    """Those on which the referee has found the baseline wrong, so that it is no measure of the others."""
+    rounding: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The largest differences that it has put down to rounding: by root mean square, and in one value."""
+
+    def for_sides(self, is_probe: bool, *sides: Evidence | None) -> Policy:
+        policy = replace(self, is_for_probe=True) if is_probe else self
+        if lowered := [name for side in sides if side and (name := side.facts.lower_precision)]:
+            # Of the two types, bfloat16 has the higher number and the fewer digits.
+            half_type = max(policy.traits.half_type or 0, *(LOWER_PRECISIONS[name] for name in lowered))
+            policy = replace(policy, traits=replace(policy.traits, half_type=half_type))
+        return policy
+
+    def with_default_limits(self) -> Policy:
+        return replace(self, tolerance=Tolerance())
 
     @property
     def is_by_agreement(self) -> bool:

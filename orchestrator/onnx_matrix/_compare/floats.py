@@ -116,6 +116,13 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
     return result
 
 
+def overshoot(got: Array, wanted: Array, rules: Rules) -> float:
+    """The largest error, in units of what is allowed in its place. Up to 1, the test by element passes."""
+    pair = Pair(got, wanted)
+    allowed = pair.error - _Test(pair, rules).excess
+    return float(np.divide(pair.error, allowed, out=np.zeros(allowed.shape), where=pair.error > 0).max(initial=0))
+
+
 class _Test:
     def __init__(self, pair: Pair, rules: Rules) -> None:
         self._pair, self._precision, self._limits = pair, rules.precision, rules.limits

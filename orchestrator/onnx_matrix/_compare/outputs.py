@@ -10,10 +10,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from onnx_matrix._compare.evidence import Policy
-from onnx_matrix._compare.floats import Pair, Rules, compare_floats, worst_element
+from onnx_matrix._compare.floats import Pair, Rules, compare_floats, overshoot, worst_element
 from onnx_matrix._compare.order import in_one_order
 from onnx_matrix._compare.tolerance import PROBE_TAIL, largest_counted, precision_of
-from onnx_matrix._models.tensors import Array, Value, Values, element_type_of, is_float, kind_of, type_name
+from onnx_matrix._models.tensors import (
+    Array,
+    Value,
+    Values,
+    element_type_of,
+    holds_floats,
+    is_float,
+    kind_of,
+    type_name,
+)
 from onnx_matrix._system.pieces import PIECE, pieces
 from onnx_matrix._system.text import WITHHELD
 from onnx_matrix_schemas.cells import Difference, OutputAccuracy
@@ -39,6 +48,18 @@ def compare(actual: Values, reference: Values, policy: Policy, from_data_set: bo
                 )
                 results.update({name: comparing.values(name, got[name], wanted[name]) for name in names})
     return list(results.values())
+
+
+def largest_overshoot(got: Value, wanted: Value, policy: Policy) -> float:
+    """By the default limits, for floats of one structure."""
+    got, wanted = as_table(got), as_table(wanted)
+    if isinstance(got, list) and isinstance(wanted, list):
+        return max((largest_overshoot(*pair, policy) for pair in zip(got, wanted, strict=True)), default=0)
+    if not (holds_floats(got) and holds_floats(wanted) and got.size):
+        return 0
+    rules = Rules(precision_of(element_type_of(got.dtype), policy.traits.half_type), Limits())
+    with np.errstate(all="ignore"):
+        return max(overshoot(one, other, rules) for _, (one, other) in pieces(got, wanted))
 
 
 def worst_of(parts: Sequence[OutputAccuracy], name: str = "") -> OutputAccuracy:

@@ -22,7 +22,7 @@ _MOST_NOISE = 0.5
 def could_be_rounding(accuracy: Accuracy | None) -> bool:
     """Whether it is worth measuring the reference's noise."""
     wrong = _wrong(accuracy) if accuracy else []
-    return bool(wrong) and all(map(differs_in_values, wrong))
+    return bool(wrong) and all(differs_in_values(item) and item.truth != "wrong" for item in wrong)
 
 
 def differs_in_values(output: OutputAccuracy) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
@@ -48,8 +49,12 @@ def cached_environments() -> list[Cached]:
 
 
 def prune(unused_days: float) -> list[Cached]:
-    """Remove the environments that no run has used for so long, and none is using."""
+    """Remove the environments that no run has used for so long, and none is using; and the referee's files."""
     removed = []
+    for path in (*cache_folder("witnesses").iterdir(), *cache_folder("draws").iterdir()):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime >= unused_days * 86400:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
     for item in cached_environments():
         home = cache_folder("envs") / item.key
         if item.unused_days < unused_days and item.packages:

@@ -114,7 +114,14 @@ class Channel:
         return self._answer(op, patience)
 
     def _send(self, op: str, **arguments: Any) -> None:
-        self._stage = {"start": "import", "bind": "run", "warm": "run", "steady": "run", "turn": "run"}.get(op, op)
+        self._stage = {
+            "start": "import",
+            "bind": "run",
+            "warm": "run",
+            "steady": "run",
+            "turn": "run",
+            "opinion": "run",
+        }.get(op, op)
         if op == "load":
             self._log, self._withheld = b"", None
         self.parts = []
@@ -248,6 +255,10 @@ def _runner_sources() -> tuple[str, dict[str, bytes]]:
     for kind in (kind for kind in runtimes().values() if not kind.problem):
         files[f"{runner.name}/adapters/{kind.name}.py"] = kind.adapter.read_bytes()
     return digest(files)[:16], files
+
+
+def runner_digest() -> str:
+    return _runner_sources()[0]
 
 
 def _installed_runner() -> Path:

@@ -57,6 +57,9 @@ class Runner(Channel):
         """Each sample's wire.Ran is then among the parts."""
         self._answer("run", patience)
 
+    def opinion(self, sample: wire.Calls, rounding: str, patience: float) -> wire.Message:
+        return self._call("opinion", patience, sample=sample, rounding=rounding)
+
     def bind(self, feeds: Sequence[Mapping[str, wire.Value]], callers: int = 0) -> None:
         self._call("bind", feeds=feeds, callers=callers)
 

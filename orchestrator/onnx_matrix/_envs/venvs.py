@@ -20,6 +20,7 @@ import uuid
 from collections import defaultdict
 from pathlib import Path
 
+import msgpack
 from filelock import BaseFileLock, FileLock
 
 from onnx_matrix._compare.evidence import Failure
@@ -121,6 +122,9 @@ def is_leased(home: Path) -> bool:
 
 def own_interpreter(interpreter: str) -> Environment:
     """The user's environment is never changed: msgpack goes into a folder of ours."""
+    if interpreter == sys.executable:
+        # An isolated Python does not look where `pip install --user` puts packages.
+        return Environment(Path(interpreter), Path(msgpack.__file__).parents[1])
     side = cache_folder("side") / digest([interpreter, os.path.realpath(interpreter)])[:16]
     with held(side.with_suffix(".lock")):
         if not (side / READY).exists():

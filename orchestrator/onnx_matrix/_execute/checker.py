@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
@@ -12,11 +13,12 @@ from onnx_matrix._execute.confirm import TRIES, Attempt, keep_worst_samples, set
 from onnx_matrix._execute.executor import Executor, Side, open_ledger
 from onnx_matrix._execute.generation import lacks_logits
 from onnx_matrix._execute.guessed_inputs import blame_guessed_inputs, never_reach_the_model
-from onnx_matrix._execute.probe_findings import ProbeJudge
+from onnx_matrix._execute.probe_findings import ProbeJudge, Truths, truths_of_probes
+from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._execute.runners import FirstLook, Runners
 from onnx_matrix._inputs.probes import Probe, probes_for
-from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._inputs.subject import Subject, with_same_draws
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target, slowest_first
@@ -25,7 +27,13 @@ from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.process import result_of
-from onnx_matrix._verdict.conclusion import is_running
+from onnx_matrix._verdict.conclusion import (
+    is_better_by_labels,
+    is_running,
+    labels_overrule_the_referee,
+    outdone_by,
+    ruling_of,
+)
 from onnx_matrix._verdict.judge import Ruling, judge, where_it_ran
 from onnx_matrix._verdict.ledger import Ledger, Stop
 from onnx_matrix_schemas.cells import Remark
@@ -39,6 +47,7 @@ class Check:
     def __init__(
         self, lab: Lab, runners: Runners, subject: Subject, targets: Sequence[Target], baselines: Mapping[str, str]
     ) -> None:
+        self._targets, self._named_baselines = targets, baselines
         self._lab, self._runners, self.subject, self._baselines = lab, runners, subject, dict(baselines)
         first = subject.workload.samples[0]
         self._is_probed = lab.settings.probe and subject.workload.has_first
@@ -75,6 +84,26 @@ class Check:
             reference = self._reference(name)
             theirs = None if reference is seen else reference.case
             keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
+        if any(draft.ledger.policy.random for draft in self.drafts.values()):
+            self._compare_with_same_draws()
+
+    def _compare_with_same_draws(self) -> None:
+        """The file itself has run, and is what is timed. Where it showed nothing, a copy's ledger takes its place."""
+        if (steady := with_same_draws(self.subject)) is None:
+            return
+        check = Check(self._lab, self._runners, steady, self._targets, self._named_baselines)
+        check.finish()
+        for name, draft in self.drafts.items():
+            own, copied = draft.ledger, check.drafts[name]
+            has_finding = ruling_of(own).is_finding or any(probe.verdict == "broken" for probe in own.probes)
+            # What the copy cannot load is the copy's fault.
+            if (
+                not (has_finding or own.stop or copied.ledger.stop)
+                and copied.facts["baseline"] == draft.facts["baseline"]
+            ):
+                draft.ledger = copied.ledger
+                draft.ledger.same_draws, draft.ledger.policy = True, own.policy
+                draft.ledger.counts["unconfirmed"] += own.counts["unconfirmed"]
 
     def groups(self) -> dict[str, list[str]]:
         """Each baseline with its candidates, among those that nothing has stopped."""
@@ -158,6 +187,7 @@ class Check:
         ledger.remarks += [*subject.remarks, *remarks_on(seen.evidence)]
         if baseline != wanted:
             ledger.stand_in_for, ledger.is_baseline = wanted, False
+            ledger.baseline_is_broken = wanted in self.seen and where_it_ran(self.seen[wanted].evidence).is_finding
             ledger.remarks.append(Remark.of("stand_in", wanted, baseline))
         if (failure := self.looks[name].unrepeated) or is_unconfirmed:
             ledger.counts["unconfirmed"] += not (failure and failure.status == "out_of_memory")
@@ -174,22 +204,31 @@ class Check:
 
     def _execute(self, baseline: str, others: list[str]) -> None:
         lab, subject, names = self._lab, self.subject, [baseline, *others]
-        first, *rest = sides = [Side(self.seen[name], self.drafts[name].ledger) for name in names]
+        sides = [Side(self.seen[name], self.drafts[name].ledger) for name in names]
+        first = sides[0]
         if self.drafts[baseline].facts["baseline"] != baseline:  # It is a candidate itself, and is entered as that.
             first = sides[0] = Side(first.opening, open_ledger(subject, first.opening, first.opening))
-        executor = Executor(lab, subject, first, self.first)
-        executor.run(rest)
+        looks = [self.looks[name] for name in names]
+        with Referees(lab, [side.opening.case for side in sides], subject.policy) as referees:
+            executor = _executed(lab, subject, sides, self.first, referees)
+            truths = truths_of_probes(referees, looks, [side.ledger for side in sides]) if self._is_probed else {}
+            self._enter_probes(looks, sides, truths)
+            for side in sides:
+                side.ledger.no_truth = referees.no_truth(side.opening.case)
         spread = [sample.calls[-1] for _, sample in sorted(executor.spread.items())] if subject.entry.samples else []
         self.timed_feeds[baseline] = (
             spread[:: -(-len(spread) // _TIMED_FEEDS)] if spread else first.opening.sample.calls[:1]
         )
-        looks = [self.looks[name] for name in names]
-        is_unreached = never_reach_the_model(lab, subject, looks[0])
+
+    def _enter_probes(self, looks: Sequence[FirstLook], sides: Sequence[Side], truths: Truths) -> None:
+        lab, first = self._lab, sides[0]
+        is_first_sound = _matches(first)
+        is_unreached = all(never_reach_the_model(lab, self.subject, look) for look in looks)
         for look, side in zip(looks, sides, strict=True):
             side.ledger.inputs_unreached = is_unreached
             if self._is_probed and is_running(side.ledger):
                 # One that is wrong on the ordinary samples is no measure of the others.
-                ProbeJudge(lab, side.ledger, look, looks, compares=_matches(first) and _matches(side)).enter_all()
+                ProbeJudge(lab, side.ledger, look, looks, truths, (is_first_sound, _matches(side))).enter_all()
             if is_running(side.ledger) and look.seen.evidence.unloading:
                 self._enter_unloading(look, side.ledger)
 
@@ -206,6 +245,24 @@ class Check:
 
         again = (attempt(observe(self._lab, look.seen.case, look.seen.sample)) for _ in range(TRIES))
         settle(ledger, attempt(look.seen), again, extreme=False, is_untainted=look.fresh and not self._is_probed)
+
+
+def _executed(lab: Lab, subject: Subject, sides: Sequence[Side], first: int, referees: Referees) -> Executor:
+    """The user's labels outrank the referee. Where they contradict it, the samples are judged again without it."""
+    baseline, *rest = sides
+    blank = [copy.deepcopy(side.ledger) for side in sides if subject.entry.labels]
+    executor = Executor(lab, subject, baseline, first, referees)
+    executor.run(rest)
+    if any(labels_overrule_the_referee(side.ledger) for side in rest):
+        for side, ledger in zip(sides, blank, strict=True):
+            vars(side.ledger).update(vars(ledger))
+        referees.dismiss()
+        executor = Executor(lab, subject, baseline, first)
+        executor.run(rest)
+    for side in rest:
+        if is_better_by_labels(side.ledger) and _matches(baseline):
+            baseline.ledger.keep(outdone_by(side.ledger, side.opening.case.target.id))
+    return executor
 
 
 def _matches(side: Side) -> bool:

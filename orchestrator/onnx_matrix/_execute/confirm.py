@@ -17,7 +17,8 @@ from onnx_matrix._sessions.session import Case
 from onnx_matrix._verdict.conclusion import suspects
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.ledger import Entry, Ledger
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, ProbeFinding, ProbeResult, Remark
+from onnx_matrix._verdict.truth import Truth
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, REFEREE, ProbeFinding, ProbeResult, Remark
 
 TRIES = 3
 """The fresh processes that something must fail to show in, before it is called unconfirmed."""
@@ -32,12 +33,14 @@ class Attempt(NamedTuple):
     """Of the probe, if this shows that it was about something else."""
 
 
-def afresh(lab: Lab, case: Case, reference: Case | None, sample: Sample, policy: Policy) -> Iterator[Attempt]:
+def afresh(
+    lab: Lab, case: Case, reference: Case | None, sample: Sample, policy: Policy, truth: Truth | None = None
+) -> Iterator[Attempt]:
     """Nothing if the reference does not run it."""
     theirs = observe(lab, reference, sample) if reference else None
     if not (theirs and theirs.evidence.failure):
         seen = observe(lab, case, sample)
-        yield Attempt(seen, examine(lab, seen, theirs, policy))
+        yield Attempt(seen, examine(lab, seen, theirs, policy, truth))
 
 
 def kind_of(ruling: Ruling, extreme: bool) -> Literal["fragile", "mismatch", "broken"]:
@@ -66,7 +69,7 @@ def _enter_finding(ledger: Ledger, attempt: Attempt, name: str, extreme: bool) -
     (_, sample, evidence), ruling = attempt.seen, attempt.ruling
     failure, accuracy = evidence.failure, ruling.accuracy
     if accuracy and (attempt.threads or accuracy.reference == EXPECTED):
-        accuracy.reference = ITSELF
+        accuracy.reference, accuracy.truth = ITSELF, None
     finding = ProbeFinding(
         status=ruling.status,
         message=failure.message if failure else ruling.cause,
@@ -83,14 +86,16 @@ def keep_worst_samples(lab: Lab, subject: Subject, ledger: Ledger, case: Case, r
     """For explain. The very worst is kept in the shortest form that shows its fault in a fresh process."""
     for rank, entry in enumerate(suspects(ledger)):
         sample = entry.sample
-        if rank == 0 and entry.ruling.is_finding and not ledger.stop:
+        is_by_witness = entry.ruling.accuracy and entry.ruling.accuracy.reference in (REFEREE, LABELS)
+        if rank == 0 and entry.ruling.is_finding and not (ledger.stop or is_by_witness):
             # A failure needs nothing to be compared with.
             reference = None if entry.failure else reference
-            if alone := _shown_alone(lab, case, reference, sample, ledger.policy):
+            policy = dataclasses.replace(ledger.policy, discredited=frozenset())
+            if alone := _shown_alone(lab, case, reference, sample, policy):
                 sample = alone
             else:
                 ledger.remarks.append(Remark.of("only_in_the_stream", sample.source))
-                attempts = afresh(lab, case, reference, _with_history(subject, entry), ledger.policy)
+                attempts = afresh(lab, case, reference, _with_history(subject, entry), policy)
                 alike = (item.seen.sample for item in attempts if item.ruling.verdict == entry.ruling.verdict)
                 sample = next(alike, sample)
         ledger.files[entry.sample.source] = ledger.keep_feeds(sample)

@@ -16,6 +16,7 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._verdict.judge import Ruling, judge
+from onnx_matrix._verdict.truth import Truth
 from onnx_matrix_schemas.cells import Accuracy
 
 # Two sound implementations of a function differ by a few steps of float32.
@@ -23,12 +24,14 @@ _NUDGE = np.float32(1 + 4 * 2**-23)
 _MOST_MEASUREMENTS = 8
 
 
-def examine(lab: Lab, seen: Observation, reference: Observation | None, policy: Policy) -> Ruling:
+def examine(
+    lab: Lab, seen: Observation, reference: Observation | None, policy: Policy, truth: Truth | None = None
+) -> Ruling:
     theirs = reference.evidence if reference else None
-    ruling = judge(seen.evidence, theirs, seen.sample, policy)
+    ruling = judge(seen.evidence, theirs, seen.sample, policy, truth)
     if reference and reference.evidence.noise is None and could_be_rounding(ruling.accuracy):
         reference.evidence.noise = measure_noise(lab, reference.case, [seen.sample], policy)
-        return judge(seen.evidence, theirs, seen.sample, policy)
+        return judge(seen.evidence, theirs, seen.sample, policy, truth)
     return ruling
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from onnx_matrix._compare.evidence import Evidence, Failure
+from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._execute.examine import RoundingNoise
 from onnx_matrix._execute.generation import generated
+from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._execute.rows import Row, in_step, with_state_written_in
 from onnx_matrix._inputs.subject import Subject
@@ -26,16 +27,32 @@ from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._verdict.conclusion import problem_of
 from onnx_matrix._verdict.judge import Ruling, after_the_first, judge, where_it_ran
 from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
+from onnx_matrix._verdict.truth import Truth, dispute_in, with_precedent
 
 _SPREAD, _SPREAD_BYTES = 16, 64 * 1024**2
 # Each takes a new process. Later refusals are taken at their word, and count against the answer all the same.
 _REFUSALS_CHECKED = 8
+_WINDOW_ROWS, _WINDOW_BYTES = 1024, 32 * 1024**2
 
 
 class Side(NamedTuple):
     opening: Observation
     """Of one sample, the same for all sides. It shows that the case runs, and where."""
     ledger: Ledger
+
+
+class _Ruled(NamedTuple):
+    """A row, before the referee has seen it."""
+
+    row: Row
+    reference: Evidence | None
+    refusal: Failure | None
+    rulings: list[Ruling | None]
+    policies: list[Policy]
+
+    @property
+    def dispute(self) -> float:
+        return max((dispute_in(ruling.accuracy) for ruling in self.rulings if ruling), default=0)
 
 
 def open_ledger(subject: Subject, seen: Observation, reference: Observation, place: int = 0) -> Ledger:
@@ -46,6 +63,7 @@ def open_ledger(subject: Subject, seen: Observation, reference: Observation, pla
         policy = after_the_first(evidence, reference.evidence, seen.sample, policy).covering()
     is_alone = reference is seen
     ledger = Ledger(policy, len(subject.workload.samples), is_baseline=is_alone, has_reference=not is_alone)
+    ledger.runs_baselines_file = seen.case.model.sha256 == reference.case.model.sha256
     if ruling.status != "ok":
         ledger.end(Stop(ruling, evidence.failure, problem_of(ruling, evidence)))
         if evidence.failure and evidence.failure.stage == "run":
@@ -54,11 +72,13 @@ def open_ledger(subject: Subject, seen: Observation, reference: Observation, pla
 
 
 class Executor:
-    def __init__(self, lab: Lab, subject: Subject, baseline: Side, first: int | None) -> None:
+    def __init__(
+        self, lab: Lab, subject: Subject, baseline: Side, first: int | None, referees: Referees | None = None
+    ) -> None:
         """``first`` is the place of the openings' sample in the workload, if it has one."""
         self._lab, self._subject, self._baseline, samples = lab, subject, baseline, subject.workload.samples
         self._first = None if subject.entry.generate or baseline.opening.sample.continues else first
-        self._refusals_left = _REFUSALS_CHECKED
+        self._refusals_left, self._referees = _REFUSALS_CHECKED, referees
         fitting = _SPREAD_BYTES // max(1, baseline.opening.sample.size + baseline.opening.output_bytes)
         count = min(len(samples), _SPREAD, max(1, fitting))
         self._chosen = random.Random(lab.settings.seed).sample(range(len(samples)), count)
@@ -75,10 +95,24 @@ class Executor:
         baseline = self._baseline
         for group in groups_that_fit(candidates, needs, beside_mb=baseline.opening.evidence.peak_memory_mb or 0):
             sides = [baseline, *group]
-            for row in self._rows(sides):
-                self._enter(row, sides)
+            for window in self._windows(self._rows(sides)):
+                ruled = [self._ruled(row, sides) for row in window]
+                for item in sorted(ruled, key=lambda item: (item.row.place != self._first, -item.dispute)):
+                    self._enter(item, sides)
             # It runs again beside each group, and is entered once.
             baseline = baseline._replace(ledger=Ledger(baseline.ledger.policy, baseline.ledger.planned))
+
+    def _windows(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        """Rows are held for a while, so that the referee's time goes to the worst of them."""
+        window, size = list[Row](), 0
+        for row in rows:
+            window.append(row)
+            size += row.sample.size + len(row.evidences) * self._baseline.opening.output_bytes
+            is_held = self._referees and self._referees.has_time and row.place != self._first
+            if not is_held or len(window) == _WINDOW_ROWS or size > _WINDOW_BYTES:
+                yield window
+                window, size = [], 0
+        yield window
 
     def _rows(self, sides: Sequence[Side]) -> Iterator[Row]:
         subject, opening = self._subject, self._baseline.opening
@@ -102,25 +136,74 @@ class Executor:
 
     def _keep_findings_of_openings(self, sides: Sequence[Side]) -> None:
         """They are none of the workload's rows, but only they were called twice."""
+        baseline = self._baseline.opening
+        openings = [side.opening for side in sides]
+        truths = self._referees.truths(baseline.sample, openings) if self._referees else {}
         for opening, ledger in sides:
-            ruling = self._ruling(opening.evidence, self._baseline.opening.evidence, opening.sample, ledger)
+            truth = truths.get(opening.case.target.id)
+            ruling = self._final(
+                judge(opening.evidence, baseline.evidence, opening.sample, ledger.policy, truth), opening.sample, ledger
+            )
             if ruling.is_finding:
                 ledger.keep(Entry(0, opening.sample, ruling))
+            ledger.count_opening(ruling)
 
-    def _enter(self, row: Row, sides: Sequence[Side]) -> None:
-        place, sample, evidences = row
-        reference, refusal = self._reference(sample, evidences[0])
+    def _ruled(self, row: Row, sides: Sequence[Side]) -> _Ruled:
+        reference, refusal = self._reference(row.sample, row.evidences[0])
+        return self._judged(_Ruled(row, reference, refusal, [], []), sides, {})
+
+    def _judged(self, item: _Ruled, sides: Sequence[Side], truths: Mapping[str, Truth]) -> _Ruled:
+        _, sample, evidences = item.row
+        rulings = list[Ruling | None]()
+        for evidence, (opening, ledger) in zip(evidences, sides, strict=True):
+            theirs, truth = None if evidence is evidences[0] else item.reference, truths.get(opening.case.target.id)
+            rulings.append(judge(evidence, theirs, sample, ledger.policy, truth) if evidence else None)
+        return item._replace(rulings=rulings, policies=[side.ledger.policy for side in sides])
+
+    def _enter(self, item: _Ruled, sides: Sequence[Side]) -> None:
+        if item.dispute and any(side.ledger.policy is not old for side, old in zip(sides, item.policies, strict=True)):
+            item = self._judged(item, sides, {})
+        truths = self._truths(item, sides)
+        (place, sample, evidences), reference, refusal, rulings, _ = (
+            self._judged(item, sides, truths) if truths else item
+        )
         if reference and place in self._chosen:
             self.spread[place] = self._subject.workload.samples[place] if sample.only else sample
-        for evidence, (_, ledger) in zip(evidences, sides, strict=True):
-            if evidence is None:
+        for evidence, ruling, (opening, ledger) in zip(evidences, rulings, sides, strict=True):
+            if evidence is None or ruling is None:
                 continue
             # Bad data is no excuse for a crash.
             if refusal and (not evidence.failure or evidence.failure.status == "run_error"):
                 ledger.reject(Entry(place, sample, Ruling("ok"), refusal))
-            else:
-                theirs = None if evidence is evidences[0] else reference
-                ledger.add(place, sample, self._ruling(evidence, theirs, sample, ledger), evidence, theirs)
+                continue
+            ledger.add(
+                place,
+                sample,
+                self._final(ruling, sample, ledger),
+                evidence,
+                None if evidence is evidences[0] else reference,
+            )
+            measure, truth = ledger.policy.agreement, truths.get(opening.case.target.id)
+            if measure and ledger.policy.covered and ledger.runs_baselines_file and reference and ruling.accuracy:
+                corrected = truth.corrected(reference, str(measure.output), ledger.policy) if truth else reference
+                ledger.add_against_truth(sample, evidence, corrected, ruling.accuracy)
+
+    def _truths(self, item: _Ruled, sides: Sequence[Side]) -> dict[str, Truth]:
+        """None for a sample that carries state on, as each side has its own."""
+        (place, sample, evidences), referees = item.row, self._referees
+        if not (referees and referees.has_time) or item.refusal or sample.continues:
+            return {}
+        ledgers = [side.ledger for side in sides]
+        wants_all = any(
+            one.stand_in_for or one.counts["wrong samples"] or one.counts["off_the_truth"] for one in ledgers
+        )
+        if not (place == self._first or item.dispute or wants_all or referees.can_spare(len(sample.calls))):
+            return {}
+        # A row has the baseline's state written into its chain, and the others never had that.
+        if self._subject.workload.feedback and not self._subject.entry.generate:
+            sample = self._subject.workload.samples[place]
+        pairs = zip(sides, evidences, strict=True)
+        return referees.truths(sample, [Observation(side.opening.case, sample, done) for side, done in pairs if done])
 
     def _reference(self, sample: Sample, baseline: Evidence | None) -> tuple[Evidence | None, Failure | None]:
         """What candidates are compared with, if anything, and the baseline's error if the sample is at fault."""
@@ -135,18 +218,20 @@ class Executor:
                     return alone, None
         return None, baseline.failure
 
-    def _ruling(self, evidence: Evidence, reference: Evidence | None, sample: Sample, ledger: Ledger) -> Ruling:
-        ruling = judge(evidence, reference, sample, ledger.policy)
+    def _final(self, ruling: Ruling, sample: Sample, ledger: Ledger) -> Ruling:
         self._noise.allow_for(ruling.accuracy, sample)
+        ledger.policy = with_precedent(ledger.policy, ruling.accuracy)
         return ruling
 
 
-def ledger_against(lab: Lab, subject: Subject, seen: Observation, reference: Observation) -> Ledger:
+def ledger_against(
+    lab: Lab, subject: Subject, seen: Observation, reference: Observation, referees: Referees | None
+) -> Ledger:
     """What a run would enter for one case, probes apart."""
     reference = reference if where_it_ran(reference.evidence).status == "ok" else seen
     side = Side(seen, open_ledger(subject, seen, reference))
     if not side.ledger.stop:
         baseline = side if reference is seen else Side(reference, open_ledger(subject, reference, reference))
         first = 0 if seen.sample.source == subject.workload.samples[0].source and not seen.sample.is_probe else None
-        Executor(lab, subject, baseline, first).run([] if baseline is side else [side])
+        Executor(lab, subject, baseline, first, referees).run([] if baseline is side else [side])
     return side.ledger

@@ -11,6 +11,7 @@ from onnx_matrix._compare.evidence import Asked, Evidence, Policy
 from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, kind_of, settle
 from onnx_matrix._execute.examine import examine
 from onnx_matrix._execute.probing import BUDGET_S, with_other_threads
+from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.runners import FirstLook
 from onnx_matrix._inputs.probes import Probe, is_too_large
 from onnx_matrix._models.samples import Sample
@@ -20,8 +21,9 @@ from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.ledger import Ledger
 from onnx_matrix._verdict.probes import covered_under, first_ruling, leaves_the_domain
+from onnx_matrix._verdict.truth import Truth, dispute_in
 from onnx_matrix._verdict.verdicts import was_compared
-from onnx_matrix_schemas.cells import ITSELF, ProbeResult, Remark
+from onnx_matrix_schemas.cells import ITSELF, REFEREE, ProbeResult, Remark
 
 _SECOND_CALL = "second call"
 _RACES = 500
@@ -29,10 +31,41 @@ _RACES = 500
 _MORE_WITHIN_S = 1
 
 
+Truths = dict[Probe, dict[str, Truth]]
+
+
+def truths_of_probes(referees: Referees, group: Sequence[FirstLook], ledgers: Sequence[Ledger]) -> Truths:
+    """Of those on which the targets differ, and of the ordinary ones that fit, the cheapest first."""
+    found: Truths = {}
+    for probe, first in sorted(group[0].probing.results.items(), key=lambda pair: (pair[0].extreme, pair[0].cost)):
+        if probe.against != "baseline" or first.failure or not referees.has_time:
+            continue
+        seen, is_disputed = [], False
+        for look, ledger in zip(group, ledgers, strict=True):
+            if (done := look.probing.results.get(probe)) and not done.failure:
+                done.facts = look.seen.evidence.facts
+                seen.append(Observation(look.seen.case, probe.sample, done))
+                if done is not first and not is_disputed and not ledger.counts["unlike_baseline"]:
+                    is_disputed = bool(dispute_in(first_ruling(done, first, probe.sample, ledger.policy).accuracy))
+        is_news = not all(ledger.counts["wrong samples"] for ledger in ledgers)
+        if is_disputed or (is_news and not probe.extreme and referees.can_spare(probe.cost)):
+            found[probe] = referees.truths(probe.sample, seen)
+    return found
+
+
 class ProbeJudge:
-    def __init__(self, lab: Lab, ledger: Ledger, mine: FirstLook, group: Sequence[FirstLook], compares: bool) -> None:
-        """``group`` is the baseline and then its candidates. Without ``compares``, their outputs differ already."""
-        self._lab, self._ledger, self._mine, self._group, self._compares = lab, ledger, mine, group, compares
+    def __init__(
+        self,
+        lab: Lab,
+        ledger: Ledger,
+        mine: FirstLook,
+        group: Sequence[FirstLook],
+        truths: Truths,
+        sound: tuple[bool, bool],
+    ) -> None:
+        """``group`` is the baseline and then its candidates. ``sound``: whether its samples, and this one's, were."""
+        self._lab, self._ledger, self._mine, self._group, self._truths = lab, ledger, mine, group, truths
+        self._is_baseline_sound, self._compares = sound
         self._theirs = None if mine is group[0] else group[0]
         self._policy = dataclasses.replace(ledger.policy, covered=frozenset())
         self._case, self._started = mine.seen.case, time.monotonic()
@@ -65,24 +98,44 @@ class ProbeJudge:
 
     def _enter(self, probe: Probe, evidence: Evidence) -> None:
         ledger, reference = self._ledger, self._reference(probe, evidence)
-        if probe.against == "baseline" and self._theirs is None:
+        truth = self._truths.get(probe, {}).get(self._case.target.id)
+        is_baselines_own = probe.against == "baseline" and self._theirs is None
+        if is_baselines_own and (evidence.failure or not (truth and self._compares)):
             return self._enter_for_the_baseline(probe, evidence)
-        if outcome := self._left_out(probe, evidence, reference):
+        if not is_baselines_own and (outcome := self._left_out(probe, evidence, reference)):
             ledger.probe_outcomes[outcome] += 1
             return None
-        policy = self._policy
-        ruling = first_ruling(evidence, reference, probe.sample, policy)
-        if ruling.wrong_outputs and reference and probe.against == "baseline":
-            policy = dataclasses.replace(policy, covered=self._covered(ruling, probe, evidence, reference))
-            ruling = first_ruling(evidence, reference, probe.sample, policy) if policy.covered else ruling
-        if not ruling.is_finding:
-            is_match = was_compared(ruling.accuracy)
-            return ledger.add_probe(
+        ruling, policy = self._ruling(probe, evidence, reference, truth)
+        is_unproven = ruling.wrong_outputs and not (ruling.accuracy and ruling.accuracy.truth)
+        if is_unproven and probe.against == "baseline" and not self._is_baseline_sound:
+            ledger.probe_outcomes["not_run"] += 1
+        elif ruling.is_finding:
+            extreme = probe.extreme or (
+                probe.against == "baseline" and self._is_outside_the_domain(ruling, reference, truth)
+            )
+            has_time = self._has_time_for(kind_of(ruling, extreme))
+            attempts = self._attempts(probe, ruling, policy, truth) if has_time else iter(())
+            settle(ledger, self._as_seen(probe, evidence, ruling), attempts, extreme, self._is_untainted)
+        elif (is_match := was_compared(ruling.accuracy)) or not is_baselines_own:
+            ledger.add_probe(
                 ProbeResult(name=probe.name, extreme=probe.extreme, verdict="match" if is_match else "unchecked")
             )
-        extreme = probe.extreme or (probe.against == "baseline" and self._is_outside_the_domain(reference))
-        attempts = self._attempts(probe, ruling, policy) if self._has_time_for(kind_of(ruling, extreme)) else iter(())
-        return settle(ledger, self._as_seen(probe, evidence, ruling), attempts, extreme, self._is_untainted)
+        return None
+
+    def _ruling(
+        self, probe: Probe, evidence: Evidence, reference: Evidence | None, truth: Truth | None
+    ) -> tuple[Ruling, Policy]:
+        if probe.against != "baseline":
+            policy = dataclasses.replace(self._policy, discredited=frozenset(), rounding={})
+            return first_ruling(evidence, reference, probe.sample, policy), policy
+        policy = dataclasses.replace(self._policy, open=truth.open if truth else probe.maybe_open)
+        ruling = first_ruling(evidence, reference, probe.sample, policy, truth)
+        is_by_truth = truth and ruling.accuracy and ruling.accuracy.reference == REFEREE
+        other = Evidence(Asked(REFEREE), calls=truth.calls) if truth and is_by_truth else reference
+        if ruling.wrong_outputs and other and (covered := self._covered(ruling, probe, evidence, other)):
+            policy = dataclasses.replace(policy, covered=covered)
+            ruling = first_ruling(evidence, reference, probe.sample, policy, truth)
+        return ruling, policy
 
     def _enter_for_the_baseline(self, probe: Probe, evidence: Evidence) -> None:
         """It is the judge of made-up inputs, so only a failure that it does not repeat on them is its own."""
@@ -139,7 +192,11 @@ class ProbeJudge:
             return self._ledger.policy.covered
         return covered_under(ruling, probe.sample, (evidence, reference), self._ledger)
 
-    def _is_outside_the_domain(self, reference: Evidence | None) -> bool:
+    def _is_outside_the_domain(self, ruling: Ruling, reference: Evidence | None, truth: Truth | None) -> bool:
+        if truth and ruling.wrong_outputs:
+            if all(item.name in truth.beyond_domain for item in ruling.wrong_outputs):
+                return True
+            reference = Evidence(Asked(REFEREE), calls=truth.calls) if truth.seconded else reference
         return reference is not None and leaves_the_domain(reference.calls, self._group[0].seen.evidence.calls[0])
 
     def _has_time_for(self, kind: str) -> bool:
@@ -148,21 +205,21 @@ class ProbeJudge:
         allowed = _MORE_WITHIN_S if is_known else settings.timeout + BUDGET_S[settings.preset]
         return time.monotonic() - self._started < allowed
 
-    def _attempts(self, probe: Probe, suspected: Ruling, policy: Policy) -> Iterator[Attempt]:
-        yield from self._alone(probe, policy)
+    def _attempts(self, probe: Probe, suspected: Ruling, policy: Policy, truth: Truth | None) -> Iterator[Attempt]:
+        yield from self._alone(probe, policy, truth)
         yield from self._after_earlier_calls(probe, suspected)
         for _ in range(TRIES - 1):
-            yield from self._alone(probe, policy)
+            yield from self._alone(probe, policy, truth)
 
-    def _alone(self, probe: Probe, policy: Policy) -> Iterator[Attempt]:
+    def _alone(self, probe: Probe, policy: Policy, truth: Truth | None) -> Iterator[Attempt]:
         lab, case, sample = self._lab, self._case, probe.sample
         if probe.against == "threads" and (other := with_other_threads(case)):
             one, several = sorted((case, other), key=lambda item: item.target.threads)
             seen = observe(lab, several, dataclasses.replace(sample, repeats=_RACES))
             yield Attempt(seen, examine(lab, seen, observe(lab, one, sample), policy), several.target.threads)
         elif probe.against != "earlier call":
-            reference = self._group[0].seen.case if probe.against == "baseline" else None
-            yield from afresh(lab, case, reference, sample, policy)
+            reference = self._theirs.seen.case if self._theirs and probe.against == "baseline" else None
+            yield from afresh(lab, case, reference, sample, policy, truth)
 
     def _after_earlier_calls(self, probe: Probe, suspected: Ruling) -> Iterator[Attempt]:
         """The feed at fault after all that the session had taken, against the same feed in a session of its own."""

@@ -32,7 +32,9 @@ _HUNG, _LEAST_WAIT_S = 100, 3
 
 
 def with_other_threads(case: Case) -> Case | None:
-    """None where the count would change nothing."""
+    """None where the count would change nothing, or the runtime's entry says that one thread is what ships."""
+    if case.target.entry.threads == 1:
+        return None
     target, other = case.target, case.on_threads(1 if case.target.threads > 1 else _SEVERAL)
     same = target.kind.setups(target.where, target.settings) == target.kind.setups(target.where, other.target.settings)
     return None if same or target.info.device != "cpu" or target.info.provider else other

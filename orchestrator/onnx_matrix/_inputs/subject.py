@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from onnx_matrix._inputs.measures import measure_for
 from onnx_matrix._inputs.spool import Spool
 from onnx_matrix._inputs.static import constant_sizes
 from onnx_matrix._models.builtin import builtin_path
+from onnx_matrix._models.draws import same_draws
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.hub import hub_path
@@ -48,8 +49,15 @@ class Workload:
     has_first: bool = True
     """Of several parts, only the one with the workload's first sample is probed."""
 
-    def without_expected(self) -> Workload:
-        bare = (replace(sample, expected={}) for sample in self.samples)
+    def without_expected(self, outputs: Collection[str] | None = None) -> Workload:
+        """Of these outputs, or of all."""
+
+        def kept(sample: Sample) -> Values:
+            return {
+                name: value for name, value in sample.expected.items() if outputs is not None and name not in outputs
+            }
+
+        bare = (replace(sample, expected=kept(sample)) for sample in self.samples)
         return replace(
             self, samples=Spool(sample.packed() for sample in bare) if isinstance(self.samples, Spool) else list(bare)
         )
@@ -91,6 +99,18 @@ class Subject:
     def is_streamed(self) -> bool:
         """Whether one look at one sample is not all."""
         return len(self.workload.samples) > 1 or bool(self.agreement or self.entry.samples)
+
+
+def with_same_draws(subject: Subject) -> Subject | None:
+    """None unless each of its files has such a copy. Outputs that were expected came of other draws."""
+    files = [subject.model, subject.against, subject.before and subject.before[0]]
+    model, against, before = copies = [file and (same_draws(file) if file.traits.random else file) for file in files]
+    is_whole = all(copy for file, copy in zip(files, copies, strict=True) if file)
+    if not (model and is_whole) or all(copy is file for file, copy in zip(files, copies, strict=True)):
+        return None
+    workload = subject.workload.without_expected(subject.model.traits.random)
+    old = (before, subject.before[1]) if before and subject.before else None
+    return replace(subject, model=model, against=against, before=old, workload=workload)
 
 
 def locate(source: str, progress: Progress, folder: Path = Path()) -> Path:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import doubts, wording
+from onnx_matrix._reports import doubts, truth, wording
 from onnx_matrix._system.text import counted, one_line
-from onnx_matrix._verdict.verdicts import distinct_kinds, is_only_by_probes, open_kinds
+from onnx_matrix._verdict.verdicts import distinct_kinds, is_as_on_baseline, is_only_by_probes, open_kinds, truth_of
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 
@@ -29,6 +29,8 @@ PHRASES = {
     "probes_left_out": "some probes left out",
     "speed_undecided": "speed undecided",
     "partly_compared": "some outputs not compared",
+    "rounding": "differs by rounding",
+    "same_draws": "random, and compared on a copy with fixed draws",
     "samples_rejected": "samples that the baseline refuses",
     "near_tie": "generated tokens that differ at a near tie",
     "simulated": "only simulated",
@@ -48,29 +50,41 @@ class Worded(NamedTuple):
     reasons: list[str]
     caveats: list[str]
     seen: str
+    fixes: str = ""
+    is_baseline: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.target + " (baseline)" * (self.is_baseline and self.answer != "baseline")
 
     @property
     def why(self) -> str:
         caveats = [f"Caveats: {'; '.join(self.caveats)}."] if self.caveats else []
         reasons = ["; ".join(self.reasons).rstrip(".") + "."] if self.reasons else []
-        return " ".join(filter(None, [*reasons, *caveats, self.seen]))
+        return " ".join(filter(None, [*reasons, self.fixes, *caveats, self.seen]))
 
 
 def worded(report: Report) -> list[Worded]:
     cells: Cells = {(cell.model, cell.target): cell for cell in report.cells}
-    firsts = {cell.target: cell for cell in reversed(report.cells)}
+    by_target = defaultdict(list)
+    for cell in report.cells:
+        by_target[cell.target].append(cell)
     said = []
     for item in report.answers:
         reasons, caveats = (_grouped(given, item.target, cells) for given in (item.reasons, item.caveats))
         if item.answer == "skipped":
-            reasons = [one_line(firsts[item.target].message or "skipped", 160)]
-        said.append(Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, _seen(item)))
+            reasons = [one_line(by_target[item.target][0].message or "skipped", 160)]
+        fixes = f"Fixes {listed(item.fixes)}, whose outputs change." if item.fixes else ""
+        seen = " ".join(filter(None, [_seen(item), _truth(item, by_target[item.target])]))
+        said.append(
+            Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, seen, fixes, item.is_baseline)
+        )
     return said
 
 
 def as_failure(report: Report) -> str:
     """For a test that fails."""
-    said = [f"{item.target}: {item.answer}. {item.why}" for item in worded(report) if item.answer in ("no", "unknown")]
+    said = [f"{item.name}: {item.answer}. {item.why}" for item in worded(report) if item.answer in ("no", "unknown")]
     found = [wording.sentence(cell, kind) for cell, kind in wording.findings(report) if kind in open_kinds(cell)]
     explain = wording.explain_command(report)
     ending = [*doubts.steps(report), explain and f"Find the cause: {explain}"]
@@ -101,17 +115,31 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
         phrase += ", as on the baseline"
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
         phrase += ", by rounding"
+    if reason.kind == "mismatch" and truth_of(cell) == "wrong":
+        phrase = "wrong outputs"
+    if reason.kind == "rounding" and cell.ledger and cell.ledger.rounding:
+        phrase += f" (root mean square {max(cell.ledger.rounding.values()):.2g}), and is as near to the truth"
     if reason.kind == "heavier":
         phrase += f" ({', '.join(weight.aspect.replace('_', ' ') for weight in cell.heavier)})"
     if reason.kind in ("broken", "mismatch") and is_only_by_probes(cell, reason.kind):
         phrase += " under a probe"
+    if reason.kind == "mismatch" and is_as_on_baseline(cell):
+        phrase += ", as on the baseline"
     return phrase + " (known)" * reason.known
 
 
 def _seen(answer: Answer) -> str:
     seen = answer.evidence
-    if answer.answer == "skipped" or (answer.answer == "baseline" and not seen.compared):
+    if answer.answer == "skipped" or answer.is_baseline:
         return ""
     counts = [counted(count, what) for count, what in ((seen.samples, "sample"), (seen.probes, "probe")) if count]
     on = f", on {' and '.join(counts)}" * bool(counts)
     return f"Compared {seen.compared:,} of {counted(seen.models, 'model')}{on}."
+
+
+def _truth(answer: Answer, cells: Sequence[Cell]) -> str:
+    seen, reasons = answer.evidence, truth.why_no_truth(cells)
+    if not (seen.truth_known or reasons):
+        return ""
+    why = "; ".join(f"{listed(models)}: {reason}" for reason, models in reasons.items())
+    return f"The truth was known for {seen.truth_known:,} of {counted(seen.models, 'model')}{f' ({why})' * bool(why)}."

@@ -14,6 +14,7 @@ from onnx_matrix._verdict.conclusion import problem_of
 from onnx_matrix._verdict.verdicts import speeds_of, weighings_of
 from onnx_matrix_schemas.cells import (
     ITSELF,
+    REFEREE,
     Accuracy,
     Agreed,
     Cell,
@@ -35,6 +36,8 @@ _UNCHECKED = {
     "unsteady_reference": "the baseline does not repeat its own result",
     "all_nan": "every value is NaN on both sides",
     "empty": "it is empty on both sides",
+    "open": "the standard leaves it open",
+    "wrong_baseline": "it differs from the baseline's, which is wrong, and its truth is not known",
 }
 _NOISE_FROM = {"unoptimised": "without its optimisers", "nudged": "when the last bits of its inputs change"}
 _GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
@@ -80,7 +83,7 @@ def of_output(output: OutputAccuracy) -> str | None:
         return f"{aspect} {difference.actual} instead of {article}{difference.reference}"
     if output.cause == "values":
         by = f", by up to {output.max_abs_error:.3g}" if output.max_abs_error else ""
-        return f"{wrong:,} of {size:,} values differ{by}"
+        return f"{wrong:,} of {size:,} values differ{by}" + ", by rounding" * output.by_rounding
     if output.cause == "not_finite":
         return f"NaN or infinity differs in {wrong:,} of {size:,} places"
     if output.cause == "cosine":
@@ -92,10 +95,13 @@ def of_output(output: OutputAccuracy) -> str | None:
 
 def of_accuracy(accuracy: Accuracy) -> str | None:
     found = accuracy.agreement
+    if accuracy.cause == "labels":
+        better = accuracy.seconded_by.target if accuracy.seconded_by else "another target"
+        return f"{better} gets more of the labels right" + (f", and here {of_agreement(found)}" if found else "")
     if found and accuracy.cause == "unmeasured":
         return f"{found.metric} could not be measured on {counted(found.count, 'sample')}; give more, and of one shape"
     if found and accuracy.cause == "agreement":
-        return of_agreement(found)
+        return of_agreement(found, "truth" if accuracy.reference == REFEREE else "baseline")
     paste = (
         f". To accept it, add to the model: agreement = {_as_toml(accuracy.suggested)}" if accuracy.suggested else ""
     )
@@ -111,10 +117,10 @@ def _as_toml(agreement: Agreed) -> str:
     return toml_value(agreement.model_dump(exclude={"value", "count"}, exclude_defaults=True))
 
 
-def of_agreement(found: Agreed) -> str:
+def of_agreement(found: Agreed, other: str = "baseline") -> str:
     name = f"neighbours (k = {found.k})" if found.k else found.metric
     value = "not measured" if found.value is None else f"{found.value:.{6 if found.metric == 'cosine' else 4}g}"
-    before = "" if found.baseline_value is None else f", against the baseline's {found.baseline_value:.4g}"
+    before = "" if found.baseline_value is None else f", against the {other}'s {found.baseline_value:.4g}"
     return (
         f"{name} is {value} over {counted(found.count, 'sample')}{before}"
         + f"; the bound is {_bounds(found)}" * bool(_bounds(found))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_matrix._reports import answers, doubts, wording
+from onnx_matrix._reports import answers, doubts, truth, wording
 from onnx_matrix._reports.markdown import answer_table, bullets, escaped, indented
 from onnx_matrix._verdict.verdicts import open_kinds
 from onnx_matrix_schemas.results import Report
@@ -25,7 +25,11 @@ def headline(report: Report) -> str:
 
 def lists(report: Report) -> list[tuple[str, list[str]]]:
     assert report.gate
-    found = [(kind in open_kinds(cell), wording.sentence(cell, kind)) for cell, kind in wording.findings(report)]
+    found = [
+        (kind in open_kinds(cell), wording.sentence(cell, kind))
+        for cell, kind in wording.findings(report)
+        if not truth.is_wrong_today(cell, kind)
+    ]
     return [
         ("Changed", report.gate.changes),
         ("It brings", [text for is_new, text in found if is_new]),
@@ -47,6 +51,7 @@ def next_steps(report: Report) -> list[tuple[str, str]]:
 
 def comment(report: Report) -> str:
     blocks = [MARK, f"## onnx-matrix: {escaped(headline(report))}"]
+    blocks += bullets(truth.WRONG_TODAY, truth.wrong_today(report), _ITEMS)
     blocks += answer_table([item for item in answers.worded(report) if item.answer != "baseline"])
     for title, items in lists(report):
         blocks += bullets(title, items, _ITEMS)

@@ -20,6 +20,8 @@ def why(reason: Reason, cell: Cell) -> str:
         return f"{ledger.samples.not_run:,} of {counted(ledger.planned, 'sample')} were not run"
     if ledger and reason.kind == "no_baseline":
         return f"the baseline, {ledger.stand_in_for}, did not run it"
+    if ledger and (count := ledger.samples.excused.get("wrong_baseline")):
+        return f"the baseline is wrong, and the truth of {counted(count, 'sample')} on which they differ is not known"
     if reason.kind == "inputs_unreached":
         return "its outputs were the same for every generated input"
     if ledger and reason.kind == "not_compared" and not wording.doubts(cell):
@@ -41,6 +43,8 @@ def remedy(report: Report, reason: Reason, cell: Cell) -> str:
         reason.kind == "not_compared" and cause in ("all_nan", "empty", "sensitive")
     ):
         return _REAL_INPUTS
+    if cell.ledger and cell.ledger.right and cell.ledger.samples.excused.get("wrong_baseline"):
+        return "Give the referee time for all its samples, under [measure]: referee = 600"
     if reason.kind == "not_compared" and cause == "unmeasured":
         return 'Give it more samples, under [[model]]: samples = "rows.csv"'
     if reason.kind == "not_compared" and cause == "random":

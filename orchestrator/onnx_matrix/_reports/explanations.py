@@ -5,8 +5,8 @@ from __future__ import annotations
 from onnx_matrix._reports.causes import of_accuracy
 from onnx_matrix._reports.figures import with_interval
 from onnx_matrix._system.text import counted, one_line
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF
-from onnx_matrix_schemas.results import Explanation, Testimony
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS
+from onnx_matrix_schemas.results import Explanation
 
 _NOT_FOUND = {
     "no_time": "anything: the time budget ran out; raise --budget, or choose with --model",
@@ -21,18 +21,13 @@ _NOT_FOUND = {
     "no_release": "a good {} release (there is none)",
     "setting": "a setting that avoids it",
     "setting_no_time": "a setting that avoids it (out of time)",
+    "whole_run": "a workaround: {} avoids it on this sample, but does not pass a whole run",
     "single_optimisers": "single optimisers that avoid it",
     "operator": "the operator",
     "too_large": "a reproduction (out of time, or over 1 GiB)",
     "no_part": "a reproduction (no part shows it alone)",
     "not_npz": "a reproduction (an .npz file cannot hold its values)",
 }
-# By how many sides the witnesses took.
-_UNDECIDED = (
-    "no independent witness takes one",
-    "on extreme values, another runtime's word alone is not enough",
-    "the witnesses disagree",
-)
 
 
 def data_note(survives_random: bool, is_random: bool) -> str:
@@ -46,56 +41,44 @@ def data_note(survives_random: bool, is_random: bool) -> str:
     return f"It holds your weights and inputs; {mend}"
 
 
-def put_in_words(found: Explanation, explained: str) -> None:
-    """``explained`` is the target whose fault it turned out to be."""
-    if found.witnesses:
-        found.judgement = _judgement(found)
-        found.evidence = [_testimony(item) for item in found.witnesses if item.witness not in (EXPECTED, ITSELF)]
-        found.evidence += [f"So this explains the fault of {explained}."] if explained != found.target else []
+def lacks_truth(found: Explanation) -> bool:
+    """Whether outputs changed, and nothing says which side is right."""
+    return bool(found.witnesses) and found.wrong_side is None
+
+
+def put_in_words(found: Explanation) -> None:
+    found.judgement = _judgement(found) if found.witnesses else None
     found.advice = _advice(found)
     found.not_found = [_NOT_FOUND[item.kind].format(*item.details) for item in found.missed]
     if name := found.passed_through:
         found.operator = f"none: the output {name} is the input itself, so copy it before the buffer is used again"
-    if (details := found.workaround_details) and details.needed_on:
-        details.note = f"It does not restore the old outputs: set it on {details.needed_on} too, and the two agree."
-    elif details and details.still_differs:
+    if (details := found.workaround_details) and details.still_differs:
         details.note = f"It does not restore the old outputs; with it, {of_accuracy(details.still_differs)}."
 
 
 def _judgement(found: Explanation) -> str:
     if found.wrong_side == "expected":
-        return "The expected outputs are the suspect: independent runtimes agree on other values."
-    if found.witnesses[0].witness in (EXPECTED, ITSELF):
-        return (
-            f"Worse: it differs from {'the expected outputs' if found.witnesses[0].witness == EXPECTED else 'itself'}."
-        )
-    names = " and ".join(item.witness for item in found.witnesses if item.agrees_with)
+        return "The expected outputs are the suspect: the referee agrees with this target."
     if found.wrong_side is None:
-        taken = {item.agrees_with for item in found.witnesses if item.agrees_with}
-        why = _UNDECIDED[len(taken)]
-        return f"Changed. Which side is right is not known: {why}."
-    side = "Worse" if found.wrong_side == "target" else "Better: the baseline is the wrong side"
-    return f"{side}, by the word of {names}."
-
-
-def _testimony(item: Testimony) -> str:
-    distances = " and ".join(f"{error:.3g} from {side}" for side, error in item.distances.items())
-    said = {
-        "sided": f"agrees with {item.agrees_with}",
-        "both": "agrees with both",
-        "neither": "agrees with neither" + f" ({distances})" * bool(distances),
-        "failed": "could not run it",
-        "not_asked": "was not asked, for lack of time",
-    }
-    return f"{item.witness} {said[item.outcome]}."
+        return "Changed. Which side is right is not known: the referee found no truth."
+    first = found.witnesses[0]
+    if first.witness == ITSELF:
+        return "Worse: it differs from itself."
+    by = {EXPECTED: "the expected outputs", LABELS: "your labels"}.get(first.witness, "the referee's word")
+    right = f" {first.agrees_with} is right." if first.agrees_with else ""
+    return (
+        f"{'The baseline itself is wrong' if found.wrong_side == 'baseline' else 'Worse: it is wrong'}, by {by}.{right}"
+    )
 
 
 def _advice(found: Explanation) -> str | None:
     if found.wrong_side == "expected":
         return "check that the expected outputs belong to this model and these inputs"
+    if lacks_truth(found):
+        return 'to learn which side is right, give the model expected = "outputs.npz", or samples with labels'
     back = f" (the fault is back in {found.back_in})" if found.back_in else ""
     moves = [
-        found.last_good and f"stay on {found.last_good}",
+        found.last_good and f"{'go back to' if found.wrong_side == 'baseline' else 'stay on'} {found.last_good}",
         found.first_fixed and f"move to {found.first_fixed}{back}",
     ]
     alone = " or ".join(filter(None, moves))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from onnx_matrix._reports import answers, doubts, explanations, wording
+from onnx_matrix._reports import answers, doubts, explanations, truth, wording
 from onnx_matrix._system.text import one_line
 from onnx_matrix._verdict.verdicts import KINDS, VERDICTS
 from onnx_matrix_schemas.results import CellChange, Report
@@ -18,6 +18,7 @@ def markdown(report: Report) -> str:
     changes = report.changes
     blocks = [f"## onnx-matrix: {wording.outcome(report)}"]
     blocks += [f"**{extent}**"] if (extent := wording.extent(report)) else []
+    blocks += bullets(truth.WRONG_TODAY, truth.wrong_today(report))
     blocks += answer_table(answers.worded(report))
     blocks += bullets("To resolve what is unknown", doubts.steps(report))
     blocks += [f"{doubts.ACCEPT}:", indented(accepted)] if (accepted := doubts.acceptance(report)) else []
@@ -40,7 +41,7 @@ def markdown(report: Report) -> str:
 
 
 def answer_table(worded: Sequence[answers.Worded]) -> list[str]:
-    rows = [[escaped(item.target), f"**{item.headline}**", escaped(item.why)] for item in worded]
+    rows = [[escaped(item.name), f"**{item.headline}**", escaped(item.why)] for item in worded]
     return _table(["Target", "Can we upgrade?", "Why"], rows, 70)
 
 

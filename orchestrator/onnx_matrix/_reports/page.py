@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from onnx_matrix._reports import comment, doubts, pins, wording
+from onnx_matrix._reports import comment, doubts, pins, truth, wording
 from onnx_matrix._reports.page_answers import MARKS, answer_rows
 from onnx_matrix._reports.page_data import moment, page_data
 from onnx_matrix._store.history import History
@@ -46,6 +46,7 @@ def page(report: Report, history: History) -> str:
         started=moment(report.started),
         hosts=sorted({f"{cell.host.processor}, {cell.host.platform}" for cell in report.cells if cell.host}),
         answers=answer_rows(report),
+        wrong_today=truth.wrong_today(report),
         acceptance=doubts.acceptance(report),
         style=Markup((_ASSETS / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),

@@ -57,7 +57,7 @@ def page_data(report: Report, history: History) -> str:
         "edges": ERROR_EDGES,
         "cells": cells,
         "texts": list(texts),
-        "baselines": [answer.target for answer in report.answers if answer.answer == "baseline"],
+        "baselines": [answer.target for answer in report.answers if answer.is_baseline],
         "explain": wording.explain_command(report),
         "models": [[name, info] for name, info in _models(report).items()],
         "nights": [moment(report.started), *(moment(item.started) for item in history.earlier)],

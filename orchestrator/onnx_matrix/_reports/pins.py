@@ -61,13 +61,24 @@ def decision(pin: Pin) -> str:
     of_those_tried = " of those tried" * bool(pin.unfinished)
     if pin.version is None:
         return f"No release{of_those_tried} suits every model, against {pin.baseline}."
+    if pin.faults:
+        return (
+            f"No release{of_those_tried} is right. {pin.version} is the newest that is no worse than {pin.baseline}; "
+            f"both have {blockers(pin.faults)}."
+        )
+    if pin.is_baseline and pin.without_truth:
+        return (
+            f"No newer release gives the outputs of {pin.version}. Which are right is not known for "
+            f"{listed(pin.without_truth)}; give expected outputs, or labels."
+        )
     if not pin.is_baseline:
         return f"{pin.version} is the newest release{of_those_tried} that suits every model, against {pin.baseline}."
     if pin.unfinished and not pin.releases:
         return f"No release newer than {pin.version} was judged."
     why = f"no newer release{of_those_tried} suits every model" if pin.releases else "no newer one was there to try"
-    own = f" It has findings of its own: {blockers(pin.baseline_reasons)}." if pin.baseline_reasons else ""
-    return f"Stay on {pin.version}: {why}.{own}"
+    if pin.baseline_reasons:
+        return f"{pin.version} has findings of its own ({blockers(pin.baseline_reasons)}), and {why}."
+    return f"Stay on {pin.version}: {why}."
 
 
 def with_workarounds(pin: Pin) -> str | None:
@@ -96,6 +107,11 @@ def leftover(pin: Pin) -> str | None:
 
 
 def move(pin: Pin) -> str | None:
-    if pin.version is None or pin.unfinished or (pin.is_baseline and pin.baseline_reasons):
+    if (
+        pin.version is None
+        or pin.unfinished
+        or pin.faults
+        or (pin.is_baseline and (pin.baseline_reasons or pin.without_truth))
+    ):
         return None
     return f"{'stay on' if pin.is_baseline else 'move to'} {pin.version}, the newest release that suits every model"

@@ -15,6 +15,7 @@ from onnx_matrix._verdict.verdicts import (
     KINDS,
     distinct_kinds,
     gaps_in,
+    is_as_on_baseline,
     is_known,
     is_only_by_probes,
     is_unchecked,
@@ -24,7 +25,7 @@ from onnx_matrix._verdict.verdicts import (
     speeds_of,
     unconfirmed_probes,
 )
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, Accuracy, Cell, Kind, ProbeResult, Served
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, REFEREE, Accuracy, Cell, Kind, ProbeResult, Served
 from onnx_matrix_schemas.results import CellChange, Changes, Report
 
 _WHAT_BROKE = {
@@ -73,7 +74,9 @@ def predicate(cell: Cell, kind: Kind | None, on: str = "", width: int = 300, lis
     probes = shown_by_probes(cell, kind) if kind else []
     listed = _probes_too(probes) if lists_probes else ""
     if kind and is_only_by_probes(cell, kind):
-        said = _under_probe(probes[0], on, width) + (listed if probes[1:] else "")
+        said = _under_probe(probes[0], on + ", as on the baseline," * is_as_on_baseline(cell), width) + (
+            listed if probes[1:] else ""
+        )
     elif kind == "mismatch" and cell.accuracy:
         said = _differs(cell, cell.accuracy, on) + listed
     elif kind == "slower":
@@ -94,10 +97,17 @@ def _other_side(accuracy: Accuracy) -> str | None:
     return words.get(accuracy.reference or "", accuracy.reference)
 
 
+def _unlike(accuracy: Accuracy, on: str) -> str:
+    if accuracy.reference == REFEREE:
+        return f"is wrong{on}"
+    is_proved = accuracy.truth == "wrong" and accuracy.reference not in (EXPECTED, ITSELF, LABELS)
+    return f"differs{on} from {_other_side(accuracy)}" + ", which is right" * is_proved
+
+
 def _under_probe(probe: ProbeResult, on: str, width: int) -> str:
     found = probe.finding
     assert found
-    what = f"differs{on} from {_other_side(found.accuracy)}" if found.accuracy else f"{_WHAT_BROKE[found.status]}{on}"
+    what = _unlike(found.accuracy, on) if found.accuracy else f"{_WHAT_BROKE[found.status]}{on}"
     threads = f" ({found.threads} against 1)" if found.threads else ""
     return f'{what} under the probe "{probe.name}"{threads}: {one_line(found.reason or "", width).rstrip(". ")}'
 
@@ -109,10 +119,12 @@ def _probes_too(probes: list[ProbeResult]) -> str:
 def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
     workload, share = cell.workload, ""
     if workload and workload.worst and workload.failed:
-        share = (
-            f" on {workload.failed:,} of {counted(workload.samples, 'sample')} (the worst: {workload.worst[0].source})"
-        )
-    return f"differs{on} from {_other_side(accuracy)}{share}: {accuracy.reason}"
+        share = f" on {workload.failed:,} of {counted(workload.samples, 'sample')}"
+        share = f"{',' * (accuracy.truth == 'wrong')}{share} (the worst: {workload.worst[0].source})"
+    if accuracy.cause == "labels":
+        return f"is wrong{on}: {accuracy.reason}"
+    alike = ", as on the baseline" * is_as_on_baseline(cell)
+    return f"{_unlike(accuracy, on)}{alike}{share}: {accuracy.reason}"
 
 
 def _is_slower(cell: Cell, on: str) -> str:
@@ -178,7 +190,12 @@ def doubts(cell: Cell) -> list[str]:
 
 def task_figures(cell: Cell) -> list[str]:
     found = cell.accuracy.agreement if cell.accuracy else None
-    said = [of_agreement(found)] if found and (found.value is not None or cell.baseline != cell.target) else []
+    other = (
+        "truth"
+        if found and cell.accuracy and (cell.accuracy.cause, cell.accuracy.reference) == ("agreement", REFEREE)
+        else "baseline"
+    )
+    said = [of_agreement(found, other)] if found and (found.value is not None or cell.baseline != cell.target) else []
     return [*said, *([of_generation(cell.generation)] if cell.generation else [])]
 
 

@@ -144,7 +144,8 @@ class RuntimeKind:
     compiles_slowly = False
     follows_links = True
     optimisers: Optimisers | None = None
-    most_exact = Settings()
+    witness_releases: Sequence[str] = ()
+    """Those that the referee may fetch for a vote. They are exact, so that a verdict does not move with the index."""
     without_spinning = Settings()
     """Makes idle threads sleep."""
     memory_settings: Sequence[Settings] = ()

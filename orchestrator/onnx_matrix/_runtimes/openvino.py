@@ -31,7 +31,7 @@ class OpenVino(RuntimeKind):
     keys = ("properties", "compute_precision")
     telemetry_off = MappingProxyType({"OPENVINO_TELEMETRY_OPTOUT": "1"})
     compiles_slowly = True
-    most_exact = Settings(compute_precision="model")
+    witness_releases = ("2026.5.1",)
     memory_settings = (Settings(properties={"CPU_RUNTIME_CACHE_CAPACITY": 0}),)
     remedies = (
         Settings(properties={_MODE: "ACCURACY"}),

@@ -20,6 +20,7 @@ for provider in catalog.find_all_providers():
 
 class WindowsMl(OnnxRuntime):
     name = "windowsml"
+    witness_releases = ()
     adapter = built_in_adapter(name)
     implementation = OnnxRuntime.name
     packaging = packages.WINDOWS_ML

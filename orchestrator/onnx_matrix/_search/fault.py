@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ class Fault:
     good: Target | None = None
     """The nearest good release of the same runtime, or else the baseline."""
     against: str | None = None
-    """What a mismatch is with: the expected outputs, itself or a target."""
+    """What a mismatch is with: the expected outputs, the referee, itself or a target."""
     ratio: float = 1
     baseline_ms: float = 0
     """One inference, in the last race."""
@@ -63,6 +63,8 @@ class Fault:
     is_heavy: Callable[[Target], bool] | None = None
     whole: Subject | None = None
     """Set where only all of its samples together can show the fault, as with an agreement."""
+    voters: Sequence[Target] | None = None
+    """Those that the referee may ask about the whole model. None where it has no say."""
     trials: dict[str, Trial[Ran]] = field(default_factory=dict)
 
     @property
@@ -91,13 +93,6 @@ class Fault:
         """Its reference is the same target on one thread."""
         return bool(self.reference and self.reference.case.target.id == self.bad.id)
 
-    def swapped(self) -> Fault:
-        """The same mismatch, as a fault of the baseline."""
-        assert self.reference
-        return replace(
-            self, seen=self.reference, reference=self.seen, baseline=self.bad, good=self.bad, against=self.bad.id
-        )
-
     def has_time(self) -> bool:
         return time.monotonic() < self.deadline
 
@@ -117,7 +112,10 @@ class Fault:
     def _question(self, piece: Piece, reference: Observation | None = None) -> RunsRight:
         reference = None if self.against == ITSELF else reference or self.reference
         whole = self.whole if self.whole and piece.model is self.whole.model else None
-        return RunsRight(self.lab, piece, self.policy(piece.model), reference, whole, trials=self.trials)
+        voters = (
+            self.voters if piece.model is self.model and self.against != ITSELF and not self.is_of_threads else None
+        )
+        return RunsRight(self.lab, piece, self.policy(piece.model), reference, whole, voters=voters, trials=self.trials)
 
     def trial(self, target: Target, reference: Observation | None = None) -> Ran:
         """Against the fault's own reference, unless another is given."""
@@ -130,6 +128,8 @@ class Fault:
     def is_sound(self, ruling: Ruling) -> bool:
         """Where outputs are the fault, leaving them unchecked is no cure."""
         needs_match = self.kind == "mismatch" and self.against != ITSELF
+        if self.kind != "mismatch" and ruling.wrong_outputs:
+            return all(item.as_on_baseline for item in ruling.wrong_outputs)
         return ruling.verdict == "match" or (ruling.verdict == "unchecked" and not needs_match)
 
     def state(self, target: Target, ran: Ran | None = None) -> State:

@@ -13,6 +13,7 @@ from onnx_matrix._search.suits import CellSupply, OutOfTime, Suits
 from onnx_matrix._search.trial import trial
 from onnx_matrix._system.errors import Error
 from onnx_matrix._system.process import in_parallel
+from onnx_matrix._verdict.verdicts import has_only_changed
 from onnx_matrix_schemas.cells import Cell, Remark
 from onnx_matrix_schemas.results import Pin, TriedRelease
 
@@ -38,6 +39,7 @@ class Search:
         facts = self._like.info.model_dump(include={"runtime", "device", "provider", "label"})
         self.pin = Pin(**facts, baseline=self.baseline.id, skipped=self._like.info.skipped)
         self.question = Suits(supply, self.baseline)
+        self._no_worse: Target | None = None
         self.obstacle: Remark | Cell | None = None
         """Why a newer release may have been missed. A cell is one that could not be tested."""
 
@@ -84,17 +86,40 @@ class Search:
         if untested := _untested(own.cells):
             self.obstacle = untested
             return
+        if self._walk_down(are_newer=True):
+            return
+        if self.baseline in self._line and any(reason.kind == "mismatch" for reason in pin.baseline_reasons):
+            # What ships is wrong, so an older release that is right is better.
+            assert self._like.catalogue
+            published = self._like.catalogue.unpinned().since(Version("0"))
+            pin.not_tried = [version for version in published if Version(version) < Version(self.baseline.info.version)]
+            if self._walk_down(are_newer=False):
+                return
+        if self._no_worse:
+            self._choose(self._no_worse)
+            pin.faults = trial(self.question, self._no_worse).found.answer.reasons
+
+    def _walk_down(self, are_newer: bool) -> bool:
+        """Returns whether one suits."""
+        pin = self.pin
         for target in self._checked():
             tried = trial(self.question, target)
-            answer, version = tried.found.answer, target.info.version
+            (answer, cells, is_no_worse), version = tried.found, target.info.version
             pin.not_tried.remove(version)
             facts = answer.model_dump(include={"target", "reasons", "caveats"})
             pin.releases.append(TriedRelease(version=version, answer=_ANSWERS[tried.outcome], **facts))
             if tried.outcome == "good":
                 self._choose(target)
-                return
+                return True
+            if not are_newer:
+                continue
+            blocking = {reason.model for reason in answer.reasons if reason.kind == "mismatch"}
+            unproven = (cell.model for cell in cells if cell.model in blocking and has_only_changed(cell))
+            pin.without_truth = [*dict.fromkeys([*pin.without_truth, *unproven])]
+            self._no_worse = self._no_worse or (target if is_no_worse else None)
             if tried.outcome == "untestable":
-                self.obstacle = self.obstacle or _untested(tried.found.cells) or Remark.of("undecided", version)
+                self.obstacle = self.obstacle or _untested(cells) or Remark.of("undecided", version)
+        return False
 
     def _checked(self) -> Iterator[Target]:
         """Newest first, each when its outputs have been judged."""

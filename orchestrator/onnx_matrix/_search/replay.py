@@ -6,10 +6,10 @@ import dataclasses
 import math
 from pathlib import Path
 
-from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._inputs.subject import Subject, with_same_draws
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._plan.targets import Target
+from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._search.fault import GOOD, Fault
 from onnx_matrix._search.trial import failure_of
 from onnx_matrix._search.weight import scale_for
@@ -19,13 +19,15 @@ from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import StoreError
 from onnx_matrix._verdict.verdicts import is_only_by_probes, shown_by_probes
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Cell, Kind, ProbeResult, Weight
-from onnx_matrix_schemas.results import Explanation
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, Cell, Kind, ProbeResult, Weight
+from onnx_matrix_schemas.results import Explanation, Testimony
 
 
 def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, deadline: float) -> Fault | None:
     """None where it does not show again. ``out`` is the results folder that holds the cell's feeds."""
     subject, _ = prepared(next(spec for spec in plan.models if spec.name == cell.model), lab)
+    if cell.ledger and cell.ledger.same_draws and found.kind in ("broken", "mismatch", "fragile"):
+        subject = with_same_draws(subject) or subject
     lab.progress.status(f"reproducing ({cell.model}, {found.kind})")
     probe = _probe_behind(cell, found.kind)
     threads = probe.finding.threads if probe and probe.finding else None
@@ -33,10 +35,17 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
     seen = observe(lab, case.on_threads(threads) if threads else case, _sample(out, cell, found, subject, probe))
     fault = Fault(lab, subject.policy, seen, found, deadline)
     fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
+    accuracy = cell.accuracy
+    better = accuracy.seconded_by if accuracy and accuracy.reference == LABELS and found.kind == "mismatch" else None
+    if not (better or (accuracy and accuracy.no_truth == "labels")):
+        fault.voters = [subject.fitted(target) for target in plan.targets if can_run(target)]
     if threads:
         fault.reference, fault.against = fault.run(case.on_threads(1).target), cell.target
         return fault if fault.shows() else None
     name = None if subject.against else (cell.latency.baseline if cell.latency else None) or cell.baseline
+    if better:
+        name, fault.whole = better.target, None
+        found.witnesses = [Testimony(witness=LABELS, outcome="sided", agrees_with=name)]
     if name and name != cell.target:
         _set_against(fault, subject.fitted(plan.target(name)))
     elif fault.kind == "mismatch":

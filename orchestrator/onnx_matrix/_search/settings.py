@@ -12,20 +12,26 @@ from onnx_matrix._search.minimise import minimise
 from onnx_matrix._sessions.optimisers import log_and_words
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._timing.measure import PRESETS, SCREENING
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, Accuracy
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, REFEREE, Accuracy
 from onnx_matrix_schemas.results import Workaround
 
 Helps = Callable[[Settings], bool]
 
 
-def search_settings(fault: Fault) -> Settings | None:
-    """Fills in the optimiser and the workaround, and returns the settings that avoid the fault."""
+def search_settings(fault: Fault, passes: Helps) -> Settings | None:
+    """Fills in the optimiser, and the workaround if it ``passes`` a whole run. Returns what avoids the fault."""
     fault.say("searching the optimisers")
     chosen, still_differs = cure(fault)
-    if chosen is not None:
-        _offer(fault, chosen, still_differs=still_differs)
-    elif not _offer_for_both(fault):
+    if chosen is None:
+        _blame_on_both(fault)
         fault.missed("setting" if fault.has_time() else "setting_no_time")
+        return None
+    fault.say("running the workaround")
+    widest = [fault.bad.kind.unoptimised] if fault.kind in ("broken", "mismatch") else []
+    if proved := next(filter(passes, filter(None, [chosen, *widest])), None):
+        _offer(fault, proved, still_differs)
+    else:
+        fault.missed("whole_run", described(chosen.redacted().document()))
     return chosen
 
 
@@ -48,24 +54,22 @@ def _avoiding(fault: Fault) -> Settings | None:
     return whole or _optimisers(fault, avoids)
 
 
-def _offer_for_both(fault: Fault) -> bool:
-    """Changing one side alone may only move it elsewhere, so ask what makes the two releases agree."""
+def _blame_on_both(fault: Fault) -> None:
+    """Changing one side alone may only move it elsewhere, so name the optimisers without which the two agree."""
     good = fault.good
     if (
         fault.kind != "mismatch"
-        or fault.against in (EXPECTED, ITSELF, fault.bad.id)
+        or fault.against in (EXPECTED, ITSELF, REFEREE, fault.bad.id)
         or not good
         or not good.kind.optimisers
     ):
-        return False
+        return
 
     def agree(change: Settings) -> bool:
         other = fault.run(good.with_settings(change))
         return fault.trial(fault.bad.with_settings(change), other).ruling.verdict == "match"
 
-    if both := _optimisers(fault, agree):
-        _offer(fault, both, needed_on=good.info.version)
-    return both is not None
+    _optimisers(fault, agree)
 
 
 def _optimisers(fault: Fault, helps: Helps) -> Settings | None:
@@ -145,7 +149,7 @@ def _name_optimisers(fault: Fault, choice: Settings) -> None:
         )
 
 
-def _offer(fault: Fault, change: Settings, needed_on: str | None = None, still_differs: Accuracy | None = None) -> None:
+def _offer(fault: Fault, change: Settings, still_differs: Accuracy | None) -> None:
     fault.say("timing the workaround")
     target, cost = fault.bad.with_settings(change), None
     against = fault.good if fault.kind == "broken" else fault.bad
@@ -157,7 +161,6 @@ def _offer(fault: Fault, change: Settings, needed_on: str | None = None, still_d
         settings=shown,
         python=target.snippet(fault.model.path.name) or "",
         matrix=target.matrix_entry("workaround"),
-        needed_on=needed_on,
         still_differs=still_differs,
         cost=cost if cost and cost.ratio else None,
         cost_against=against.id if against else None,

@@ -21,7 +21,7 @@ from onnx_matrix._search.minimise import minimise
 from onnx_matrix._search.trial import failure_of
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._system.errors import Error
-from onnx_matrix_schemas.cells import ITSELF, Accuracy
+from onnx_matrix_schemas.cells import EXPECTED, ITSELF, REFEREE, Accuracy
 
 _LONGEST_S = 90
 
@@ -45,9 +45,10 @@ class Shrinker:
         self.control: Target | None = fault.good or self._avoiding
         """What gives the right answer on a part of the graph, for which nothing is expected."""
         if self.control is None and fault.kind == "mismatch" and fault.against != ITSELF:
-            with contextlib.suppress(Error):
-                witness = reference_evaluator()
-                self.control = witness if fault.trial(witness).ruling.verdict == "match" else None
+            witness = reference_evaluator()
+            # It must not count as its own second vote.
+            is_known = fault.against == EXPECTED or bool(self._accuracy and self._accuracy.truth)
+            self.control = witness if is_known and fault.trial(witness).ruling.verdict == "match" else None
 
     def smallest(self) -> Shown | None:
         fault, nodes = self._fault, self.cutter.nodes
@@ -60,7 +61,9 @@ class Shrinker:
             return (self.shows(self.cutter.cut(named)) if named else None) or self.shows(self.cutter.cut(everything))
         if best := self.shows(self.cutter.cut(everything)):
             return self._innermost(self._minimised(self.cutter, best))
-        return Shown(self.cutter.whole(), fault.seen, fault.reference, self._accuracy)
+        if fault.against != REFEREE:
+            return Shown(self.cutter.whole(), fault.seen, fault.reference, self._accuracy)
+        return Shown(self.cutter.whole(), fault.seen, fault.run(self.control), self._accuracy) if self.control else None
 
     def _innermost(self, best: Shown) -> Shown:
         """Goes on into a body, if that shows the fault by itself."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target
+from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._search.trial import Outcome, Question, Trial
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.variants import prepared
@@ -19,8 +22,9 @@ from onnx_matrix._sweep.sweep import Store, Sweep
 from onnx_matrix._system.errors import Error
 from onnx_matrix._verdict.answers import answers, passes
 from onnx_matrix._verdict.fingerprint import Fingerprint, holds
-from onnx_matrix._verdict.verdicts import is_undecided
-from onnx_matrix_schemas.cells import Cell
+from onnx_matrix._verdict.preexisting import there_before
+from onnx_matrix._verdict.verdicts import is_as_on_baseline, is_undecided, kinds_of
+from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Answer
 
 _SUBJECTS_KEPT = 64
@@ -104,6 +108,8 @@ class CellSupply:
 class Judged(NamedTuple):
     answer: Answer
     cells: list[Cell]
+    is_no_worse: bool = False
+    """All that stands against it stands against the baseline too."""
 
 
 class Suits(Question[Judged]):
@@ -117,13 +123,23 @@ class Suits(Question[Judged]):
     def ask(self, target: Target) -> Trial[Judged]:
         """As a run would answer. Only a target whose outputs pass is timed."""
         others = [] if target is self.baseline else [target]
-        cells = self.supply.cells(self.baseline, others)[target.id]
-        if others and self.supply.lab.settings.latency and passes(self._answer([*map(_without_doubt, cells)])):
-            cells = self.supply.cells(self.baseline, others, timed=True)[target.id]
-        answer = self._answer(cells)
+        found = self.supply.cells(self.baseline, others)
+        undoubted = [*map(_without_doubt, found[target.id])]
+        if others and self.supply.lab.settings.latency and self._is_no_worse(undoubted, found[self.baseline.id]):
+            found = self.supply.cells(self.baseline, others, timed=True)
+        answer = self._answer(cells := found[target.id])
         is_good = passes(answer) and answer.answer != "skipped"
         outcome: Outcome = "good" if is_good else "bad" if answer.answer == "no" else "untestable"
-        return Trial(outcome, Judged(answer, cells))
+        return Trial(
+            outcome, Judged(answer, cells, outcome == "bad" and self._is_no_worse(cells, found[self.baseline.id]))
+        )
+
+    def _is_no_worse(self, cells: list[Cell], baselines: list[Cell]) -> bool:
+        def excused(cell: Cell, old: Cell) -> Cell:
+            kinds = there_before(cell, old)
+            return cell.model_copy(update={"known": "-", "known_kinds": [*cell.known_kinds, *kinds]}) if kinds else cell
+
+        return passes(self._answer([*map(excused, cells, baselines)]))
 
     def _answer(self, cells: list[Cell]) -> Answer:
         matrix = self.supply.plan.matrix
@@ -134,3 +150,15 @@ def _without_doubt(cell: Cell) -> Cell:
     """A stored speed that was left undecided is measured again."""
     is_open = cell.latency and cell.latency.verdict == "inconclusive"
     return cell.model_copy(update={"latency": None}) if is_open else cell
+
+
+def passes_in_a_run(lab: Lab, plan: Plan, cell: Cell, kind: Kind, change: Settings) -> bool:
+    """Whether these settings, in the matrix, end this finding on all samples and probes, and bring no other."""
+    plan = dataclasses.replace(plan, models=[spec for spec in plan.models if spec.name == cell.model])
+    baseline = plan.target(plan.baselines[cell.target])
+    target = plan.target(cell.target).with_settings(change).labelled("workaround")
+    target = dataclasses.replace(target, entry=target.entry.model_copy(update={"threads": change.threads}))
+    [after] = CellSupply(lab, plan, [], lambda *_: None, math.inf).cells(baseline, [target])[target.id]
+    # What fails to load may prove wrong once it does, as it is on the baseline.
+    left = {*kinds_of(after)} - ({"mismatch"} if kind != "mismatch" and is_as_on_baseline(after) else set())
+    return after.status == "ok" and kind not in left and left <= {*kinds_of(cell), "fragile"}

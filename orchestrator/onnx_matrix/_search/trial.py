@@ -6,12 +6,14 @@ import dataclasses
 import functools
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._execute.examine import examine
 from onnx_matrix._execute.executor import ledger_against
+from onnx_matrix._execute.referee import Referees
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.samples import Sample
@@ -74,11 +76,13 @@ class RunsRight(Question[Ran]):
     """Set where it is judged on all of these samples."""
     held_to: Evidence | None = None
     """If given, a target that lowers its precision keeps the tolerance of this one."""
+    voters: Sequence[Target] | None = None
+    """Those that the referee may ask. None where it has no say."""
 
     def fingerprint(self, target: Target) -> Fingerprint:
         model, sample = self.piece
         other = self.reference.case.target if self.reference else target
-        asked = [model.sha256, _sha256(sample), self.reference is None, self.whole is None]
+        asked = [model.sha256, _sha256(sample), self.reference is None, self.whole is None, self.voters is None]
         return fingerprint(asked=asked) | of_targets(target, other)
 
     def ask(self, target: Target) -> Trial[Ran]:
@@ -92,12 +96,22 @@ class RunsRight(Question[Ran]):
         evidence, failure = seen.evidence, failure_of(seen)
         if failure:
             ruling = where_it_ran(dataclasses.replace(evidence, failure=evidence.failure or evidence.unloading))
-        elif self.whole and self.reference:
-            ruling = ruling_of(ledger_against(self.lab, self.whole, seen, self.reference))
         else:
-            ruling = examine(self.lab, seen, self.reference, self.policy)
+            ruling = self._on_outputs(seen)
         outcome: Outcome = "bad" if ruling.is_finding else "good" if was_compared(ruling.accuracy) else "untestable"
         return Trial(outcome, Ran(ruling, dataclasses.replace(evidence, calls=[], again=None), failure))
+
+    def _on_outputs(self, seen: Observation) -> Ruling:
+        sides = [*filter(None, [self.reference]), seen]
+        with Referees(self.lab, [side.case for side in sides], self.policy, self.voters or ()) as made:
+            referees = None if self.voters is None else made
+            if self.whole:
+                return ruling_of(ledger_against(self.lab, self.whole, seen, self.reference or seen, referees))
+            truth = referees.truths(seen.sample, sides).get(seen.case.target.id) if referees else None
+            policy = (
+                dataclasses.replace(self.policy, open=truth.open) if truth and seen.sample.is_probe else self.policy
+            )
+            return examine(self.lab, seen, self.reference, policy, truth)
 
 
 def failure_of(seen: Observation) -> Failure | None:

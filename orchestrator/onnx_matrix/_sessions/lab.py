@@ -14,12 +14,14 @@ from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.venvs import Environments, is_built, proof_job
 from onnx_matrix._plan.targets import Target, slowest_first
+from onnx_matrix._runtimes import REFERENCE
 from onnx_matrix._system import host
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 
-_IDLE_TEMPLATES = 6
+_IDLE_TEMPLATES = 7
+_REFERENCE_MB = 4096
 
 
 def without_timing(settings: Measure) -> Measure:
@@ -57,7 +59,8 @@ class Lab:
 
     def _launched(self, target: Target, environment: Environment) -> Runner:
         assert target.recipe
-        runner = Runner(environment, self.settings.timeout, self.settings.memory_limit_mb)
+        limit_mb = _REFERENCE_MB if target.kind is REFERENCE else self.settings.memory_limit_mb
+        runner = Runner(environment, self.settings.timeout, limit_mb)
         runner.show_data = self.show_data
         runner.begin_start(target.recipe.adapter)
         return runner
@@ -91,7 +94,8 @@ class Lab:
     def fresh(self, target: Target) -> Iterator[Runner]:
         """A process that no model has touched. Where it is safe, a fork of an idle one, which saves the import."""
         assert target.recipe
-        if sys.platform != "linux" or target.info.device != "cpu" or target.info.provider or target.recipe.interpreter:
+        is_users_own = target.recipe.interpreter and target.kind is not REFERENCE
+        if sys.platform != "linux" or target.info.device != "cpu" or target.info.provider or is_users_own:
             with self.start(target) as runner:
                 yield runner
             return

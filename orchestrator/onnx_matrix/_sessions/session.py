@@ -113,6 +113,13 @@ class Session:
         self.begin([sample], repeats)
         return self.finish()[0]
 
+    def opinion(self, sample: Sample, rounding: str) -> tuple[Evidence, list[str], list[str]]:
+        """The reference evaluator's, with the outputs that are open, and those beyond the domain."""
+        self.runner.withhold(sample.given_texts())
+        reply = self.runner.opinion(self._on_wire(sample, 0), rounding, self.patience)
+        open_ones, beyond = ([self._outputs[place] for place in reply[key]] for key in ("open", "beyond_domain"))
+        return self._evidence(reply["ran"], sample), open_ones, beyond
+
     def bind(self, feeds: Sequence[Values], callers: int = 0) -> None:
         """Hand over the feeds to be timed. Converting them is outside the timed call."""
         sample = Sample(tuple({**feed} for feed in feeds))

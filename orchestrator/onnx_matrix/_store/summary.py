@@ -66,6 +66,8 @@ def row_of(cell: Cell, run: Run) -> Row:
         conditions = digest([cell.host and cell.host.id, content, latency.baseline, cell.settings])[:8]
     fed = model and [model.inputs_sha256, model.expected_sha256]
     against = EXPECTED if cell.accuracy and cell.accuracy.reference == EXPECTED else cell.baseline
+    # Turning the referee off mends nothing.
+    against = f"{against} alone" if cell.accuracy and cell.accuracy.no_truth == "off" else against
     criteria = {
         "broken": _brief(fed),
         "mismatch": _brief([fed, model and [model.tolerance_sha256, model.against_sha256], against]),

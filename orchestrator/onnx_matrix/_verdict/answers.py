@@ -8,10 +8,12 @@ from typing import Literal
 from onnx_matrix._verdict.verdicts import (
     gaps_in,
     is_baseline,
+    is_fix,
     is_known,
     is_undecided,
     kinds_of,
     may_be_slower,
+    truth_of,
     unconfirmed_probes,
     verdict_of,
     was_compared,
@@ -28,7 +30,13 @@ def answers(cells: Sequence[Cell], targets: Sequence[str], fail_on: Collection[s
     for cell in cells:
         by_target.setdefault(cell.target, []).append(cell)
     doubts = doubts_about(cells, fail_on, margin)
-    return [_answer(target, own, doubts, fail_on) for target, own in by_target.items() if own]
+    given = [_answer(target, own, doubts, fail_on) for target, own in by_target.items() if own]
+    by_key = {(cell.model, cell.target): cell for cell in cells}
+    for answer in given:
+        own = by_target[answer.target]
+        answer.fixes = [cell.model for cell in own if is_fix(cell, by_key.get((cell.model, cell.baseline or "")))]
+        answer.is_baseline = _is_the_baseline(own)
+    return given
 
 
 def doubts_about(cells: Sequence[Cell], fail_on: Collection[str], margin: float) -> Doubts:
@@ -91,7 +99,13 @@ def _seen(cells: list[Cell]) -> Seen:
     compared = [cell for cell in cells if cell.status == "ok" and was_compared(cell.accuracy)]
     samples = sum(cell.workload.compared if cell.workload else 1 for cell in compared)
     probes = sum(probe.verdict not in ("unchecked", "unconfirmed") for cell in cells for probe in cell.probes)
-    return Seen(models=len(cells), compared=len(compared), samples=samples, probes=probes)
+    return Seen(
+        models=len(cells),
+        compared=len(compared),
+        samples=samples,
+        probes=probes,
+        truth_known=sum(bool(truth_of(cell)) for cell in cells),
+    )
 
 
 def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
@@ -101,6 +115,8 @@ def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
     generation = cell.generation
     marks: dict[Literal[Gap, Reservation], object] = {
         "partly_compared": excused and was_compared(cell.accuracy),
+        "rounding": ledger.rounding,
+        "same_draws": ledger.same_draws and not is_baseline(cell),
         "speed_undecided": is_undecided(cell),
         "samples_rejected": ledger.samples.rejected,
         "probes_left_out": ledger.probes.not_run and (is_known(cell, "mismatch") or "mismatch" not in kinds_of(cell)),

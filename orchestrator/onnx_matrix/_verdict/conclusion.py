@@ -13,11 +13,13 @@ from onnx_matrix._verdict.verdicts import MOST_UNCOMPARED
 from onnx_matrix_schemas.cells import (
     ERROR_EDGES,
     LABELS,
+    REFEREE,
     Accuracy,
     Agreed,
     Origin,
     Remark,
     SampleNote,
+    Seconder,
     StatusCause,
     WorkloadInfo,
 )
@@ -90,13 +92,72 @@ def _accuracy(ledger: Ledger) -> Accuracy | None:
     worst = next((entry.ruling.accuracy for entry in ledger.worst if entry.ruling.accuracy), None)
     if worst is None:
         return None
-    accuracy = worst.model_copy(update=ledger.extremes, deep=True)
-    found = accuracy.agreement = ledger.measurement.result(ledger.has_reference) if ledger.measurement else None
+    accuracy = worst.model_copy(
+        update={**ledger.extremes, "truth": worst.truth if worst.cause == "labels" else None}, deep=True
+    )
+    found = accuracy.agreement = _agreement(ledger, accuracy)
     if found and ledger.policy.is_by_agreement:
-        _apply_bound(accuracy, found)
+        # Most measures are of a likeness to the baseline, which has none of its own.
+        if ledger.has_reference or passes(found) is not None:
+            _apply_bound(accuracy, found)
     elif accuracy.cause == "rounding":
         accuracy.suggested = _suggestion(ledger, found)
+    is_wrong = (
+        any(ledger.counts[f"wrong {part}"] for part in ("samples", "openings", "probes")) or accuracy.truth == "wrong"
+    )
+    is_right = (ledger.counts["right samples"] or ledger.counts["right openings"]) and accuracy.verdict != "mismatch"
+    accuracy.truth = "wrong" if is_wrong else "right" if is_right else None
+    if is_better_by_labels(ledger) and not is_wrong:
+        _accept_by_labels(accuracy, ledger)
+    accuracy.deterministic &= not ledger.same_draws
+    accuracy.no_truth = None if accuracy.truth else ledger.no_truth or "noisy"
     return accuracy
+
+
+def _agreement(ledger: Ledger, accuracy: Accuracy) -> Agreed | None:
+    """Against the baseline, unless the referee found either side wrong on the output that is measured."""
+    found = ledger.measurement.result(ledger.has_reference) if ledger.measurement else None
+    is_off = ledger.counts["off_the_truth"]
+    if not (found and ledger.against_truth and (is_off or (ledger.counts["fixed"] and found.metric != "accuracy"))):
+        return found
+    by_truth = ledger.against_truth.result(True)
+    if is_off and passes(by_truth) is False and accuracy.verdict != "mismatch":
+        accuracy.reference, accuracy.truth = REFEREE, "wrong"
+        return by_truth
+    return by_truth if ledger.has_reference and by_truth.count and found.metric != "accuracy" else found
+
+
+def is_better_by_labels(ledger: Ledger) -> bool:
+    """Of a release. Another file that scores better is still another file."""
+    return bool(ledger.runs_baselines_file and ledger.measurement and ledger.measurement.has_risen)
+
+
+def labels_overrule_the_referee(ledger: Ledger) -> bool:
+    has_fallen = bool(ledger.measurement and ledger.measurement.has_fallen)
+    is_blamed = ledger.counts["wrong samples"] and ledger.counts["unlike_baseline"]
+    return bool((ledger.counts["fixed"] and has_fallen) or (is_blamed and is_better_by_labels(ledger)))
+
+
+def outdone_by(better: Ledger, target: str) -> Entry:
+    """The baseline's entry, where the labels show that this target is right and it is not."""
+    entry = max(better.worst, key=lambda entry: (entry.ruling.accuracy and entry.ruling.accuracy.max_abs_error) or 0)
+    accuracy = Accuracy(
+        verdict="mismatch", cause="labels", reference=LABELS, truth="wrong", seconded_by=Seconder(target=target)
+    )
+    return Entry(entry.index, entry.sample, Ruling("ok", accuracy=accuracy))
+
+
+def _accept_by_labels(accuracy: Accuracy, ledger: Ledger) -> None:
+    """They vouch for the classes. Any other output that differs has nothing sound to be compared with."""
+    if accuracy.verdict == "match":
+        accuracy.truth = "right"
+    elif accuracy.verdict == "mismatch" and accuracy.cause != "agreement" and not ledger.counts["beyond_values"]:
+        is_vouched = not any(ledger.outputs[name]["differed"] for name in ledger.other_classes)
+        accuracy.verdict, accuracy.cause = ("match", None) if is_vouched else ("unchecked", "wrong_baseline")
+        accuracy.reference, accuracy.truth, accuracy.suggested = LABELS, "right" if is_vouched else None, None
+        for output in (item for item in accuracy.outputs if item.verdict == "mismatch"):
+            is_other = output.name in ledger.other_classes
+            output.verdict, output.cause = ("unchecked", "wrong_baseline") if is_other else ("match", None)
 
 
 def _apply_bound(accuracy: Accuracy, found: Agreed) -> None:

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnx_matrix._compare.evidence import LOWER_PRECISIONS, Evidence, Policy
+from onnx_matrix._compare.evidence import Evidence, Policy
 from onnx_matrix._compare.outputs import as_table, compare, worst_of
 from onnx_matrix._compare.rounding import allow_for_rounding, differs_in_values
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Value, Values, holds_floats, kind_of
 from onnx_matrix._system.pieces import pieces
+from onnx_matrix._verdict.truth import Truth, under_truth
 from onnx_matrix._verdict.verdicts import BROKEN
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     ITSELF,
+    REFEREE,
     Accuracy,
     AccuracyCause,
     Difference,
@@ -45,17 +47,16 @@ class Ruling:
         return [item for item in self.accuracy.outputs if item.verdict == "mismatch"] if self.accuracy else []
 
 
-def judge(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Ruling:
+def judge(
+    evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy, truth: Truth | None = None
+) -> Ruling:
     """``reference`` ran the same sample. It is None, or the evidence itself, where there is no other."""
     if reference is evidence or (reference and where_it_ran(reference).status != "ok"):
         reference = None
-    ruling = where_it_ran(evidence, reference)
-    policy = replace(policy, is_for_probe=True) if sample.is_probe else policy
-    if lowered := [name for side in (evidence, reference) if side and (name := side.facts.lower_precision)]:
-        # Of the two types, bfloat16 has the higher number and the fewer digits.
-        half_type = max(policy.traits.half_type or 0, *(LOWER_PRECISIONS[name] for name in lowered))
-        policy = replace(policy, traits=replace(policy.traits, half_type=half_type))
-    return ruling if ruling.status != "ok" else Ruling("ok", accuracy=_accuracy(evidence, reference, sample, policy))
+    if (ruling := where_it_ran(evidence, reference)).status != "ok":
+        return ruling
+    policy = policy.for_sides(sample.is_probe, evidence, reference)
+    return Ruling("ok", accuracy=_accuracy(evidence, reference, sample, policy, truth))
 
 
 def where_it_ran(evidence: Evidence, reference: Evidence | None = None) -> Ruling:
@@ -84,7 +85,9 @@ def after_the_first(evidence: Evidence, reference: Evidence, sample: Sample, pol
     return replace(policy, random=policy.traits.random if is_random else frozenset(), unsteady=theirs)
 
 
-def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Accuracy:
+def _accuracy(
+    evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy, truth: Truth | None
+) -> Accuracy:
     unsteady = _against_itself(evidence, sample, policy)
     theirs = (
         {*policy.unsteady, *_against_itself(reference, sample, policy)} - {*sample.expected} if reference else set()
@@ -93,13 +96,17 @@ def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, po
     random = policy.traits.random if policy.traits.random & {*unsteady, *theirs} else policy.random
     outputs = []
     for output in _against_references(evidence, reference, sample, policy):
-        if output.name in random and not (output.cause == "structure" and policy.traits.keeps_shapes):
+        if output.name in random and not _is_no_draw(output, reference, policy):
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="random")
         elif output.name in unsteady and output.name not in random:
             output = unsteady[output.name]
         elif output.name in theirs - random and output.verdict == "mismatch":
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="unsteady_reference")
-        elif output.name in policy.covered and differs_in_values(output):
+        elif output.name in policy.open and output.verdict == "mismatch":
+            output = OutputAccuracy(name=output.name, verdict="unchecked", cause="open")
+        is_hollow = truth and output.cause == "no_reference" and _is_all_nan(evidence.calls[-1][output.name])
+        output = under_truth(output, evidence, reference, None if is_hollow else truth, policy)
+        if output.name in policy.covered and differs_in_values(output):
             output.verdict = "match"
         outputs.append(output)
     if not sample.is_probe:
@@ -107,9 +114,26 @@ def _accuracy(evidence: Evidence, reference: Evidence | None, sample: Sample, po
     accuracy = _summed_up(outputs, reference.asked.target if reference else None)
     if accuracy.cause == "unrepeatable" and sample.reuses_buffers and evidence.again:
         accuracy.cause = "changed_later"
+    accuracy.seconded_by = truth.seconder if truth and accuracy.truth == "wrong" else None
     accuracy.deterministic = not (unsteady or random)
     accuracy.draws_random = any(item.verdict == "mismatch" and item.name in policy.traits.random for item in outputs)
     return allow_for_rounding(accuracy, reference.noise or [], sample, policy) if reference else accuracy
+
+
+def _is_no_draw(output: OutputAccuracy, reference: Evidence | None, policy: Policy) -> bool:
+    """Whether it differs in a way that other random numbers would not bring about."""
+    if output.cause == "structure":
+        return policy.traits.keeps_shapes
+    return output.cause == "not_finite" and bool(
+        reference and all(is_finite(call[output.name]) for call in reference.calls)
+    )
+
+
+def is_finite(value: Value) -> bool:
+    value = as_table(value)
+    if isinstance(value, list):
+        return all(map(is_finite, value))
+    return not holds_floats(value) or all(np.isfinite(part).all() for _, [part] in pieces(value))
 
 
 def _against_references(
@@ -159,11 +183,11 @@ def _discount_hollow(outputs: list[OutputAccuracy], calls: list[Values], sample:
     """Agreeing on nothing but NaN, or on an empty result of generated inputs, proves nothing."""
     # Beside real scores, an empty output is by design, as in a merged decoder.
     has_scores = any(holds_floats(value) and value.size > 1 for value in calls[-1].values())
-    for output in (item for item in outputs if item.verdict == "match" and item.against != EXPECTED):
+    for output in (item for item in outputs if item.verdict == "match" and item.against != EXPECTED and not item.fixed):
         if output.size == 0 and sample.guessed and not has_scores:
-            output.verdict, output.cause = "unchecked", "empty"
+            output.verdict, output.cause, output.truth = "unchecked", "empty", None
         elif output.max_abs_error is None and all(_is_all_nan(call[output.name]) for call in calls):
-            output.verdict, output.cause = "unchecked", "all_nan"
+            output.verdict, output.cause, output.truth = "unchecked", "all_nan", None
 
 
 def _is_all_nan(value: Value) -> bool:
@@ -182,7 +206,10 @@ def _summed_up(outputs: list[OutputAccuracy], reference: str | None) -> Accuracy
     doubts = sorted((item for item in compared if item.verdict == "unchecked"), key=lambda item: item.cause == "random")
     lead = worst if worst.verdict == "mismatch" or not doubts else doubts[0]
     cause: AccuracyCause | None = "unrepeatable" if lead.against == ITSELF else lead.cause
-    usual = EXPECTED if any(item.against == EXPECTED for item in outputs) else reference
+    usual = next((side for side in (EXPECTED, REFEREE) if any(item.against == side for item in outputs)), reference)
+    is_wrong = any(item.truth == "wrong" and item.verdict == "mismatch" for item in outputs)
+    is_right = all(item.truth == "right" for item in outputs if item.cause != "random")
+    truth = "wrong" if is_wrong else "right" if is_right and worst.verdict == "match" else None
     against = lead.against if lead.verdict == "mismatch" else usual
     figures = {"max_abs_error": worst.max_abs_error, "max_rel_error": worst.max_rel_error, "cosine": worst.cosine}
-    return Accuracy(verdict=lead.verdict, cause=cause, reference=against, outputs=outputs, **figures)  # type: ignore[arg-type]
+    return Accuracy(verdict=lead.verdict, cause=cause, reference=against, truth=truth, outputs=outputs, **figures)  # type: ignore[arg-type]

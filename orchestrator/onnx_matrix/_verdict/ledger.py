@@ -12,10 +12,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
-from onnx_matrix._compare.agreement import Measurement, impossible_labels
+from onnx_matrix._compare.agreement import Measurement, impossible_labels, with_other_classes
 from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._compare.outputs import as_table
-from onnx_matrix._compare.rounding import could_be_rounding
+from onnx_matrix._compare.rounding import could_be_rounding, differs_in_values
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import holds_floats
 from onnx_matrix._verdict.judge import Ruling
@@ -28,6 +28,7 @@ from onnx_matrix_schemas.cells import (
     Excuse,
     Generation,
     LedgerTotals,
+    NoTruth,
     OutputAccuracy,
     OutputCounts,
     ProbeResult,
@@ -63,7 +64,16 @@ class Entry:
         # Where state carries an error on to the later samples, the first to show it is the one to look at.
         size = -self.index if self.sample.continues else accuracy.max_abs_error or 0
         is_rounding = accuracy.cause == "rounding"
-        return False, is_finding, is_finding and not is_rounding, self.differs, accuracy.verdict == "match", size
+        is_new = not all(item.as_on_baseline for item in self.ruling.wrong_outputs)
+        return (
+            False,
+            is_finding,
+            is_new,
+            is_finding and not is_rounding,
+            self.differs,
+            accuracy.verdict == "match",
+            size,
+        )
 
 
 class Stop(NamedTuple):
@@ -80,7 +90,9 @@ class Ledger:
     planned: int
     is_baseline: bool = False
     has_reference: bool = True
+    runs_baselines_file: bool = True
     stand_in_for: str | None = None
+    baseline_is_broken: bool = False
     stop: Stop | None = None
     samples: Counter[str] = field(default_factory=Counter)
     """By outcome, or by the rule that excused them. So are the next two."""
@@ -98,6 +110,13 @@ class Ledger:
     first_rejected: list[Entry] = field(default_factory=list)
     probes: list[ProbeResult] = field(default_factory=list)
     measurement: Measurement | None = None
+    against_truth: Measurement | None = None
+    """The same, with the truth in the baseline's place wherever that is wrong."""
+    rounding: dict[str, float] = field(default_factory=dict)
+    other_classes: set[str] = field(default_factory=set)
+    """The outputs that do not give the classes which the labels judge."""
+    no_truth: NoTruth | None = None
+    same_draws: bool = False
     pooled: dict[str, Measurement] = field(default_factory=dict)
     """The cosines of outputs that differ, from which an agreement is suggested."""
     generation: Generation | None = None
@@ -110,6 +129,7 @@ class Ledger:
 
     def __post_init__(self) -> None:
         self.measurement = Measurement(self.policy.agreement) if self.policy.agreement else None
+        self.against_truth = Measurement(self.policy.agreement) if self.policy.agreement else None
 
     def add(self, index: int, sample: Sample, ruling: Ruling, evidence: Evidence, reference: Evidence | None) -> None:
         """``reference`` is None where there is no other side that ran it."""
@@ -121,6 +141,18 @@ class Ledger:
             differs = self._measure(sample, evidence, reference, accuracy)
             self._count(accuracy, evidence, differs)
         self.keep(Entry(index, sample, ruling, evidence.failure, evidence.earlier, differs))
+
+    def add_against_truth(self, sample: Sample, evidence: Evidence, corrected: Evidence, accuracy: Accuracy) -> None:
+        """``corrected`` is the baseline's evidence, less its faults."""
+        measured = (item for item in accuracy.outputs if item.name in self.policy.covered - self.policy.traits.state)
+        if self.against_truth and (own := next(measured, None)) and own.verdict == "match":
+            self.against_truth.add(sample, evidence.calls, corrected.calls)
+            self.counts["off_the_truth"] += own.truth == "wrong"
+
+    def count_opening(self, ruling: Ruling) -> None:
+        """The first call of a workload whose rows the referee cannot see."""
+        if ruling.accuracy:
+            self._count_truth(ruling.accuracy, of="openings")
 
     def reject(self, entry: Entry) -> None:
         self.samples["rejected"] += 1
@@ -143,6 +175,8 @@ class Ledger:
         self.probes.append(result)
         is_failure = result.finding is not None and result.finding.status != "ok"
         harmless = {"match": "matched", "unchecked": "sensitive"}.get(result.verdict)
+        if result.finding and result.finding.accuracy and not result.extreme:
+            self._count_truth(result.finding.accuracy, of="probes")
         self.probe_outcomes[harmless or ("failed" if is_failure else "differed")] += 1
 
     def end(self, stop: Stop) -> None:
@@ -159,10 +193,21 @@ class Ledger:
             if result and result.rms_error and name in self.policy.covered and holds_floats(as_table(value)):
                 self.covered_rms[name] = max(result.rms_error, self.covered_rms.get(name, 0))
         self.samples[min(outcomes, key=_rank, default="no_reference")] += 1
+        self._count_truth(accuracy, of="samples")
         self.counts["compared"] += was_compared(accuracy)
         self._note({name: getattr(accuracy, name) for name in _WORSE})
         if accuracy.max_abs_error is not None:
             self.errors[bisect.bisect_left(ERROR_EDGES, accuracy.max_abs_error)] += 1
+
+    def _count_truth(self, accuracy: Accuracy, of: str) -> None:
+        wrong = [item for item in accuracy.outputs if item.verdict == "mismatch"]
+        self.counts[f"{accuracy.truth} {of}"] += 1
+        self.counts["unlike_baseline"] += not all(item.as_on_baseline for item in wrong)
+        self.counts["beyond_values"] += not all(map(differs_in_values, wrong))
+        self.counts["fixed"] += any(item.fixed for item in accuracy.outputs)
+        for item in accuracy.outputs:
+            if item.by_rounding and item.name not in self.policy.covered:
+                self.rounding[item.name] = max(item.rms_error or 0, self.rounding.get(item.name, 0))
 
     def _outcome(self, result: OutputAccuracy | None, differs: bool) -> str:
         if result is None or result.cause == "no_reference":
@@ -183,6 +228,7 @@ class Ledger:
         if sample.labels and (name := str(self.measurement.measure.output)) in evidence.calls[-1]:
             named = self.policy.traits.classes
             self.counts["impossible_labels"] += impossible_labels(sample.labels, evidence.calls[-1][name], name, named)
+            self.other_classes |= with_other_classes(evidence.calls[-1], name)
         differs = self.measurement.add(sample, evidence.calls, reference.calls if reference else None)
         return differs and self.policy.is_by_agreement
 
@@ -216,6 +262,10 @@ class Ledger:
         self.remarks += part.remarks
         if self.measurement and part.measurement:
             self.measurement.join(part.measurement)
+        if self.against_truth and part.against_truth:
+            self.against_truth.join(part.against_truth)
+        self.other_classes |= part.other_classes
+        self.rounding |= {name: max(size, self.rounding.get(name, 0)) for name, size in part.rounding.items()}
         for name, pooled in part.pooled.items():
             self.pooled.setdefault(name, Measurement(pooled.measure)).join(pooled)
         if self.generation and part.generation:
@@ -238,7 +288,13 @@ class Ledger:
             probes=Counts(**_fields(self.probe_outcomes)),
             unconfirmed=self.counts["unconfirmed"],
             stand_in_for=self.stand_in_for,
+            baseline_is_broken=self.baseline_is_broken,
             inputs_unreached=self.inputs_unreached,
+            right=self.counts["right samples"],
+            wrong=self.counts["wrong samples"],
+            unlike_baseline=self.counts["unlike_baseline"],
+            rounding=self.rounding,
+            same_draws=self.same_draws,
         )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_matrix._verdict.verdicts import kinds_of, shown_by_probes
-from onnx_matrix_schemas.cells import Accuracy, Cell, Kind, ProbeResult
+from onnx_matrix._verdict.verdicts import kinds_of, shown_by_probes, truth_of
+from onnx_matrix_schemas.cells import REFEREE, Accuracy, Cell, Kind, ProbeResult
 
 # Two releases that are wrong in the same way still round differently.
 _SAME_ERROR = 1.01
@@ -15,7 +15,12 @@ def there_before(cell: Cell, old: Cell) -> list[Kind]:
 
 
 def fails_given_answers(cell: Cell) -> bool:
-    return bool(cell.accuracy and cell.accuracy.verdict == "mismatch" and cell.accuracy.cause != "unrepeatable")
+    return bool(
+        cell.accuracy
+        and cell.accuracy.verdict == "mismatch"
+        and cell.accuracy.cause != "unrepeatable"
+        and cell.accuracy.reference != REFEREE
+    )
 
 
 def _is_old(kind: Kind, cell: Cell, old: Cell) -> bool:
@@ -29,8 +34,20 @@ def _is_old(kind: Kind, cell: Cell, old: Cell) -> bool:
         is_relative = cell.baseline == old.target
         aspects = {weight.aspect for weight in old.heavier}
         return all(weight.aspect in aspects and not (is_relative and weight.ratio) for weight in cell.heavier)
+    if (
+        kind == "mismatch"
+        and _is_of_one_file(cell, old)
+        and cell.ledger
+        and cell.ledger.unlike_baseline
+        and truth_of(cell)
+    ):
+        return False
     is_as_wrong = kind != "mismatch" or _is_no_worse(cell.accuracy, old.accuracy, old.target)
     return is_as_wrong and all(_was_shown(probe, old) for probe in shown_by_probes(cell, kind))
+
+
+def _is_of_one_file(cell: Cell, old: Cell) -> bool:
+    return cell.baseline == old.target and not (cell.model_info and cell.model_info.before_sha256)
 
 
 def _is_no_worse(accuracy: Accuracy | None, old: Accuracy | None, old_target: str) -> bool:

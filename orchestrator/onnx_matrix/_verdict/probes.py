@@ -11,22 +11,25 @@ from onnx_matrix._compare.evidence import Evidence, Policy
 from onnx_matrix._compare.outputs import as_table
 from onnx_matrix._compare.rounding import differs_in_values, is_about
 from onnx_matrix._models.samples import Sample
-from onnx_matrix._models.tensors import Value, Values, holds_floats
+from onnx_matrix._models.tensors import Value, Values
 from onnx_matrix._system.pieces import pieces
-from onnx_matrix._verdict.judge import Ruling, judge
+from onnx_matrix._verdict.judge import Ruling, is_finite, judge
 from onnx_matrix._verdict.ledger import Ledger
+from onnx_matrix._verdict.truth import Truth
 from onnx_matrix_schemas.cells import Accuracy, Agreed
 
 _SAME = Ruling("ok", accuracy=Accuracy(verdict="match"))
 
 
-def first_ruling(evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy) -> Ruling:
+def first_ruling(
+    evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy, truth: Truth | None = None
+) -> Ruling:
     firsts = {id(feed): outputs for feed, outputs in zip(sample.calls, evidence.calls, strict=False)}
     usual = reference.calls if reference else [firsts.get(id(feed)) for feed in sample.calls]
-    if not evidence.failure and evidence.again is None and _same(evidence.calls, usual):
+    if not (evidence.failure or truth) and evidence.again is None and _same(evidence.calls, usual):
         return _SAME
-    ruling = judge(evidence, reference, sample, policy)
-    return _SAME if ruling.accuracy and ruling.accuracy.cause == "no_reference" else ruling
+    ruling = judge(evidence, reference, sample, policy, truth)
+    return _SAME if not truth and ruling.accuracy and ruling.accuracy.cause == "no_reference" else ruling
 
 
 def covered_under(ruling: Ruling, sample: Sample, sides: tuple[Evidence, Evidence], ledger: Ledger) -> frozenset[str]:
@@ -67,15 +70,8 @@ def has_moved(outputs: Values, first: Values, random: Collection[str]) -> bool:
 def leaves_the_domain(outputs: Sequence[Values], ordinary: Values) -> bool:
     """Whether the reference itself answers with NaN or infinity, as it did not on the ordinary sample."""
     return any(
-        _is_finite(ordinary.get(name)) and not _is_finite(value) for call in outputs for name, value in call.items()
+        is_finite(ordinary.get(name)) and not is_finite(value) for call in outputs for name, value in call.items()
     )
-
-
-def _is_finite(value: Value) -> bool:
-    value = as_table(value)
-    if isinstance(value, list):
-        return all(map(_is_finite, value))
-    return not holds_floats(value) or all(np.isfinite(part).all() for _, [part] in pieces(value))
 
 
 def _same(one: object, other: object) -> bool:

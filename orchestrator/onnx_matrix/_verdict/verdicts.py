@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from onnx_matrix_schemas.cells import EXPECTED, Accuracy, Cell, Comparison, Counts, Kind, ProbeResult, Verdict
+from onnx_matrix_schemas.cells import (
+    EXPECTED,
+    Accuracy,
+    Cell,
+    Comparison,
+    Counts,
+    Kind,
+    ProbeResult,
+    Rightness,
+    Verdict,
+)
 from onnx_matrix_schemas.results import Gap
 
 BROKEN = ("load_error", "run_error", "crashed", "timeout", "out_of_memory", "fallback")
@@ -88,6 +98,32 @@ def _may_be_heavier(cell: Cell) -> bool:
     return any(side.verdict == "inconclusive" and (side.ratio or 1) > 1.5 for side in weighings_of(cell))
 
 
+def truth_of(cell: Cell) -> Rightness | None:
+    return cell.accuracy.truth if cell.accuracy and cell.status == "ok" else None
+
+
+def is_fix(cell: Cell, baseline: Cell | None) -> bool:
+    """Whether the baseline is wrong on this model, and this is right wherever that showed."""
+    if baseline is None or baseline is cell or truth_of(baseline) != "wrong" or "mismatch" in kinds_of(cell):
+        return False
+    if is_only_by_probes(baseline, "mismatch"):
+        matched = {probe.name for probe in cell.probes if probe.verdict == "match"}
+        return any(probe.name in matched for probe in shown_by_probes(baseline, "mismatch"))
+    return truth_of(cell) == "right"
+
+
+def has_only_changed(cell: Cell) -> bool:
+    """Whether its mismatch is with the baseline, and nothing says which of the two is right."""
+    found = [cell.accuracy, *(probe.finding.accuracy for probe in shown_by_probes(cell, "mismatch") if probe.finding)]
+    wrong = [accuracy for accuracy in found if accuracy and accuracy.verdict == "mismatch"]
+    return all(accuracy.truth is None and accuracy.reference == cell.baseline for accuracy in wrong)
+
+
+def is_as_on_baseline(cell: Cell) -> bool:
+    """Whether it is wrong only where the baseline is, and with the same values."""
+    return bool(truth_of(cell) == "wrong" and not is_baseline(cell) and cell.ledger and not cell.ledger.unlike_baseline)
+
+
 def is_baseline(cell: Cell) -> bool:
     return cell.baseline == cell.target and not cell.stands_in
 
@@ -105,7 +141,8 @@ def is_unchecked(cell: Cell) -> bool:
     accuracy = cell.accuracy
     if accuracy and accuracy.verdict != "unchecked":
         return False
-    return not is_baseline(cell) or bool(accuracy and (accuracy.outputs or not accuracy.deterministic))
+    is_random = accuracy and not accuracy.deterministic and not (cell.ledger and cell.ledger.same_draws)
+    return not is_baseline(cell) or bool(is_random or (accuracy and accuracy.outputs))
 
 
 def is_undecided(cell: Cell) -> bool:
@@ -127,10 +164,13 @@ def gaps_in(cell: Cell) -> list[Gap]:
     outputs, most = ledger.outputs.values(), MOST_UNCOMPARED * ledger.planned
     is_short = ledger.samples.not_run or any(part.total != ledger.planned for part in (ledger.samples, *outputs))
     is_all_rejection = ledger.samples.rejected > most
-    is_unmeasured = bool(cell.accuracy and cell.accuracy.cause == "unmeasured")
+    is_unmeasured = bool(cell.accuracy and cell.accuracy.cause in ("unmeasured", "wrong_baseline"))
+    is_unmeasured |= any("wrong_baseline" in part.excused for part in outputs)
     has_comparison = is_baseline(cell) or any(part.matched or part.differed for part in outputs)
     is_uncompared = not has_comparison or any(_uncompared(part) > most for part in outputs)
-    rests_on_stand_in = ledger.stand_in_for and any(part.against != [EXPECTED] for part in outputs)
+    # Where the baseline is broken, the truth is all that there is to compare with.
+    is_all_known = ledger.baseline_is_broken and ledger.right + ledger.wrong == ledger.planned - ledger.samples.rejected
+    rests_on_stand_in = ledger.stand_in_for and not is_all_known and any(part.against != [EXPECTED] for part in outputs)
     found: dict[Gap, object] = {
         "samples_not_run": is_short,
         "samples_rejected": is_all_rejection,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 import time
 from dataclasses import dataclass
@@ -26,13 +27,14 @@ from onnx_matrix._search.replay import is_own, replayed
 from onnx_matrix._search.sequence import fewest_calls
 from onnx_matrix._search.settings import search_settings
 from onnx_matrix._search.shrink import Shown, Shrinker
+from onnx_matrix._search.suits import passes_in_a_run
 from onnx_matrix._search.witnesses import weigh
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._system.errors import Error, MatrixError, spelling_hint
 from onnx_matrix._system.files import safe_name
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._verdict.verdicts import distinct_kinds, is_known
+from onnx_matrix._verdict.verdicts import distinct_kinds, is_baseline, is_known
 from onnx_matrix_schemas.cells import Cell, Kind, Remark
 from onnx_matrix_schemas.results import Explanation, Reproduction
 
@@ -79,8 +81,7 @@ def explain_findings(
 
 def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation], deadline: float) -> bool:
     """A release without one fault may have another, or break another model. So the advice is pin's."""
-    # pin judges against the baseline, so where that is the wrong side it would advise a release with the same fault.
-    searched = [found for found in explained if found.tried and found.wrong_side != "baseline"]
+    searched = [found for found in explained if found.tried and not explanations.lacks_truth(found)]
     lines = [line for line in lines_of(plan) if any(plan.target(found.target) in line for found in searched)]
     if not lines or time.monotonic() > deadline:
         return False
@@ -112,7 +113,6 @@ class _Investigator:
 
     def explain(self, cell: Cell, kind: Kind, deadline: float) -> Explanation:
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
-        explained = cell.target
         try:
             if time.monotonic() >= deadline:
                 found.missed.append(Remark.of("no_time"))
@@ -120,26 +120,18 @@ class _Investigator:
                 found.missed.append(Remark.of("other_file", cell.baseline))
             elif fault := replayed(self._lab, self._plan, self._out, cell, found, deadline):
                 fewest_calls(fault)
-                fault = self._of_the_wrong_side(fault)
-                explained = fault.bad.id
+                if fault.kind == "mismatch":
+                    weigh(fault, is_baseline(cell))
                 if found.wrong_side != "expected":
-                    self._investigate(fault)
+                    self._investigate(fault, cell)
             else:
                 found.missed.append(Remark.of("not_reproduced"))
         except (Error, Failure) as error:
             found.missed.append(Remark.of("stopped", error))
-        explanations.put_in_words(found, explained)
+        explanations.put_in_words(found)
         return found
 
-    def _of_the_wrong_side(self, fault: Fault) -> Fault:
-        if fault.kind == "mismatch":
-            weigh(fault, self._plan.targets)
-        if fault.found.wrong_side == "baseline":
-            fault = fault.swapped()
-            fault.found.runtime = fault.bad.info.runtime
-        return fault
-
-    def _investigate(self, fault: Fault) -> None:
+    def _investigate(self, fault: Fault, cell: Cell) -> None:
         deadline = fault.deadline
         # A long walk over releases must leave time for the rest.
         fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
@@ -147,7 +139,9 @@ class _Investigator:
         fault.deadline = deadline
         if fault.kind == "slower":
             slow_operator(fault)
-        workaround = search_settings(fault)
+        workaround = search_settings(
+            fault, functools.partial(passes_in_a_run, self._lab, self._plan, cell, fault.found.kind)
+        )
         with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
             if fault.kind != "heavier":
                 self._shrink(fault, workaround, Path(scratch))
@@ -190,7 +184,7 @@ class _Investigator:
         random = shrinker.shows(shrinker.cutter.randomised(shown.piece)) if fault.has_time() else None
         shown = random if random and self._request.random_data else shown
         folder = self._out / "reproductions" / safe_name(f"{fault.found.model}-{fault.bad.id}-{fault.found.kind}")
-        explanations.put_in_words(fault.found, fault.bad.id)
+        explanations.put_in_words(fault.found)
         write_reproduction(fault, shown, shrinker.control, folder)
         nodes, original = (len(model.graph.proto.graph.node) for model in (shown.piece.model, fault.model))
         note = explanations.data_note(survives_random=bool(random), is_random=shown is random)

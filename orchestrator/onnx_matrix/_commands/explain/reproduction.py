@@ -13,6 +13,7 @@ from onnx_matrix._models.tensors import Values, element_type_of
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
 from onnx_matrix._reports.bug_report import bug_report
+from onnx_matrix._reports.explanations import lacks_truth
 from onnx_matrix._runtimes import telemetry_off
 from onnx_matrix._search.fault import Fault
 from onnx_matrix._search.shrink import Shown
@@ -24,7 +25,7 @@ from onnx_matrix_schemas.cells import ITSELF, Accuracy
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _OPENING = '''\
-"""Shows a fault: exits with 0 where it is absent. ISSUE.md says how to run it."""
+"""Shows a fault: exits with 0 where it is absent. It needs what requirements.txt pins."""
 
 import os
 
@@ -128,9 +129,10 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
     issue = bug_report(fault.found, bad.info, good.info if good else None, _observed(shown), this_host())
     texts = {
         "reproduce.py": script + 'print("The fault is absent.")\n',
-        "ISSUE.md": issue,
         "requirements.txt": _pins(bad),
     }
+    # With no truth, the release that changed may be the one that was mended.
+    texts |= {} if lacks_truth(fault.found) else {"ISSUE.md": issue}
     for name, text in {**texts, **({"requirements-good.txt": _pins(good)} if good else {})}.items():
         (folder / name).write_text(text, encoding="utf-8")
 

@@ -49,7 +49,9 @@ class Pinned:
         searched = [pin for pin in self.pins if not pin.skipped]
         if not searched or any(pin.unfinished for pin in searched):
             return 3
-        return int(any(pin.version is None or (pin.is_baseline and pin.baseline_reasons) for pin in searched))
+        return int(
+            any(pin.version is None or pin.faults or (pin.is_baseline and pin.baseline_reasons) for pin in searched)
+        )
 
     def document(self) -> dict[str, object]:
         pins = [pin.model_dump(mode="json") for pin in self.pins]

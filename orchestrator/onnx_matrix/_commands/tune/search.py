@@ -43,7 +43,7 @@ class Candidate:
 
 
 def runs_right(lab: Lab, subject: Subject, reference: Observation) -> RunsRight:
-    return RunsRight(lab, Piece(subject.model, reference.sample), subject.policy, reference, subject)
+    return RunsRight(lab, Piece(subject.model, reference.sample), subject.policy, reference, subject, voters=())
 
 
 class Search:

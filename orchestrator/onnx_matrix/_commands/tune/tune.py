@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import json
@@ -15,12 +14,10 @@ from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._commands.tune.search import Search, runs_right
 from onnx_matrix._commands.tune.space import tune_problems
-from onnx_matrix._execute.examine import examine
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target, can_run
-from onnx_matrix._plan.witnesses import reference_evaluator
 from onnx_matrix._reports import tuning as words
 from onnx_matrix._sessions.lab import Lab, without_timing
 from onnx_matrix._sessions.observe import Observation, observe
@@ -128,31 +125,16 @@ class _Tuner:
         return seen, verdict == "match" or (verdict == "unchecked" and subject is original)
 
     def _reference(self, subject: Subject, target: Target) -> Observation:
-        """The baseline's outputs or a stand-in's, unless another opinion differs and onnx.reference sides with it."""
-        key = (subject, self._plan.baselines[target.id])
-        if key not in self._references:
-            self._references[key] = self._best_opinion(*key)
-        return self._references[key]
-
-    def _best_opinion(self, subject: Subject, baseline: str) -> Observation:
-        sample = subject.workload.samples[0]
-
-        def opinion(target: Target) -> Observation:
-            return observe(self._lab, Case(subject.model, subject.fitted(target)), sample)
-
-        def verdict(seen: Observation, reference: Observation) -> str:
-            return examine(self._lab, seen, reference, subject.policy).verdict
-
-        targets = sorted(filter(can_run, self._plan.targets), key=lambda target: target.id != baseline)
-        heard = [
-            *map(opinion, [*targets[:4], *(target.with_settings(target.kind.most_exact) for target in targets[:2])])
-        ]
-        first, *others = [seen for seen in heard if not seen.evidence.failure] or heard
-        if dissent := [other for other in others if verdict(other, first) == "mismatch"]:
-            with contextlib.suppress(Error):
-                witness = opinion(reference_evaluator())
-                return next((seen for seen in (first, *dissent) if verdict(seen, witness) == "match"), first)
-        return first
+        """The baseline's outputs, or a stand-in's. Where they are wrong, the referee overrules them."""
+        baseline, sample = self._plan.baselines[target.id], subject.workload.samples[0]
+        if (subject, baseline) not in self._references:
+            for other in sorted(filter(can_run, self._plan.targets), key=lambda other: other.id != baseline):
+                seen = self._references[subject, baseline] = observe(
+                    self._lab, Case(subject.model, subject.fitted(other)), sample
+                )
+                if not seen.evidence.failure:
+                    break
+        return self._references[subject, baseline]
 
     def _compare_versions(self, spec: ModelSpec, results: dict[Target, Tuned]) -> None:
         ran = [target for target, result in results.items() if result.trials[0].status in ("ok", "mismatch")]

@@ -59,9 +59,11 @@ def probes_for(subject: Subject, sample: Sample, seed: int, keeps_shapes: bool =
 def _threads(start: Start, earlier: list[Probe]) -> list[Probe]:
     """Feeds that the first session took, in another order. Work is split only where there is enough of it, so a small
     model is given its largest feed too."""
-    if (only := start.settled_outputs(start.guessed, ("scatter",))) is None:
+    racy = start.behind(start.guessed, ("scatter",))
+    only = tuple(port.name for port in start.graph.outputs if port.name not in racy) if racy else ()
+    if racy and not only:
         return []
-    alike = [probe for probe in earlier if probe.sample.only == only]
+    alike = [probe for probe in earlier if probe.maybe_open <= racy]
     chosen = dict.fromkeys([*sorted(alike, key=lambda probe: probe.cost)[-1:], *alike[:1]][not start.is_small :])
     feeds = [*(probe.sample.calls[0] for probe in chosen), *([start.feed] if start.is_small or not chosen else [])]
     loose = tuple(item.name for item in start.with_role("number"))

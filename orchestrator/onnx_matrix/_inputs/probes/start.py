@@ -36,6 +36,8 @@ class Probe:
     extreme: bool = False
     against: Against = "baseline"
     resizes: bool = False
+    maybe_open: frozenset[str] = frozenset()
+    """The outputs that the standard may leave open, by the graph's shape. Where the referee can run, it decides."""
 
     @property
     def name(self) -> str:
@@ -111,32 +113,30 @@ class Start:
         extreme: bool = False,
         exact: bool = False,
     ) -> list[Probe]:
-        """Nothing if no output is left that the standard settles. With ``exact``, values sit on edges on purpose."""
+        """With ``exact``, values sit on edges on purpose."""
         feeds = tuple(feeds)
         changed = {name for feed in feeds for name, value in feed.items() if value is not self.feed[name]}
-        if not changed or (only := self.settled_outputs(changed, open_results)) is None:
+        if not changed:
             return []
         loose = (
             item.name
             for item in self.with_role("number")
             if holds_floats(item.array) and not (exact and item.edges.decides)
         )
-        sample = Sample(feeds, source=name, guessed=tuple(loose), only=only, is_probe=True)
-        return [Probe(sample, self.cost_of(feeds), extreme)]
+        sample = Sample(feeds, source=name, guessed=tuple(loose), is_probe=True)
+        return [Probe(sample, self.cost_of(feeds), extreme, maybe_open=self.behind(changed, open_results))]
 
     def cost_of(self, feeds: Sequence[Values]) -> float:
         sizes = sum(value.size for feed in feeds for value in feed.values() if isinstance(value, np.ndarray))
         return max(sizes / self._usual_elements, 0.1 * len(feeds))
 
-    def settled_outputs(self, inputs: Collection[str], hazards: Sequence[Hazard]) -> tuple[str, ...] | None:
-        """As ``Sample.only`` takes them: empty for all. None if there is none."""
+    def behind(self, inputs: Collection[str], hazards: Sequence[Hazard]) -> frozenset[str]:
+        """The outputs behind the nodes where these inputs meet these hazards."""
         found = (
             item.reach.hazards.get(hazard, ()) for item in self.inputs if item.name in inputs for hazard in hazards
         )
         nodes = {node for group in found for node in group}
-        left_open = reached_outputs(self.graph.inlined, nodes.__contains__) if nodes else []
-        kept = tuple(port.name for port in self.graph.outputs if port.name not in left_open)
-        return () if not left_open else kept or None
+        return frozenset(reached_outputs(self.graph.inlined, nodes.__contains__) if nodes else [])
 
 
 def _role(array: Array, demands: Demands) -> Role:

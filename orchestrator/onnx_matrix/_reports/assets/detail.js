@@ -45,7 +45,7 @@ function outputsOf(accuracy, workload) {
   const worstFirst = accuracy.outputs.toSorted((one, other) => (other.verdict === "mismatch") - (one.verdict === "mismatch"));
   return [
     table(["Output", "Verdict", "Largest error", "Cosine", "Worst value", "Allowed"], worstFirst.map((item) =>
-      [item.name, item.verdict, figures(item.max_abs_error), item.cosine?.toFixed(6) ?? "–", worst(item) || item.reason, allowed(item)])),
+      [item.name, item.fixed ? "fixed" : item.by_rounding ? "rounding" : item.verdict, figures(item.max_abs_error), item.cosine?.toFixed(6) ?? "–", worst(item) || item.reason, allowed(item)])),
     errorPlots(accuracy, workload),
   ];
 }
@@ -55,7 +55,7 @@ function outputsPart(cell) {
   if (!accuracy && !workload?.worst.length) return null;
   const seen = workload && `${counted(workload.samples, `${workload.origin} sample`)}${workload.failed ? `, of which ${workload.failed} failed` : ""}`;
   return part("Outputs",
-    paragraph([seen, accuracy?.reference && `against ${accuracy.reference}`, accuracy?.verdict === "unchecked" && accuracy.reason].filter(Boolean).join("; "), "quiet"),
+    paragraph([seen, accuracy?.reference && `against ${accuracy.reference}`, accuracy?.verdict === "unchecked" && accuracy.reason, accuracy?.truth && `by the truth it is ${accuracy.truth}`].filter(Boolean).join("; "), "quiet"),
     cell.task.map((text) => paragraph(text)), agreementPlot(cell),
     table(["Worst samples", "What differs", "Its feeds"], (workload?.worst ?? []).map((item) => [item.source, item.reason, item.file])),
     table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],

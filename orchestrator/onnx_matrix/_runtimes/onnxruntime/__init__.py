@@ -55,7 +55,7 @@ class OnnxRuntime(RuntimeKind):
     checks_indices = True
     slow_first_load = True  # It registers every operator then.
     optimisers = OrtOptimisers()
-    most_exact = optimisers.at_level("disable")
+    witness_releases: tuple[str, ...] = ("1.32.0", "1.24.4")
     without_spinning = Settings(session_options={_SPINNING: False})
     memory_settings = (Settings(session_options={"session.disable_prepacking": True}),)
     remedies = tuple(
