@@ -48,6 +48,7 @@ class Referee:
         )
         self._witnesses, self._misses = Witnesses(lab, case, budget_s), 0
         self._undisputed_s, self._call_s = _UNDISPUTED_S[preset], 0.0
+        self._kept_s: float | None = None
         self.no_truth: NoTruth | None = None if wanted else "off"
         """Why the first sample that had none had none."""
         self.is_open = bool(wanted)
@@ -63,10 +64,10 @@ class Referee:
         return self.is_open and self._misses < _MOST_MISSES and self._witnesses.left_s > self._call_s
 
     def can_spare(self, cost: float) -> bool:
-        """Whether so many calls fit in what is left for undisputed samples. If so, they are taken from it."""
-        fits = self.has_time and 0 < cost * self._call_s <= self._undisputed_s
-        self._undisputed_s -= cost * self._call_s * fits
-        return fits
+        """Whether so many calls fit in the time for undisputed samples, which starts when the first is asked for."""
+        left_s = self._witnesses.left_s
+        self._kept_s = left_s - self._undisputed_s if self._kept_s is None else self._kept_s
+        return self.has_time and 0 < cost * self._call_s <= left_s - self._kept_s
 
     def truth(self, sample: Sample, seen: Sequence[Observation]) -> Truth | None:
         """``seen`` is what each target did on it. The result may have no output that is seconded."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, defs, helper, inliner, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, defs, helper, inliner, numpy_helper, version_converter
 
 from onnx_matrix_runner.reference.evaluator import Evaluator
 from onnx_matrix_runner.reference.microsoft import OPERATORS as MICROSOFT
@@ -25,14 +25,18 @@ def evaluator_for(model: ModelProto) -> Evaluator:
     for opset in model.opset_import:
         opset.domain = opset.domain.removesuffix("ai.onnx")
     version = next((opset.version for opset in model.opset_import if not opset.domain), _OPSET)
-    return Evaluator(_converted(model) if version < _OPSET else model, new_ops=[*OPERATORS, *MICROSOFT])
+    if version >= _OPSET:
+        return Evaluator(model, new_ops=[*OPERATORS, *MICROSOFT])
+    weights = {item.name: item for item in model.graph.initializer if math.prod(item.dims) > _LARGEST_KEPT_TENSOR}
+    evaluator = Evaluator(_converted(model, weights), new_ops=[*OPERATORS, *MICROSOFT])
+    evaluator.rt_inits_ |= {name: numpy_helper.to_array(item) for name, item in weights.items()}
+    return evaluator
 
 
-def _converted(model: ModelProto) -> ModelProto:
-    """The converter is given no weights, which it would only copy, and no shapes, which it would trust."""
+def _converted(model: ModelProto, weights: dict[str, onnx.TensorProto]) -> ModelProto:
+    """With the weights as inputs, since the converter would only copy them, and no shapes, which it would trust."""
     graph = model.graph
     listed = {port.name for port in graph.input}
-    weights = {item.name: item for item in graph.initializer if math.prod(item.dims) > _LARGEST_KEPT_TENSOR}
     bare = helper.make_graph(
         graph.node,
         "bare",
@@ -48,7 +52,6 @@ def _converted(model: ModelProto) -> ModelProto:
     converted = version_converter.convert_version(helper.make_model(bare, opset_imports=opsets), _OPSET)
     for node in _nodes(converted.graph):
         node.domain = node.domain.removesuffix(_KEPT_APART)
-    converted.graph.initializer.extend(weights.values())
     return converted
 
 
