@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
-from onnx_matrix._commands.gate.pin_files import read_pins
 from onnx_matrix._envs.index_settings import uv_environment
+from onnx_matrix._envs.pin_files import read_pins
 from onnx_matrix._system.errors import MatrixError
 from samples import DATA, FAULTS, NEW, OLD, UNPINNED, Repository, model, scale
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import tomli
 
 from onnx_matrix._commands.gate.models import OldModels
-from onnx_matrix._commands.gate.pin_files import is_pin_file
 from onnx_matrix._commands.gate.project import Project
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
 from onnx_matrix._commands.gate.targets import Sides
 from onnx_matrix._commands.run import Options, execute, new_run
+from onnx_matrix._envs.pin_files import is_pin_file
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import model_specs

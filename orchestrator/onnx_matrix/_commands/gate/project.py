@@ -6,8 +6,8 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from onnx_matrix._commands.gate.pin_files import Demand, PinFile, is_lock, is_pin_file, read_pins
 from onnx_matrix._commands.gate.repository import Name, Repository
+from onnx_matrix._envs.pin_files import Demand, PinFile, is_lock, is_pin_file, read_pins
 from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import MatrixError

@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from onnx_matrix._commands.gate.pin_files import Demand
 from onnx_matrix._commands.gate.project import Demands, Project
 from onnx_matrix._commands.gate.repository import Name
+from onnx_matrix._envs.pin_files import Demand
 from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._runtimes import runtimes
