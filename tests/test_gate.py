@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from pathlib import PurePosixPath
@@ -13,7 +14,7 @@ from uv import find_uv_bin
 from onnx_matrix._envs.index_settings import uv_environment
 from onnx_matrix._envs.pin_files import read_pins
 from onnx_matrix._system.errors import MatrixError
-from samples import DATA, FAULTS, NEW, OLD, UNPINNED, Repository, model, scale
+from samples import DATA, FAULTS, NEW, OLD, UNPINNED, Repository, model, parsed, scale
 
 FOREST = FAULTS / "ort-forest-binary-probabilities"
 PINS = DATA / "pins"
@@ -78,7 +79,7 @@ def test_an_unrelated_change_runs_nothing_even_where_the_base_has_moved_on(repos
     repository.write({".gitignore": ".queue\n.cache\n"})
     report = repository.project.json("gate", "--base", "main", code=0)
     assert report["cells"] == [] and "has moved on" in report["gate"]["assumed"][0]
-    assert [path.name for path in cache.iterdir()] == ["gate"]
+    assert not (cache / "envs").exists()
 
 
 @pytest.mark.parametrize("kept", ["plain", "external", "lfs", "renamed"])
@@ -156,7 +157,7 @@ def test_a_range_with_no_lock_says_what_was_assumed(repository):
     assert f"so {OLD}, the newest in that range, is assumed before" in said and f"{OLD} becomes {NEW}" in said
 
 
-def test_a_lock_overrules_its_range_and_the_nearest_project_speaks(repository, written):
+def test_a_lock_overrules_its_range_and_each_folder_is_its_own_comparison(repository, written):
     (repository.folder / "requirements.txt").unlink()
     lock = written["uv", "uv.lock"]
     repository.write({"uv.lock": lock, "other/requirements.txt": "onnxruntime==1.20.1"})
@@ -164,8 +165,10 @@ def test_a_lock_overrules_its_range_and_the_nearest_project_speaks(repository, w
     repository.commit()
     repository.write({"uv.lock": lock.replace(OLD, NEW), "other/requirements.txt": "onnxruntime==1.21.0"})
     gate = repository.gate(0)["gate"]
-    assert gate["changes"] == [f"onnxruntime {OLD} becomes {NEW}, in uv.lock"]
-    assert len(gate["assumed"]) == 1 and "other/requirements.txt changes onnxruntime too" in gate["assumed"][0]
+    assert gate["changes"] == [
+        f"onnxruntime {OLD} becomes {NEW}, in uv.lock",
+        "onnxruntime 1.20.1 becomes 1.21.0, in other/requirements.txt",
+    ]
 
 
 def test_what_cannot_be_judged_is_refused(repository):
@@ -176,17 +179,118 @@ def test_what_cannot_be_judged_is_refused(repository):
     assert 'no revision "mian"' in refused("mian")
     repository.write({"requirements.txt": "flask\nonnxruntime=1.27\n"})
     assert "requirements.txt, line 2" in refused("main")
-    repository.write({"requirements.txt": "", "Dockerfile": f"RUN pip install onnxruntime=={OLD}"})
-    repository.commit()
-    repository.write({"Dockerfile": f"RUN pip install onnxruntime=={NEW}"})
-    assert "Dockerfile: it may change the version" in refused("main")
-    repository.write({"requirements.txt": "onnxruntime", "Dockerfile": f"RUN pip install onnxruntime=={OLD}"})
-    repository.commit()
-    repository.write({"Dockerfile": f"RUN pip install onnxruntime=={NEW}"})
-    assert "Dockerfile: it may change the version" in refused("main")
-    repository.commit()
     repository.write({"requirements.txt": "onnxrunt"})
-    assert "requirements.txt: it named onnxruntime before this change" in refused("main")
+    assert refusals(repository.gate(3)) == [("lost_pin", "requirements.txt")]
+
+
+def refusals(report):
+    return [(item["kind"], item["details"][0]) for item in report["gate"]["refused"]]
+
+
+UNREAD = {
+    "Dockerfile": "ARG ORT=VERSION\nRUN pip install onnxruntime==$ORT\n",
+    "web/package.json": '{"dependencies": {"onnxruntime-node": "VERSION"}}',
+    "App/App.csproj": '<PackageReference Include="Microsoft.ML.OnnxRuntime" Version="VERSION" />',
+    "deploy.sh": "pip install onnxruntime==VERSION",
+    "job.py": '# /// script\n# dependencies = ["onnxruntime==VERSION"]\n# ///\n',
+    "gpu/requirements.txt": "onnxruntime-gpu==VERSION",
+    "mac/requirements.txt": "onnxruntime==VERSION; sys_platform == 'sunos5'",
+}
+PROSE = {"README.md": "We use onnxruntime==VERSION.", "app.py": "import onnxruntime  # From VERSION on."}
+
+
+def test_a_pin_that_was_not_tested_does_not_pass_until_it_is_ignored(repository, tmp_path_factory):
+    def bump(version):
+        repository.write({name: text.replace("VERSION", version) for name, text in (UNREAD | PROSE).items()})
+
+    bump(OLD)
+    repository.commit()
+    bump(NEW)
+    comment = tmp_path_factory.mktemp("comment") / "said.md"
+    assert {name for _, name in refusals(repository.gate(3, "--comment", comment))} == {*UNREAD}
+    assert "could not be judged" in comment.read_text()
+    advice = re.search(r"(?s)\[gate]\s+ignore = \[.*?]", comment.read_text())[0]
+    repository.project.matrix(UNPINNED, model("scale.onnx"), advice)
+    repository.gate(0)
+
+
+def test_a_bump_of_numpy_is_judged_on_the_projects_own_packages(repository):
+    repository.write({"requirements.txt": "onnxruntime==1.17.3\nnumpy==1.26.4\nflask==3.0.0\n"})
+    repository.commit()
+    repository.write({"requirements.txt": "onnxruntime==1.17.3\nnumpy==1.26.4\nflask==3.0.1\n"})
+    assert repository.gate(0)["cells"] == []
+    repository.write({"requirements.txt": "onnxruntime==1.17.3\nnumpy==2.2.6\nflask==3.0.0\n"})
+    old, new = repository.gate(1)["cells"]
+    assert (old["packages"]["numpy"], new["packages"]["numpy"], new["kinds"]) == ("1.26.4", "2.2.6", ["broken"])
+
+
+def test_a_release_that_the_projects_python_cannot_install_is_broken(repository):
+    repository.write({"requirements.txt": "onnxruntime==1.23.2\n", ".python-version": "3.10\n"})
+    repository.commit()
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    old, new = repository.project.json("gate", "--base", "main")["cells"]
+    if old["status"] == "env_error":
+        pytest.skip("this machine has no Python 3.10")
+    assert (old["python"][:4], new["kinds"], new["stage"]) == ("3.10", ["broken"], "install")
+
+
+def test_a_small_old_fault_does_not_excuse_a_large_new_one(repository):
+    def wrong_on(count):
+        limit = np.float32(count - 0.5)
+        graph = "(float[1] x) => (float[1] y) { low = Less(x, limit)  n = Neg(one)  y = Where(low, n, one) }"
+        parsed(repository.folder / "scale.onnx", graph, limit=limit, one=np.ones(1, "f"))
+
+    (repository.folder / "rows").mkdir()
+    for number in range(20):
+        np.savez(repository.folder / "rows" / f"{number}.npz", x=np.float32([number]), y=np.ones(1, "f"))
+    repository.project.matrix(UNPINNED, model("scale.onnx", 'samples = "rows"'))
+    wrong_on(1)
+    repository.commit()
+    wrong_on(15)
+    repository.gate(1)
+    wrong_on(1)
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    repository.gate(0)
+
+
+def test_a_renamed_output_is_a_finding(repository):
+    repository.commit()
+    parsed(repository.folder / "scale.onnx", "(float[300] x) => (float[300] z) { z = Add(x, x) }")
+    assert repository.gate(1)["cells"][1]["kinds"] == ["mismatch"]
+
+
+def test_weights_that_git_does_not_hold_need_a_recorded_hash(repository):
+    repository.write({".gitignore": ".queue\n*.onnx\n"})
+    repository.commit()
+    assert refusals(repository.gate(3)) == [("weights_unrecorded", "scale.onnx")]
+    repository.project.run("lock", "matrix.toml", "--models", code=0)
+    repository.commit()
+    repository.gate(0)
+    scale(repository.folder / "scale.onnx", 3)
+    assert refusals(repository.gate(3)) == [("weights_stale", "scale.onnx")]
+    repository.project.run("lock", "matrix.toml", "--models", code=0)
+    assert refusals(repository.gate(3)) == [("weights_changed", "scale.onnx")]
+
+
+def test_a_submodule_that_bumps_its_pin_is_not_passed(repository, tmp_path_factory):
+    inner = Repository(type(repository.project)(tmp_path_factory.mktemp("inner")))
+    inner.commit()
+    repository.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(inner.folder), "vendor")
+    repository.commit()
+    inner.folder = repository.folder / "vendor"
+    inner.write({"notes.md": "Hello"})
+    inner.commit()
+    repository.gate(0)
+    inner.write({"requirements.txt": f"onnxruntime=={NEW}\n"})
+    inner.commit()
+    assert refusals(repository.gate(3)) == [("submodule", "vendor")]
+
+
+def test_init_writes_the_release_that_the_project_pins(repository):
+    (repository.folder / "matrix.toml").unlink()
+    repository.write({"requirements.txt": "onnxruntime==1.21\n"})
+    repository.project.run("init", code=0)
+    assert 'versions = ["1.21.0", "latest"]' in (repository.folder / "matrix.toml").read_text()
 
 
 @pytest.mark.parametrize("is_staged", [False, True])
@@ -205,7 +309,7 @@ def test_a_project_that_is_moved_keeps_its_old_pin(repository, is_staged):
 def versions(name, text):
     data = text if isinstance(text, bytes) else text.encode()
     demands = read_pins(PurePosixPath(name), data, ["onnxruntime"]).demands
-    return [str(demand.versions) for demand in demands if demand.holds_on("3.11")]
+    return [str(demand.versions) for demand in demands if demand.name == "onnxruntime" and demand.holds_on("3.11")]
 
 
 def test_each_kind_of_file_is_read_as_its_own_tool_wrote_it(written):
@@ -222,13 +326,32 @@ def test_each_kind_of_file_is_read_as_its_own_tool_wrote_it(written):
         ("requirements.txt", "onnxruntime==1.23; python_version<'3.11'\nonnxruntime==1.27; os_name!=''", ["==1.27"]),
         ("requirements.txt", "./wheels/onnxruntime-1.27.0+cu12-cp311-cp311-linux_x86_64.whl", ["==1.27.0+cu12"]),
         ("pyproject.toml", '[dependency-groups]\na = [{include-group = "b"}, "onnxruntime~=1.24.0"]', ["~=1.24.0"]),
-        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "^1.24"', ["==1.*,>=1.24"]),
-        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "~1.24.1"', ["==1.24.*,>=1.24.1"]),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "^1.24"', ["<2.0,>=1.24"]),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nonnxruntime = "~1.24.1"', ["<1.25.0,>=1.24.1"]),
         (
             "pyproject.toml",
             '[tool.poetry.group.a.dependencies]\nonnxruntime = [{version="1.1", python="<3.11"}, {version="1.2"}]',
             ["==1.2"],
         ),
+        (
+            "pyproject.toml",
+            '[tool.poetry.dependencies]\nonnxruntime = [{version="1.1", platform="darwin"}, '
+            '{version="1.2", platform="linux"}]\nlib = {path = "../lib"}',
+            ["==1.2"],
+        ),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["onnxruntime"]\n[tool.uv.sources]\n'
+            'onnxruntime = {path = "onnxruntime-1.27.0-cp311-cp311-linux_x86_64.whl"}',
+            ["==1.27.0"],
+        ),
+        (
+            "pylock.toml",
+            'lock-version = "1.0"\n[[packages]]\nname = "onnxruntime"\n'
+            'archive = {path = "onnxruntime-1.27.0-cp311-cp311-linux_x86_64.whl"}',
+            ["==1.27.0"],
+        ),
+        ("Pipfile.lock", '{"default": {"onnxruntime": {"version": "==1.27.0"}}}', ["==1.27.0"]),
     ],
 )
 def test_the_ways_to_pin(name, text, expected):

@@ -265,7 +265,7 @@ class LedgerTotals(Record):
     wrong: int = 0
     """These two count the samples whose truth was known."""
     unlike_baseline: int = 0
-    """The samples and probes with a mismatch that the baseline does not share."""
+    """The samples and probes with a mismatch, and the samples with a failure, that the baseline does not share."""
     rounding: dict[str, float] = {}
     """For each output that differs by rounding alone, the largest root mean square of that."""
     same_draws: bool = False

@@ -269,6 +269,8 @@ class Model(Table):
     tolerance: Tolerance | None = None
     margin_ms: Milliseconds | None = None
     """Overrides measure.margin_ms for this model."""
+    not_tested: Text | None = None
+    """Why this model cannot be run here. It stays in every report, as unknown."""
     precisions: Annotated[list[Precision], Listed, Field(min_length=1)] = ["fp32"]
     """fp32 is the file as it is; fp16 and int8 are derived from it."""
     keep_fp32: Annotated[list[Text], Listed] = []
@@ -300,6 +302,11 @@ class Tune(Table):
     """True: search only the settings listed here."""
 
 
+class Gate(Table):
+    ignore: Annotated[list[Text], Listed] = []
+    """Files and submodules, from the repository's root, whose changes need no test. * and ? are wildcards."""
+
+
 class Matrix(Table):
     """An onnx-matrix run matrix."""
 
@@ -314,3 +321,4 @@ class Matrix(Table):
     model: Annotated[list[Model], Listed, Field(min_length=1)]
     known: Annotated[list[Known], Listed] = []
     tune: Tune = Tune()
+    gate: Gate = Gate()

@@ -61,6 +61,8 @@ class TargetInfo(Record):
     packages: dict[str, str] = {}
     skipped: Prose | None = None
     error: Prose | None = None
+    is_uninstallable: bool = False
+    """The error is that it cannot be installed in the project's environment."""
 
     def cell(self, model: str, status: Status, message: str | None = None) -> Cell:
         shared = ("target", "label", "runtime", "version", "device", "provider", "python", "packages")
@@ -223,6 +225,10 @@ class Gate(Record):
     command: list[Prose] = []
     changes: list[Prose] = []
     assumed: list[Prose] = []
+    refused: list[Remark] = []
+    """Changes that may matter, and could not be tested. The first detail of each is the file."""
+    not_measured: list[str] = []
+    """Of speed, serving, probes and referee."""
 
 
 class OtherCell(Record):

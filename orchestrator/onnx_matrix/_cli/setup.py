@@ -55,7 +55,7 @@ def record(out: Path, command: tuple[str, ...]) -> None:
     lines = [f"Recorded {name}: {counted(calls, 'call')} kept." for name, calls in done.calls.items()]
     lines += [f"warning: {note}" for note in done.notes]
     if done.matrix:
-        lines.append(f"{out} holds your data: real inputs, and the models. Share it with care.")
+        lines.append(f"{out} holds your data: real inputs, and any model with no home. Share it with care.")
         lines.append(f"Next: orchestrate {shlex.quote(str(done.matrix))}")
     click.echo("\n".join(map(one_line, lines)), err=True)
     click.get_current_context().exit(done.code)
@@ -88,8 +88,9 @@ def plan(sources: list[str], runtimes: list[str], devices: list[str], platform: 
 @click.command()
 @click.argument("matrix", type=options.PATH, default="matrix.toml")
 @options.platform
+@click.option("--models", is_flag=True, help="Instead, record the hashes of the models' files, for the gate.")
 @options.as_json
-def lock(matrix: Path, platform: str | None, as_json: bool) -> None:
+def lock(matrix: Path, platform: str | None, models: bool, as_json: bool) -> None:
     """Pin the resolved packages for later runs."""
     import contextlib
 
@@ -99,6 +100,12 @@ def lock(matrix: Path, platform: str | None, as_json: bool) -> None:
     from onnx_matrix._system.host import platform_name
     from onnx_matrix._system.text import counted, one_line
 
+    if models:
+        from onnx_matrix._commands.gate.gate import record_hashes
+
+        path = record_hashes(read_matrix(matrix))
+        options.print_json({"file": str(path)}) if as_json else click.echo(one_line(f"Wrote {path}. Commit it."))
+        return
     resolver = Resolver(read_matrix(matrix), platform or platform_name(), refresh=True, for_this_host=False)
     targets, others = [target.info for target in resolver.targets()], {}
     if failed := [info for info in targets if info.error]:

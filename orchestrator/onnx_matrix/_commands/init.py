@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
+from onnx_matrix._envs.pin_files import in_full
+from onnx_matrix._envs.project_files import read_project
 from onnx_matrix._inputs.dimensions import Dimensions
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.sources import BUILTINS
 from onnx_matrix._plan.model_files import data_sets_of, model_files
-from onnx_matrix._system.errors import BadInput
+from onnx_matrix._runtimes import DEFAULT_RUNTIME, runtimes
+from onnx_matrix._system.errors import BadInput, MatrixError
 from onnx_matrix._system.text import as_unicode, one_line
 from onnx_matrix._system.toml_text import toml_value
 
@@ -18,7 +22,7 @@ _HEAD = """\
 # Run it:  orchestrate matrix.toml
 
 fail_on = ["broken", "mismatch", "slower", "leaks"]  # these make the exit code 1
-# baseline = "onnxruntime-1.24"             # default: the first target
+# baseline = "onnxruntime-{series}"  # default: the first target
 
 [measure]
 latency = true  # false: only load, run and compare
@@ -28,7 +32,7 @@ margin = 0.05   # the smallest change in latency that matters
 
 [[runtime]]
 name = "onnxruntime"
-versions = ["1.24", "latest"]  # the release that you ship, then those that you might move to
+versions = {versions}  # {whence}, then those that you might move to
 
 # [[runtime]]
 # name = "openvino"
@@ -46,7 +50,19 @@ def starter_matrix(models: Path, matrix: Path) -> tuple[str, int]:
         entries = [f"path = {_relative(models, folder)}  # every .onnx file under this folder\n"]
     else:
         entries = [f"path = {_relative(file, folder)}\n{_hints(file)}" for file in files]
-    return _HEAD + "".join(f"\n[[model]]\n{entry}" for entry in entries), len(files)
+    return _head(models) + "".join(f"\n[[model]]\n{entry}" for entry in entries), len(files)
+
+
+def _head(folder: Path) -> str:
+    packaging, pinned = runtimes()[DEFAULT_RUNTIME].packaging, None
+    with contextlib.suppress(MatrixError):
+        pinned = read_project(folder, packaging.rivals).release_of(packaging.rivals)
+    shipped, whence = "1.24", "put the release that you ship first"
+    if pinned and pinned.exact:
+        shipped, whence = in_full(pinned.exact), "the release that the project pins"
+    return _HEAD.format(
+        series=".".join(shipped.split(".")[:2]), versions=toml_value([shipped, "latest"]), whence=whence
+    )
 
 
 def _relative(path: Path, folder: Path) -> str:

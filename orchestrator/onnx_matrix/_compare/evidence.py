@@ -134,6 +134,11 @@ class Policy:
             policy = replace(policy, traits=replace(policy.traits, half_type=half_type))
         return policy
 
+    def at_the_precision_of(self, side: Evidence) -> Policy:
+        """Against the truth, a lower precision that the matrix chose is no fault, on a CPU either."""
+        chosen = LOWER_PRECISIONS.get(side.facts.compute_precision or "", 0)
+        return replace(self, traits=replace(self.traits, half_type=max(self.traits.half_type or 0, chosen) or None))
+
     def with_default_limits(self) -> Policy:
         return replace(self, tolerance=Tolerance())
 

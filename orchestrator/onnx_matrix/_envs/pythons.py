@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from onnx_matrix._envs import uv
 
 OURS = "{}.{}".format(*sys.version_info)
@@ -26,6 +28,14 @@ def in_order() -> Iterator[str]:
     yield OURS
     present = {minor(version) for version in _installed()}
     yield from sorted((version for version in KNOWN if version != OURS), key=lambda version: version not in present)
+
+
+def allowed_by(supported: str) -> list[str]:
+    """Ours first, if it is among them."""
+    allowed = [
+        version for version in dict.fromkeys((OURS, *KNOWN)) if SpecifierSet(supported).contains(f"{version}.99")
+    ]
+    return allowed or [OURS]
 
 
 def executable(version: str) -> str:

@@ -20,6 +20,8 @@ class Recipe:
     variables: dict[str, str] = field(default_factory=dict)
     interpreter: str | None = None
     """The user's own Python. Nothing is built then."""
+    is_of_project: bool = False
+    """The project chose its packages, so if they do not work together, that is a finding."""
 
     @property
     def key(self) -> str:

@@ -6,7 +6,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -25,7 +25,6 @@ _LONGEST_CALL_S = 3600
 # uv's own defaults are older systems, for which the newest runtimes have no wheels.
 _PLATFORMS = {"linux": "x86_64-manylinux_2_35"}
 _MACOS = "14.0"
-_OMITTED = "omitted.txt"
 _INDEX_TROUBLE = re.compile(r"could not be queried|network was disabled|401|403 Forbidden|Failed to fetch")
 
 
@@ -37,6 +36,22 @@ def resolve(
     requirements: Sequence[str], python: str, platform: str | None, *, alone: bool = False, omit: Sequence[str] = ()
 ) -> dict[str, str]:
     """Name to version, for a Python that need not be installed. ``alone`` leaves out dependencies."""
+    pins = compiled(requirements, python, platform, alone=alone, omit=omit)
+    return {canonicalize_name(pin.name): version_of(pin) for pin in pins}
+
+
+def compiled(
+    requirements: Sequence[str],
+    python: str,
+    platform: str | None,
+    *,
+    alone: bool = False,
+    omit: Sequence[str] = (),
+    constraints: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    wheels_of: str = ":all:",
+) -> list[Requirement]:
+    """``wheels_of`` names what must not be built from source."""
     stubs = [text for text in requirements if _is_stub(text)]
     wheels = [text for text in requirements if text not in stubs]
     arguments = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python-version", python]
@@ -44,24 +59,26 @@ def resolve(
     arguments += ["--python", sys.executable]
     arguments += ["--prerelease", "explicit", "--no-python-downloads", *index_flags()]
     arguments += ["--python-platform", _PLATFORMS.get(platform, platform)] if platform else []
-    pins = _call([*arguments, "--only-binary", ":all:", "--excludes", _OMITTED, *["--no-deps"] * alone], wheels, omit)
+    lists = {"--excludes": omit, "--constraints": constraints, "--overrides": overrides}
+    pins = _call([*arguments, "--only-binary", wheels_of, *["--no-deps"] * alone], wheels, lists)
     pins += _call([*arguments, "--no-deps"], stubs) if stubs else ""
-    packages: dict[str, str] = {}
-    for line in pins.splitlines():
-        if line[:1].isalnum():
-            pin = Requirement(line.rstrip(" \\"))
-            packages[canonicalize_name(pin.name)] = _version_in(pin.url) if pin.url else str(pin.specifier)[2:]
-    return packages
+    return [Requirement(line.rstrip(" \\")) for line in pins.splitlines() if line[:1].isalnum()]
+
+
+def version_of(pin: Requirement) -> str:
+    return _version_in(pin.url) if pin.url else str(pin.specifier)[2:]
 
 
 def create_venv(folder: Path, python: str) -> None:
     _call(["venv", "--no-project", "--python", python, str(folder)])
 
 
-def install(python: Path, pins: Sequence[str], *, into: Path | None = None, fresh: bool = False) -> None:
+def install(
+    python: Path, pins: Sequence[str], *, into: Path | None = None, fresh: bool = False, may_build: bool = False
+) -> None:
     arguments = ["pip", "install", "-r", "-", "--python", str(python), "--no-deps"]
     arguments += [*index_flags(), *(["--target", str(into)] if into else []), *(["--no-cache"] if fresh else [])]
-    _call([*arguments, "--only-binary", ":all:"], [pin for pin in pins if not _is_stub(pin)])
+    _call([*arguments, *(() if may_build else ("--only-binary", ":all:"))], [pin for pin in pins if not _is_stub(pin)])
     if stubs := [*filter(_is_stub, pins)]:
         _call(arguments, stubs)
 
@@ -87,15 +104,20 @@ def _version_in(url: str) -> str:
         return "direct"
 
 
-def _call(arguments: Sequence[str], requirements: Sequence[str] = (), omit: Sequence[str] = ()) -> str:
+def _call(
+    arguments: Sequence[str], requirements: Sequence[str] = (), lists: Mapping[str, Sequence[str]] | None = None
+) -> str:
+    """Each of ``lists`` goes into a file, which is named after that flag."""
     # With their metadata given, stubs are not built just to be resolved.
     settings = {**uv_settings(), "dependency-metadata": [{"name": name} for name in stub_packages()]}
     try:
         # Not in the cache, which gets shared: the settings may hold a password.
         with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as folder:
             Path(folder, "uv.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
-            Path(folder, _OMITTED).write_text("\n".join(omit), encoding="utf-8")
             command = [find_uv_bin(), *arguments, "--config-file", "uv.toml"]
+            for flag, lines in (item for item in (lists or {}).items() if item[1]):
+                Path(folder, f"{flag[2:]}.txt").write_text("\n".join(lines), encoding="utf-8")
+                command += [flag, f"{flag[2:]}.txt"]
             variables = {"MACOSX_DEPLOYMENT_TARGET": _MACOS} if "macos" in arguments else {}
             code, out, err = run_to_end(
                 command, variables | uv_environment(), Path(folder), "\n".join(requirements).encode(), _LONGEST_CALL_S

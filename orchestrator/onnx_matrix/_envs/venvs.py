@@ -41,6 +41,10 @@ READY = "ready.json"
 _PROOF_TIMEOUT_S = 300
 
 
+class DoesNotWork(EnvError):
+    """The packages were installed, and cannot run an inference together."""
+
+
 class Environments:
     """The environments that one command uses. They cannot be pruned until it closes."""
 
@@ -64,7 +68,8 @@ class Environments:
                 try:
                     self._known[key] = own_interpreter(recipe.interpreter) if recipe.interpreter else self._venv(recipe)
                 except (EnvError, OSError) as error:
-                    self._known[key] = EnvError(f"the environment could not be built: {error}")
+                    kind = DoesNotWork if isinstance(error, DoesNotWork) else EnvError
+                    self._known[key] = kind(f"the environment could not be built: {error}")
             found = self._known[key]
         if isinstance(found, EnvError):
             raise found
@@ -95,7 +100,7 @@ class Environments:
         venv = home / uuid.uuid4().hex[:6]
         try:
             uv.create_venv(venv, pythons.executable(recipe.python))
-            uv.install(_python_in(venv), recipe.pins(), fresh=fresh)
+            uv.install(_python_in(venv), recipe.pins(), fresh=fresh, may_build=recipe.is_of_project)
             if not fresh and _first_damaged_file(venv, 0):
                 return self._build(recipe, home, fresh=True)
             _prove(Environment(_python_in(venv), variables=recipe.variables), recipe)
@@ -171,9 +176,9 @@ def _prove(environment: Environment, recipe: Recipe) -> None:
             if "error" in ran:
                 raise runner.refusal(ran["error"], ran["message"])
     except Failure as failure:
-        raise EnvError(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
+        raise DoesNotWork(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
     if ran["outputs"] != [[wire.tensor(1, [1], b"\0\0\x80\xbf")]]:
-        raise EnvError("it gave a wrong answer in a trial inference")
+        raise DoesNotWork("it gave a wrong answer in a trial inference")
 
 
 def _python_in(venv: Path) -> Path:

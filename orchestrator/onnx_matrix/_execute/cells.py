@@ -37,6 +37,15 @@ def unrun_cell(model: str, target: Target, status: Status, message: str | None =
     return target.info.cell(model, status, message).model_copy(update={"settings": settings, "host": this_host()})
 
 
+def unavailable_cell(model: str, target: Target) -> Cell:
+    """Of a target that has no environment."""
+    info = target.info
+    if info.is_uninstallable:
+        cell = unrun_cell(model, target, "load_error", info.error)
+        return cell.model_copy(update={"stage": "install", "problem": Remark.of("uninstallable")})
+    return unrun_cell(model, target, "skipped" if info.skipped else "env_error", info.skipped or info.error)
+
+
 def facts_of(evidence: Evidence, target: Target) -> dict[str, Any]:
     if evidence.failure:
         return {}

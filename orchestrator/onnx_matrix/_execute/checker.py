@@ -68,7 +68,9 @@ class Check:
     def _case(self, target: Target) -> Case:
         subject = self.subject
         if subject.before and self._baselines[target.id] == target.id:
-            return in_its_place(Case(subject.model, subject.fitted(target, subject.before[1])), subject.before[0])
+            # An application asks for outputs by name, so one that is renamed is lost.
+            old = in_its_place(Case(subject.model, subject.fitted(target, subject.before[1])), subject.before[0])
+            return dataclasses.replace(old, renamed={})
         return Case(subject.model, subject.fitted(target))
 
     def finish(self) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -127,6 +129,8 @@ def prepare(
     timeout: float = math.inf,
 ) -> Subject:
     """``timeout`` is the time that a loader may take for one sample."""
+    if spec.entry.not_tested:
+        raise BadInput(spec.entry.not_tested)
     model, entry, remarks = read(spec.name, locate(spec.source, progress)), spec.entry, list[Remark]()
     feedback = feedback_of(entry, model.graph)
     decoder = Decoder.of(model.graph, feedback) if entry.generate or any("past" in name for name in feedback) else None
@@ -170,6 +174,9 @@ def prepare(
 def _given(fitter: Fitter) -> tuple[Workload, Feed]:
     samples, path = fitter.spooled(), fitter.source.path
     origin: Origin = "recorded" if (path / RECORDING_MARK).is_file() else "given"
+    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+        unlike = json.loads((path / RECORDING_MARK).read_bytes()).get("unlike", ())
+        fitter.remarks += [Remark.of("unlike_the_application", text) for text in unlike]
     first = samples[0].calls[0]
     return Workload(origin, samples, (), fitter.feedback, fitter.decoder), Feed(
         dict(first), dict.fromkeys(first, samples[0].source)

@@ -66,6 +66,8 @@ class ModelSpec:
 
 
 def model_problems(entry: Model, folder: Path) -> Problems:
+    if entry.not_tested:
+        return
     if builtin_name(entry.path) is not None:
         yield from _builtin_problems("path", entry.path)
     elif "://" in entry.path:
@@ -208,6 +210,8 @@ def _name_from(path: str) -> str:
 def _entry_files(entry: Model, index: int, folder: Path) -> list[ModelSpec]:
     inputs, expected = (resolved_path(text, folder) if text else None for text in (entry.inputs, entry.expected))
     spec = ModelSpec("", entry, index, entry.path, True, inputs, expected, folder)
+    if entry.not_tested:
+        return [dataclasses.replace(spec, name=entry.name or _name_from(entry.path), alone=False)]
     if name := builtin_name(entry.path):
         return [dataclasses.replace(spec, name=entry.name or name, source=f"builtin:{name}")]
     if address := hub_address(entry.path):

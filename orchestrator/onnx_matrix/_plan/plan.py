@@ -34,7 +34,7 @@ class Plan:
 
     def identity(self) -> str:
         """Tells the runs of this matrix from others. The flags that only set how much is measured are left out."""
-        ignored: Any = {"known": True, "tune": True, "fail_on": True, "measure": True}
+        ignored: Any = {"known": True, "tune": True, "gate": True, "fail_on": True, "measure": True}
         measure = self.matrix.measure.model_dump(
             exclude={"preset", "budget", "latency", "profile"}, exclude_defaults=True
         )

@@ -10,11 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from onnx_matrix._compare.evidence import Asked, Failure
+from onnx_matrix._envs.project import ProjectEnvironment
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
+from onnx_matrix._envs.uv import NoSolution
 from onnx_matrix._envs.venvs import own_interpreter
 from onnx_matrix._plan.lockfile import Pins
 from onnx_matrix._plan.matrix_file import MatrixFile
@@ -105,6 +108,24 @@ class Target:
         assert self.catalogue
         info = _named(self.info, release.version, python=release.python, packages=release.packages)
         return dataclasses.replace(self, info=info, recipe=self.catalogue.recipe(release), plugin=release.plugin)
+
+    def in_project(self, project: ProjectEnvironment) -> Target:
+        """With the project's Python and packages. One that cannot be installed there holds its error."""
+        if not (self.recipe and self.catalogue and can_run(self)):
+            return self
+        rows = self.catalogue.packagings
+        row = next((row for row in rows if row.plugin == self.plugin), rows[0])
+        given = {canonicalize_name(item.name): str(item) for item in self.catalogue.user_packages}
+        wanted = [
+            text for text in self.requirements() if canonicalize_name(Requirement(text).name) not in self.recipe.direct
+        ]
+        try:
+            recipe = project.around(self.recipe, [*wanted, *given.values()], row)
+        except (EnvError, OSError) as error:
+            info = self.info.model_copy(update={"error": str(error), "is_uninstallable": isinstance(error, NoSolution)})
+            return dataclasses.replace(self, info=info, recipe=None)
+        info = self.info.model_copy(update={"python": recipe.python, "packages": recipe.packages})
+        return dataclasses.replace(self, info=info, recipe=recipe)
 
     def labelled(self, word: str) -> Target:
         label = "-".join(filter(None, [self.info.label, word]))

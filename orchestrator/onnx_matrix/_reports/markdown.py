@@ -36,7 +36,7 @@ def markdown(report: Report) -> str:
     blocks += bullets("Not run", wording.gaps(report))
     blocks += bullets("Precisions against float32", wording.precisions(report))
     blocks += bullets("Recommendations", [f"{item.model}: {item.message}" for item in report.recommendations])
-    blocks += _matrix(report)
+    blocks += matrix_table(report, _ROWS)
     return _fitted(blocks)
 
 
@@ -84,7 +84,7 @@ def _table(header: list[str], rows: list[list[str]], most: int) -> list[str]:
     return ["\n".join(lines), *_more(len(rows), most)] if rows else []
 
 
-def _matrix(report: Report) -> list[str]:
+def matrix_table(report: Report, most: int) -> list[str]:
     cells = {(cell.model, cell.target): cell for cell in report.cells}
     targets = list(dict.fromkeys(cell.target for cell in report.cells if cell.status != "skipped"))
     if not 0 < len(targets) <= _COLUMNS:
@@ -96,4 +96,4 @@ def _matrix(report: Report) -> list[str]:
         labels = [" ".join(wording.short_label(cell)).strip() if cell else "" for cell in row]
         marks = ["**" if cell and cell.verdict in KINDS else "" for cell in row]
         rows.append([escaped(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
-    return ["### Matrix", *_table(["Model", *map(escaped, targets)], rows, _ROWS)]
+    return ["### Matrix", *_table(["Model", *map(escaped, targets)], rows, most)]

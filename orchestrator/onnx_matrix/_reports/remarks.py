@@ -9,6 +9,7 @@ _WORDS = {
     "said": "{0}",
     # Problems
     "did_not_start": "it does not start, although another release does on this machine: {said}",
+    "uninstallable": "it cannot be installed with the project's Python and packages: {said}",
     "other_device": "ran on {0}, not on {1}",
     "placement_unproven": "it ran, but nothing could prove that {0} took any of it",
     "no_node": "{0} took no node; all of them ran on {1}",
@@ -28,6 +29,7 @@ _WORDS = {
     "not_reported": "no shard or host reported this cell",
     "stale": "its model, inputs or target changed since it was run; run the whole matrix",
     # Of inputs
+    "unlike_the_application": "the replay is not quite the application's session: {0}",
     "unused_key": "the samples hold {0}, which is neither an input nor an output of the model; not used",
     "unused_arrays": "{0} holds {1}, which is not among the {2}s that the model needs; not used",
     "unused_file": "{0} holds {1}, which is past the model's {2}s; not used",

@@ -90,3 +90,9 @@ def stub_packages() -> list[str]:
 
 def is_runtime_package(name: str) -> bool:
     return name.startswith(tuple(kind.packaging.distribution for kind in runtimes().values()))
+
+
+def any_spelling() -> str:
+    """A pattern, to be matched in any letter case."""
+    names = (re.sub("[-_.]", "[-_.]?", kind.packaging.distribution) for kind in runtimes().values())
+    return "|".join(dict.fromkeys([*names, *(text for kind in runtimes().values() for text in kind.spellings)]))

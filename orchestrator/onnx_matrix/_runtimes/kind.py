@@ -132,6 +132,8 @@ class RuntimeKind:
     problem: str | None = None
     """Why its plug-in did not load."""
     devices: tuple[str, ...] = ("cpu",)
+    spellings: Sequence[str] = ()
+    """Patterns for its packages in any language's manifests, where its distribution's name is not enough."""
     has_profiler = False
     keys: tuple[str, ...] = ()
     """The keys of a runtime entry that it honours, among those that not every runtime does."""

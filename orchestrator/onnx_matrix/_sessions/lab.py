@@ -12,7 +12,7 @@ from typing import Self
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs.channel import Environment
 from onnx_matrix._envs.runner import Runner
-from onnx_matrix._envs.venvs import Environments, is_built, proof_job
+from onnx_matrix._envs.venvs import DoesNotWork, Environments, is_built, proof_job
 from onnx_matrix._plan.targets import Target, slowest_first
 from onnx_matrix._runtimes import REFERENCE
 from onnx_matrix._system import host
@@ -73,7 +73,8 @@ class Lab:
             try:
                 environment = self.environments.get(target.recipe, suspect=suspect)
             except EnvError as error:
-                raise Failure("env_error", str(error)) from error
+                is_finding = isinstance(error, DoesNotWork) and target.recipe.is_of_project
+                raise Failure("load_error" if is_finding else "env_error", str(error), "import") from error
             try:
                 with contextlib.ExitStack() as on_failure:
                     runner = self._ahead.pop(target.id, None) or self._launched(target, environment)

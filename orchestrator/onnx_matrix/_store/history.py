@@ -11,7 +11,7 @@ from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
 from onnx_matrix._verdict.answers import Doubts, answers, doubts_about
-from onnx_matrix._verdict.verdicts import cleared_kinds, open_kinds, with_verdict
+from onnx_matrix._verdict.verdicts import cleared_kinds, is_known, open_kinds, with_verdict
 from onnx_matrix_schemas.cells import Cell, Kind, Remark
 from onnx_matrix_schemas.results import CellChange, Changes, Report, Run, TargetInfo
 
@@ -111,6 +111,9 @@ class History:
         given = answers(cells, [target.target for target in run.targets], run.fail_on, run.margin)
         doubts = doubts_about(cells, run.fail_on, run.margin)
         if any(self._counts_as_unknown(cell, doubts) for cell in cells):
+            found.add("unknown")
+        is_untested = any(cell.status == "skipped" and not is_known(cell, "unknown") for cell in cells)
+        if run.gate and (run.gate.refused or is_untested):
             found.add("unknown")
         # With more shards than models, some have nothing to do.
         has_run_nothing = run.own_models != [] and all(cell.status == "skipped" for cell in cells)

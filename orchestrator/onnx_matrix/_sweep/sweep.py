@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx_matrix._execute.cells import Draft, conclude, unrun_cell
+from onnx_matrix._execute.cells import Draft, conclude, unavailable_cell, unrun_cell
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._execute.runners import Runners
 from onnx_matrix._inputs.subject import Subject
@@ -54,11 +54,8 @@ class _Row:
         return not subject.entry.samples and size < _BYTES_IN_FLIGHT / _MODELS_IN_FLIGHT
 
     def cell(self, target: Target) -> Cell:
-        info = target.info
         if not can_run(target):
-            return unrun_cell(
-                self.spec.name, target, "skipped" if info.skipped else "env_error", info.skipped or info.error
-            )
+            return unavailable_cell(self.spec.name, target)
         if self.stopped:
             return unrun_cell(self.spec.name, target, *self.stopped)
         assert self.check

@@ -137,6 +137,7 @@ class Ledger:
         accuracy, differs = ruling.accuracy, False
         if accuracy is None:
             self.samples["failed" if ruling.is_finding else "not_run"] += 1
+            self.counts["unlike_baseline"] += ruling.is_finding and reference is not None
         else:
             differs = self._measure(sample, evidence, reference, accuracy)
             self._count(accuracy, evidence, differs)

@@ -6,7 +6,7 @@ from onnx_matrix._verdict.verdicts import kinds_of, shown_by_probes, truth_of
 from onnx_matrix_schemas.cells import REFEREE, Accuracy, Cell, Kind, ProbeResult
 
 # Two releases that are wrong in the same way still round differently.
-_SAME_ERROR = 1.01
+_SAME_ERROR, _SAME_LEAK = 1.01, 1.5
 
 
 def there_before(cell: Cell, old: Cell) -> list[Kind]:
@@ -29,25 +29,20 @@ def _is_old(kind: Kind, cell: Cell, old: Cell) -> bool:
     if kind == "slower":
         return not (cell.latency and cell.latency.baseline == old.target)
     if kind == "leaks":
-        return True
+        mine, theirs = (
+            max(weight.value for weight in side.heavier if weight.aspect == "growth") for side in (cell, old)
+        )
+        return mine <= _SAME_LEAK * theirs
     if kind == "heavier":
         is_relative = cell.baseline == old.target
         aspects = {weight.aspect for weight in old.heavier}
         return all(weight.aspect in aspects and not (is_relative and weight.ratio) for weight in cell.heavier)
-    if (
-        kind == "mismatch"
-        and _is_of_one_file(cell, old)
-        and cell.ledger
-        and cell.ledger.unlike_baseline
-        and truth_of(cell)
-    ):
+    # What does not repeat itself is never wrong in the same way twice.
+    is_comparable = kind == "broken" or (kind == "mismatch" and truth_of(cell))
+    if is_comparable and cell.ledger and cell.ledger.unlike_baseline:
         return False
     is_as_wrong = kind != "mismatch" or _is_no_worse(cell.accuracy, old.accuracy, old.target)
     return is_as_wrong and all(_was_shown(probe, old) for probe in shown_by_probes(cell, kind))
-
-
-def _is_of_one_file(cell: Cell, old: Cell) -> bool:
-    return cell.baseline == old.target and not (cell.model_info and cell.model_info.before_sha256)
 
 
 def _is_no_worse(accuracy: Accuracy | None, old: Accuracy | None, old_target: str) -> bool:
@@ -56,7 +51,7 @@ def _is_no_worse(accuracy: Accuracy | None, old: Accuracy | None, old_target: st
     if old is None or old.verdict != "mismatch" or accuracy.reference == old_target:
         return False
     if accuracy.agreement and old.agreement and accuracy.cause == "agreement":
-        return (accuracy.agreement.value or 0) >= (old.agreement.value or 0) / _SAME_ERROR
+        return (accuracy.agreement.value or 0) >= (old.agreement.value or 0)
     before = {output.name: output for output in old.outputs if output.verdict == "mismatch"}
     return all(
         output.against != old_target

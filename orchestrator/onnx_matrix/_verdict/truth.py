@@ -58,7 +58,7 @@ class Truth:
             (item for calls, output, item in self._standings if calls is evidence.calls and output == name), None
         )
         if found is None:
-            found = self._measured(evidence.calls, name, policy.for_sides(False, evidence))
+            found = self._measured(evidence.calls, name, policy.at_the_precision_of(evidence))
             self._standings.append((evidence.calls, name, found))
         return found._replace(result=found.result.model_copy())
 

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import tomli
 
-from onnx_matrix._commands.gate.models import OldModels
-from onnx_matrix._commands.gate.project import Project
+from onnx_matrix._commands.gate.models import OldModels, unheld_files
+from onnx_matrix._commands.gate.project import Pinned, Project
+from onnx_matrix._commands.gate.refusals import lost_pins, unread_files, untested_pins
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
 from onnx_matrix._commands.gate.targets import Sides
+from onnx_matrix._commands.gate.weights import write_hashes
 from onnx_matrix._commands.run import Options, execute, new_run
-from onnx_matrix._envs.pin_files import is_pin_file
 from onnx_matrix._plan.left_out import left_out
+from onnx_matrix._plan.lockfile import lock_path
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._plan.plan import Plan
@@ -28,17 +31,15 @@ from onnx_matrix._reports.publish import withdraw
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._store.documents import write_file
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.errors import BadInput, MatrixError
 from onnx_matrix._system.files import cache_folder, digest
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._system.text import decoded
 from onnx_matrix._verdict.preexisting import fails_given_answers, there_before
 from onnx_matrix._verdict.verdicts import kinds_of
-from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.cells import Cell, Remark
 from onnx_matrix_schemas.matrix import Matrix, Runtime
 from onnx_matrix_schemas.results import Gate, Report
-
-_PROSE = (".md", ".rst", ".ipynb", ".html")
 
 
 @dataclass(frozen=True)
@@ -59,26 +60,48 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
     withdraw(ResultsFolder(options.out), "The newest gate has no report: it did not finish, or had nothing to run.")
     repository = Repository(file.folder, change.base)
     old = _old_matrix(file, repository)
-    pairs = list(_runtime_pairs(old, file, repository, change.pins))
     with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
         olds, entries = OldModels(repository, old, Path(scratch)), file.matrix.model
-        models = [olds.with_before(spec, entries) for spec in model_specs(entries, file.folder, 2 * len(pairs))]
-        sides = Sides(file, pairs, bool(olds.touched), progress)
+        models = [olds.with_before(spec, entries) for spec in model_specs(entries, file.folder, 2)]
+        sides = Sides(file, repository, Path(scratch), progress)
+        refused = [*_compared(sides, (old, file), repository, change.pins, bool(olds.touched)), *olds.refused]
         plan = Plan(file, sides.targets, models, sides.baselines, only=sides.cells(models, olds.touched, olds.new))
         plan.warnings = left_out(models)
-        assumed = list(dict.fromkeys([*repository.notes, *sides.notes]))
+        refused += _moved_on_the_hub(plan, olds, progress)
         again = [*options.command, "--base", change.base, *(word for p in change.pins for word in ("--pins", str(p)))]
-        gate = Gate(base=change.base, commit=repository.commit, command=again, assumed=assumed)
-        gate.changes = [*sides.changes, *olds.changes]
+        gate = Gate(base=change.base, commit=repository.commit, command=again, changes=[*sides.changes, *olds.changes])
+        gate.assumed = list(dict.fromkeys([*repository.notes, *sides.notes]))
+        gate.refused = [*{repr(item): item for item in refused if not _is_ignored(item.details[0], file)}.values()]
+        measure = file.matrix.measure
+        measured = {
+            "speed": measure.latency,
+            "serving": measure.serve,
+            "probes": measure.probe,
+            "referee": measure.referee,
+        }
+        gate.not_measured = [name for name, is_on in measured.items() if not is_on]
         options = dataclasses.replace(options, incidental=True, gate=gate)
         if plan.only:
             excuse = functools.partial(_excuse, plan.baselines, olds)
             command = [*options.command, *sides.as_flags()]
             report = execute(plan, dataclasses.replace(options, command=command, amend=excuse), progress)
         else:
-            report = Report(**{**dict(new_run(plan, {}, options)), "state": "complete"})
+            report = Report(
+                **{**dict(new_run(plan, {}, options)), "state": "complete", "exit_code": 3 * bool(gate.refused)}
+            )
     write_file(path, comment.comment(report).encode())
     return report
+
+
+def record_hashes(file: MatrixFile) -> Path:
+    from onnx_matrix._models.hub import hub_path
+
+    assert file.path
+    repository = None
+    with contextlib.suppress(MatrixError):
+        repository = Repository(file.folder, "HEAD")
+    found = (item for spec in model_specs(file.matrix.model, file.folder, 1) for item in unheld_files(spec, repository))
+    return write_hashes(file.path, ((name, path or hub_path(name, Progress())) for name, path in found))
 
 
 def _old_matrix(file: MatrixFile, repository: Repository) -> MatrixFile:
@@ -93,19 +116,71 @@ def _old_matrix(file: MatrixFile, repository: Repository) -> MatrixFile:
         return file
 
 
-def _runtime_pairs(
-    old: MatrixFile, file: MatrixFile, repository: Repository, pins: Sequence[Path]
-) -> Iterator[tuple[Side, Side]]:
-    entries = file.matrix.runtime
-    names = [Names.of(entry, file.folder) for entry in entries]
-    home = repository.name_of(file.folder / "matrix") or Name()
-    project = Project(repository, home.parent, {name for own in names for name in (*own.main, *own.beside)}, pins)
-    for entry, own in zip(entries, names, strict=True):
-        pairs = pairs_of(_old_entry(entry, old.matrix), entry, own, project, repository.notes)
-        if not entry.interpreter and all(before == after for before, after in pairs):
-            matrix = repository.name_of(file.path) if file.path else None
-            _mind_unread_pins(own.main[0], pairs[0][1], repository, {*project.read, matrix})
-        yield from pairs
+def _compared(
+    sides: Sides,
+    files: tuple[MatrixFile, MatrixFile],
+    repository: Repository,
+    pins: Sequence[Path],
+    has_changed_models: bool,
+) -> Iterator[Remark]:
+    """Gives ``sides`` every pair of pins, and yields what is left untested."""
+    old, file = files
+    entries = [(entry, Names.of(entry, file.folder)) for entry in file.matrix.runtime]
+    home = (repository.name_of(file.folder / "matrix") or Name()).parent
+    project = Project(repository, home, {name for _, names in entries for name in names.every}, pins)
+    folders = [
+        pair for pair in project.changed_folders() if not all(_is_ignored(name, file) for name in pair[1].demands)
+    ]
+    homes = []
+    for entry, names in entries:
+        both = _old_entry(entry, old.matrix), entry
+        if entry.interpreter:
+            sides.add(Side(both[0] if both[0].interpreter else entry, ""), Side(entry, ""), has_changed_models)
+            continue
+        homes.append(at_home := project.at_home(names.every))
+        if not entry.versions:
+            yield from lost_pins(repository, *at_home, names.every)
+        repository.notes += _assumptions(both, names, *at_home)
+        for pair in pairs_of(both, names, *at_home):
+            sides.add(*pair, has_changed_models)
+        for before, after in (pair for pair in folders if pair[1].names_any(names.own) and pair != at_home):
+            # A folder that had no pin is set against what ships.
+            for pair in pairs_of(both, names, before if before.names_any(names.every) else at_home[0], after):
+                sides.add(*pair, False)
+    tested = {name for entry, names in entries if not entry.interpreter for name in (*names.own, *names.beside)}
+    for before, after in (*homes, *folders):
+        yield from untested_pins(before, after, tested, sides.needed if after.names_any(tested) else ())
+    own = [repository.name_of(path) for path in (file.path, file.path and lock_path(file.path)) if path]
+    yield from unread_files(repository, {*project.read, *filter(None, own)}, project.foreign)
+
+
+def _assumptions(entries: tuple[Runtime, Runtime], names: Names, before: Pinned, after: Pinned) -> Iterator[str]:
+    (old, new), package = entries, names.own[0]
+    if not after.names_any(names.every):
+        if not new.versions:
+            yield f"No pin file names {package} and the matrix gives no versions, so the latest is assumed."
+        return
+    if not (before.names_any(names.every) or old.versions):
+        yield f"No pin file named {package} before this change, so the latest is assumed for then."
+    if new.versions and new.versions != old.versions:
+        yield f"The matrix's versions of {new.name} changed, but the pin files say what ships, and are judged."
+    if after.names_any(names.rivals) and not after.names_any(names.own):
+        yield f"The project pins another wheel than {package}, so that release of {package} stands for it."
+
+
+def _moved_on_the_hub(plan: Plan, olds: OldModels, progress: Progress) -> Iterator[Remark]:
+    """Only what is run is fetched."""
+    for spec in (spec for spec in plan.models if spec.name in (plan.only or ()) and spec.source in olds.records.now):
+        from onnx_matrix._models.hub import hub_path
+
+        with contextlib.suppress(BadInput):  # The run meets it again, and reports it.
+            if olds.records.state(spec.source, hub_path(spec.source, progress)) == "stale":
+                yield Remark.of("weights_stale", spec.source)
+
+
+def _is_ignored(name: Name | str, file: MatrixFile) -> bool:
+    patterns = (pattern.replace("\\", "/").removeprefix("./").rstrip("/") for pattern in file.matrix.gate.ignore)
+    return any(fnmatchcase(str(name), pattern) or fnmatchcase(str(name), f"{pattern}/*") for pattern in patterns)
 
 
 def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
@@ -113,22 +188,6 @@ def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
     alike = [other for other in old.runtime if other.name == entry.name and other.name in runtimes()]
     alike = [other for other in alike if (other.provider, other.devices) == (entry.provider, entry.devices)]
     return min(alike, key=lambda other: (other != entry, other.label != entry.label), default=entry)
-
-
-def _mind_unread_pins(package: str, side: Side, repository: Repository, read: Collection[Name | None]) -> None:
-    """Unless a file that is read pins the release, a bump in another would pass."""
-    is_pinned, is_unknown = side.beside or (side.file and not side.is_range), not (side.file or side.entry.versions)
-    # Where something says which release is used, only what reads as a pin is a reason to doubt that.
-    between = "[^a-z0-9]+" if is_unknown and not is_pinned else "[^a-z0-9]*=[^a-z0-9]*"
-    near = repository.changed_near(re.sub("[-_]", "[-_]", package) + between + "[0-9]+[.][0-9]")
-    files = [name for name in near if name not in read and not is_pin_file(name) and name.suffix not in _PROSE]
-    if files and is_pinned:
-        repository.notes.append(f"{files[0]} changes a version of {package}, but is no kind of file that gate reads.")
-    elif files:
-        raise MatrixError(
-            f"{files[0]}: it may change the version of {package}, but is no kind of file that gate reads; pin it in "
-            "requirements.txt, pyproject.toml or a lock file, name such a file with --pins, or bump the matrix too"
-        )
 
 
 def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: list[Cell]) -> list[Cell]:

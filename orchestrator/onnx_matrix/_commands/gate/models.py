@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import mmap
+import os
 import re
+import shutil
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from onnx_matrix._commands.gate.repository import Name, Repository
-from onnx_matrix._models.sources import builtin_name
+from onnx_matrix._commands.gate.weights import Records
+from onnx_matrix._models.sources import builtin_name, hub_address
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import Before, ModelSpec, loader_of
 from onnx_matrix._runtimes.settings import TABLES
-from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.errors import BadInput, MatrixError
 from onnx_matrix._system.files import file_sha256, resolved_path, safe_name
+from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.matrix import Model
 
 # How a tensor's entry for external data starts. Finding it saves importing onnx for a model that has none.
@@ -23,6 +29,8 @@ _EXTERNAL = b"\n\x08location\x12"
 
 class OldModels:
     def __init__(self, repository: Repository, old: MatrixFile, scratch: Path) -> None:
+        self.records = Records(repository, old.path)
+        self.refused: list[Remark] = []
         self._repository, self._matrix, self._scratch = repository, old, scratch
         self.changes: dict[str, None] = {}
         self.new: set[str] = set()
@@ -32,10 +40,14 @@ class OldModels:
         """Those with other data or limits. Their old selves were never held to these."""
 
     def with_before(self, spec: ModelSpec, entries: list[Model]) -> ModelSpec:
+        if spec.entry.not_tested:
+            return spec
         old = self._old_entry(spec.entry, entries)
         try:
             source = self._old_source(spec, old) if old else None
         except BadInput:  # The run meets it again, and reports it.
+            source = None
+        if not self._is_vouched_for(spec):
             source = None
         if old is None or source is None:
             self.new.add(spec.name)
@@ -48,6 +60,21 @@ class OldModels:
         if any(getattr(old, table, None) != getattr(spec.entry, table, None) for table in TABLES):
             return self._noted(dataclasses.replace(spec, before=Before(source, old)), "has other settings")
         return spec
+
+    def _is_vouched_for(self, spec: ModelSpec) -> bool:
+        """False where a recorded hash has changed, so that its old self is not to be had."""
+        states = {key: self.records.state(key, path) for key, path in unheld_files(spec, self._repository)}
+        # Its own expected outputs or labels can judge it with no old self.
+        has_a_test = (
+            spec.expected
+            or spec.data_sets
+            or (spec.entry.agreement and spec.entry.agreement.at_least and spec.entry.labels)
+        )
+        for key, state in states.items():
+            if state != "unchanged" and not (state == "changed" and has_a_test):
+                name = "://" not in key and self._repository.name_of(spec.folder / key)
+                self.refused.append(Remark.of(f"weights_{state}", name or key))
+        return "changed" not in states.values()
 
     def _has_another_test(self, spec: ModelSpec, old: Model) -> bool:
         entry, repository, apart = spec.entry, self._repository, {"path", "name", *TABLES}
@@ -85,15 +112,29 @@ class OldModels:
             return old.path if is_moved else spec.source
         path = resolved_path(old.path, self._matrix.folder) if is_moved else Path(spec.source)
         name, real = repository.name_of(path), repository.name_of(path.resolve())
-        was = name and (repository.old_name(name) or self._with_another_number(name))
-        if name is None or not (was or name in repository.files or self._is_in_changed_submodule(name)):
-            repository.notes.append(f"git does not track {path}, so a change of that file would not be seen.")
+        if name is None:
+            repository.notes.append(f"{path} is outside the repository, so no change here can alter it.")
             return str(path) if path.is_file() else None
+        if (
+            outer := next((parent for parent in name.parents if parent in repository.submodules), None)
+        ) and not is_moved:
+            return self._in_submodule(spec, name) if outer in repository.changed else spec.source
+        was = repository.old_name(name) or self._with_another_number(name)
         if was is None:
-            return None
+            return str(path) if name not in repository.files and path.is_file() else None
         if not is_moved and was == real and real not in repository.changed and not self._has_changed_data(path, real):
             return spec.source
-        copy = self._written(was)
+        copy = self._written(repository, was)
+        return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
+
+    def _in_submodule(self, spec: ModelSpec, name: Name) -> str | None:
+        try:
+            inner, name = self._repository.holding(name)
+        except MatrixError:  # The submodule is refused.
+            return None
+        if (was := inner.old_name(name)) is None:
+            return None
+        copy = self._written(inner, was)
         return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
 
     def _with_another_number(self, name: Name) -> Name | None:
@@ -103,21 +144,41 @@ class OldModels:
         gone = [old for old in alike if old in repository.old_files and not (repository.root / old).exists()]
         return gone[0] if len(gone) == 1 else None
 
-    def _is_in_changed_submodule(self, name: Name) -> bool:
-        return any(parent in self._repository.changed for parent in name.parents)
-
     def _has_changed_data(self, path: Path, name: Name) -> bool:
         beside = {changed for changed in self._repository.changed if name.parent in changed.parents}
         return bool(beside) and any(name.parent / location in beside for location in _external_files(path))
 
-    def _written(self, name: Name) -> Path:
-        copy = self._scratch / safe_name(str(name)) / name.name
+    def _written(self, repository: Repository, name: Name) -> Path:
+        copy = self._scratch / safe_name(str(repository.root / name)) / name.name
         if not copy.exists():
-            self._repository.write_old(name, copy)
-            for location in _external_files(copy):
-                if ".." not in Name(location).parts and (data := self._repository.old_name(name.parent / location)):
-                    self._repository.write_old(data, copy.parent / location)
+            repository.write_old(name, copy)
+            for location in (location for location in _external_files(copy) if ".." not in Name(location).parts):
+                if data := repository.old_name(name.parent / location):
+                    repository.write_old(data, copy.parent / location)
+                elif (kept := repository.root / name.parent / location).is_file():  # A recorded hash speaks for it.
+                    (copy.parent / location).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(kept, copy.parent / location)
         return copy
+
+
+def unheld_files(spec: ModelSpec, repository: Repository | None) -> Iterator[tuple[str, Path | None]]:
+    """Those that can change while git shows nothing, each by its name in the file of hashes."""
+    if address := hub_address(spec.source):
+        if not re.fullmatch("[0-9a-f]{40}", address["revision"] or ""):
+            yield spec.source, None
+    elif not (builtin_name(spec.source) or spec.entry.not_tested):
+        source, locations = Path(spec.source), list[str]()
+        with contextlib.suppress(BadInput):
+            locations = _external_files(source)
+        for path in (source, *(source.parent / location for location in locations)):
+            names = [repository.name_of(path), repository.name_of(path.resolve())] if repository else []
+            if not repository or any(name and not _is_held(name, repository) for name in names):
+                yield Path(os.path.relpath(path, spec.folder)).as_posix(), path
+
+
+def _is_held(name: Name, repository: Repository) -> bool:
+    """In git, in a submodule, or behind a link that git holds."""
+    return any(part in repository.files for part in (name, *name.parents))
 
 
 def _is_same(one: Model, other: Model) -> bool:

@@ -1,29 +1,47 @@
-"""Finds the pin files that speak for a matrix, on each side of a change."""
+"""Finds what each folder of a repository pins, on each side of a change."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_matrix._commands.gate.repository import Name, Repository
-from onnx_matrix._envs.pin_files import Demand, PinFile, is_lock, is_pin_file, read_pins
+from onnx_matrix._envs import pythons
+from onnx_matrix._envs.pin_files import Demand, PinFile, is_lock, is_pin_file, python_in, read_pins
 from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import MatrixError
 
-Demands = dict[Name, list[Demand]]
-"""Lock files come first."""
+
+@dataclass(frozen=True)
+class Pinned:
+    """What one folder says, with the files that it includes and its workspace's lock."""
+
+    demands: dict[Name, list[Demand]] = field(default_factory=dict)
+    """Lock files come first."""
+    python: str | None = None
+    supported: str = ""
+    """The range of Pythons, for a project that names no one."""
+
+    def names_any(self, names: Collection[str]) -> bool:
+        return any(demand.name in names for listed in self.demands.values() for demand in listed)
+
+    def pythons(self) -> list[str]:
+        """Those that it may ship on, the likeliest first."""
+        return [self.python] if self.python else pythons.allowed_by(self.supported)
 
 
 class Project:
     def __init__(self, repository: Repository, home: Name, names: Collection[str], chosen: Sequence[Path]) -> None:
+        """Every line that is about one of ``names`` must be understood."""
         self._repository, self._home, self._names = repository, home, names
         self._chosen = [self._named(path) for path in chosen]
         self._read: dict[tuple[Name, bool], PinFile] = {}
         every = {*repository.files, *repository.old_files}
-        foreign = {name.parent for name in every if name.name in MARKS_OF_OTHER_FOLDERS} - {home, *home.parents}
-        self._files = [name for name in every if is_pin_file(name) and foreign.isdisjoint(name.parents)]
+        self.foreign = {name.parent for name in every if name.name in MARKS_OF_OTHER_FOLDERS} - {home, *home.parents}
+        self._files = [name for name in every if is_pin_file(name) and self.foreign.isdisjoint(name.parents)]
 
     @property
     def read(self) -> set[Name]:
@@ -35,47 +53,65 @@ class Project:
             raise MatrixError(f"--pins: {path} is no file of {self._repository.root}; check the path")
         return name
 
-    def demands(self, names: Collection[str]) -> tuple[Demands, Demands]:
-        """Before and after: from the nearest folder, going up from the matrix, that names any; or else from all."""
+    def at_home(self, names: Collection[str]) -> tuple[Pinned, Pinned]:
+        """Before and after: the nearest folder, going up from the matrix, that names any; or else all folders."""
         if self._chosen:
-            return self._of(self._chosen, names, True), self._of(self._chosen, names, False)
-        near = [
-            [name for name in self._files if _owner(name) == folder] for folder in (self._home, *self._home.parents)
-        ]
-        old, new = (self._nearest(near, names, is_old) for is_old in (True, False))
+            return self._of(self._chosen, self._home, True), self._of(self._chosen, self._home, False)
+
+        def nearest(is_old: bool) -> Pinned | None:
+            found = (self._in(folder, is_old) for folder in (self._home, *self._home.parents))
+            return next((pinned for pinned in found if pinned.names_any(names)), None)
+
+        old, new = nearest(True), nearest(False)
         if not (old or new):
-            return self._of(self._files, names, True), self._of(self._files, names, False)
+            naming = [
+                name
+                for name in self._files
+                if any(self._of([name], name.parent, side).names_any(names) for side in (True, False))
+            ]
+            return self._of(naming, self._home, True), self._of(naming, self._home, False)
         # A project that was moved had its pins elsewhere, in files that are gone now.
-        gone = [name for name in self._files if not (self._repository.root / name).exists()]
-        is_moved = not any(_owner(name) == self._home for name in self._repository.old_files)
-        return (is_moved and self._of(gone, names, True)) or old, new
+        if not any(_owner(name) == self._home for name in self._repository.old_files):
+            gone = self._of(
+                [name for name in self._files if not (self._repository.root / name).exists()], self._home, True
+            )
+            old = gone if gone.names_any(names) else old
+        return old or Pinned(), new or Pinned()
 
-    def _nearest(self, groups: Sequence[Sequence[Name]], names: Collection[str], is_old: bool) -> Demands:
-        return next(filter(None, (self._of(files, names, is_old) for files in groups)), {})
+    def changed_folders(self) -> Iterator[tuple[Pinned, Pinned]]:
+        """Before and after. A file that one includes may be anywhere, so all are read if any text file changed."""
+        changed = self._repository.changed
+        if self._chosen or not any(is_pin_file(name) or name.suffix in ("", ".txt", ".in", ".whl") for name in changed):
+            return
+        for folder in sorted({*map(_owner, self._files)}):
+            old, new = self._in(folder, True), self._in(folder, False)
+            if old != new or any(name.suffix == ".whl" for name in changed):
+                yield old, new
 
-    def refuse_a_lost_pin(self, before: Demands, after: Demands, package: str) -> None:
-        """A file that was emptied or cut short would pass for one that allows the newest release."""
-        for file in (file for file in before if file not in after):
-            is_a_damaged_lock = is_lock(file) and (self._repository.root / file).exists()
-            if not after or (is_a_damaged_lock and not any(d.exact for listed in after.values() for d in listed)):
-                raise MatrixError(
-                    f"{file}: it named {package} before this change, and no longer does; if it is cut short, restore "
-                    "it, or else give the matrix versions, or remove the runtime from it"
-                )
+    def _in(self, folder: Name, is_old: bool) -> Pinned:
+        own = [name for name in self._files if _owner(name) == folder]
+        if any(name.name == "pyproject.toml" for name in own) and not any(map(is_lock, own)):
+            # A member of a workspace has its lock at the root.
+            locks = (name for parent in folder.parents for name in self._files if name == parent / "uv.lock")
+            members = (
+                lock
+                for lock in locks
+                if any(self._is_member(folder, lock, d) for d in self._pins(lock, is_old).demands)
+            )
+            own += [*members][:1]
+        return self._of(own, folder, is_old)
 
-    def changed_elsewhere(self, names: Collection[str], used: Collection[Name]) -> list[Name]:
-        others = [name for name in self._files if name in self._repository.changed and name not in used]
-        old, new = (self._of(others, names, is_old) for is_old in (True, False))
-        return [name for name in sorted(others) if old.get(name) != new.get(name)]
+    @staticmethod
+    def _is_member(folder: Name, lock: Name, demand: Demand) -> bool:
+        return demand.source is not None and lock.parent / demand.source == folder
 
-    def _of(self, files: Sequence[Name], names: Collection[str], is_old: bool) -> Demands:
-        found = {}
-        for file in sorted(
-            self._with_includes(files, is_old), key=lambda name: (not is_lock(name), len(str(name)), name)
-        ):
-            if demands := [demand for demand in self._pins(file, is_old).demands if demand.name in names]:
-                found[file] = demands
-        return found
+    def _of(self, files: Sequence[Name], folder: Name, is_old: bool) -> Pinned:
+        ordered = sorted(self._with_includes(files, is_old), key=lambda name: (not is_lock(name), len(str(name)), name))
+        found = {file: self._pins(file, is_old) for file in ordered}
+        texts = (self._content(parent / ".python-version", is_old) for parent in (folder, *folder.parents))
+        demands = {file: pins.demands for file, pins in found.items() if pins.demands}
+        supported = next((pins.python for pins in found.values() if pins.python), "")
+        return Pinned(demands, python_in(next(filter(None, texts), b"")), supported)
 
     def _with_includes(self, files: Sequence[Name], is_old: bool) -> Iterator[Name]:
         seen, left = set[Name](), list(files)
@@ -83,16 +119,14 @@ class Project:
             if (file := left.pop()) not in seen:
                 seen.add(file)
                 yield file
-                paths = (os.path.normpath(file.parent / text) for text in self._pins(file, is_old).includes)
-                left += [Name(Path(path).as_posix()) for path in paths]
+                left += [beside(file, text) for text in self._pins(file, is_old).includes]
 
     def _pins(self, file: Name, is_old: bool) -> PinFile:
         repository = self._repository
-        is_link = (repository.root / file).is_symlink()
-        is_old = is_old and (file in repository.changed or is_link)
+        is_old = is_old and (file in repository.changed or (repository.root / file).is_symlink())
         if (file, is_old) not in self._read:
             try:
-                data = self._old(file) if is_old else self._new(file)
+                data = self._content(file, is_old)
                 self._read[file, is_old] = PinFile([], []) if data is None else read_pins(file, data, self._names)
             except MatrixError as error:
                 # The change may be the mend, and it is not to blame for a file that it left alone.
@@ -102,17 +136,22 @@ class Project:
                 self._read[file, is_old] = PinFile([], [])
         return self._read[file, is_old]
 
-    def _old(self, file: Name) -> bytes | None:
-        if (name := self._repository.old_name(file)) is None:
-            return None
-        _check_size(file, self._repository.old_files[name][2])
-        return self._repository.old_bytes(name)
-
-    def _new(self, file: Name) -> bytes | None:
-        if not (path := self._repository.root / file).is_file():
+    def _content(self, file: Name, is_old: bool) -> bytes | None:
+        repository, path = self._repository, self._repository.root / file
+        if is_old and (file in repository.changed or path.is_symlink()):
+            if (name := repository.old_name(file)) is None:
+                return None
+            _check_size(file, repository.old_files[name][2])
+            return repository.old_bytes(name)
+        if not path.is_file():
             return None
         _check_size(file, path.stat().st_size)
         return path.read_bytes()
+
+
+def beside(file: Name, text: str) -> Name:
+    """A path that this file gives."""
+    return Name(Path(os.path.normpath(file.parent / text)).as_posix())
 
 
 def _owner(file: Name) -> Name:

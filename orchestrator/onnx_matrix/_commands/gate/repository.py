@@ -16,7 +16,7 @@ from onnx_matrix._system.text import one_line, scrub
 _LONGEST_CALL_S = 600
 _POINTER = re.compile(rb"version https://git-lfs\S+\s+(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})")
 _POINTER_BYTES = 1024
-_LINK = "120000"
+_LINK, _SUBMODULE = "120000", "160000"
 Name = PurePosixPath
 """A path from the repository's root."""
 
@@ -44,10 +44,13 @@ class Repository:
         return shared
 
     @functools.cached_property
+    def _old_tree(self) -> list[list[str]]:
+        return [row.split("\t", 1) for row in self._listed("ls-tree", "-r", "-l", "-z", self.commit)]
+
+    @functools.cached_property
     def old_files(self) -> dict[Name, tuple[str, str, int]]:
         """Each file's mode, blob and size."""
-        rows = (row.split("\t", 1) for row in self._listed("ls-tree", "-r", "-l", "-z", self.commit))
-        facts = ((name, *about.split()) for about, name in rows)
+        facts = ((name, *about.split()) for about, name in self._old_tree)
         return {Name(name): (mode, blob, int(size)) for name, mode, kind, blob, size in facts if kind == "blob"}
 
     @functools.cached_property
@@ -62,17 +65,37 @@ class Repository:
     @functools.cached_property
     def changed(self) -> dict[Name, Name]:
         """Each file that was changed, added or removed, with the name that it had."""
-        words = iter(self._listed("diff", "--name-status", "-z", "-M", "--no-ext-diff", self.commit, "--"))
+        words = iter(
+            self._listed(
+                "diff", "--name-status", "-z", "-M", "--no-ext-diff", "--ignore-submodules=untracked", self.commit, "--"
+            )
+        )
         found = {name: name for name in self._untracked}
         for status in words:
             old = Name(next(words))
             found[Name(next(words)) if status[0] in "RC" else old] = old
         return found
 
-    def changed_near(self, pattern: str) -> list[Name]:
-        """The text files in which a changed line matches."""
-        flags = ("--name-only", "-z", "--no-ext-diff", "--no-textconv", "-i", f"-G{pattern}")
-        return [*map(Name, self._listed("diff", *flags, self.commit, "--"))]
+    @functools.cached_property
+    def submodules(self) -> dict[Name, str | None]:
+        """Each with the commit that it was at."""
+        now = (row.split("\t", 1) for row in self._listed("ls-files", "-z", "--stage"))
+        then = ((name, *about.split()) for about, name in self._old_tree)
+        added: dict[Name, str | None] = {Name(name): None for about, name in now if about.startswith(_SUBMODULE)}
+        return added | {Name(name): commit for name, mode, _, commit, _ in then if mode == _SUBMODULE}
+
+    def submodule(self, name: Name) -> Repository:
+        """Raises MatrixError unless it is checked out, with its old commit."""
+        if not ((self.root / name / ".git").exists() and (commit := self.submodules[name])):
+            raise MatrixError(f"{name}: this submodule is new, or is not checked out")
+        inner = Repository(self.root / name, commit)
+        inner.commit = commit
+        return inner
+
+    def holding(self, name: Name) -> tuple[Repository, Name]:
+        """The repository or submodule that a file is in, and its name there."""
+        outer = next((parent for parent in name.parents if parent in self.submodules), None)
+        return self.submodule(outer).holding(name.relative_to(outer)) if outer else (self, name)
 
     def name_of(self, path: Path) -> Name | None:
         """None outside the repository. A link is named as itself."""

@@ -1,18 +1,18 @@
-"""Each runtime entry as it was before a change and as it is after, with the versions that the project pins."""
+"""Each runtime entry as it was before a change and as it is after: one pair for each distinct pin of the project's."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from onnx_matrix._commands.gate.project import Demands, Project
+from onnx_matrix._commands.gate.project import Pinned, beside
 from onnx_matrix._commands.gate.repository import Name
-from onnx_matrix._envs.pin_files import Demand
+from onnx_matrix._envs import pythons
+from onnx_matrix._envs.pin_files import Demand, in_full
 from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._runtimes import runtimes
@@ -26,83 +26,95 @@ class Side:
     wanted: str
     """An exact release or the matrix's own spec; or else a range, which stands for its newest release."""
     is_range: bool = False
+    wheel: Name | str | None = None
+    """A file of the repository, or a URL, where the release does not come from the index."""
     beside: tuple[str, ...] = ()
     """The pins of the packages that belong to the runtime or to the entry."""
+    pins: tuple[Demand, ...] = ()
+    """Those of all other packages, of which the runtime may need some."""
+    python: str | None = None
+    is_python_named: bool = False
+    """False where it is only one of those that the project allows."""
     file: Name | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Names:
-    main: list[str]
-    """The runtime's wheel, and then the others that are numbered as it is."""
+    own: list[str]
+    """The wheels that the entry installs."""
+    rivals: list[str]
+    """The others that are numbered as they are."""
     beside: list[str]
+
+    @property
+    def every(self) -> list[str]:
+        return [*self.own, *self.rivals, *self.beside]
 
     @classmethod
     def of(cls, entry: Runtime, folder: Path) -> Names:
         kind = runtimes()[entry.name]
         providers = dict.fromkeys(kind.provider_on(entry, device) for device in kind.devices_of(entry))
         rows = [row for name in providers for row in catalogue_of(entry, name, folder, platform_name()).packagings]
-        main = [*dict.fromkeys([*(row.distribution for row in rows), *sorted(rows[0].rivals)])]
+        own = [*dict.fromkeys(row.distribution for row in rows)]
         given = (requirement_of(text, folder) for text in entry.packages)
         free = [str(canonicalize_name(item.name)) for item in given if not (item.url or item.specifier)]
-        return cls(main, [name for name in {*free, *(n for row in rows for n in row.own_names())} if name not in main])
+        others = sorted({*free, *(name for row in rows for name in row.own_names())} - {*own})
+        return cls(own, sorted(rows[0].rivals - {*own, *others}), others)
 
 
-def pairs_of(old: Runtime, new: Runtime, names: Names, project: Project, notes: list[str]) -> list[tuple[Side, Side]]:
-    """One for each version that is used after the change."""
-    if new.interpreter:
-        return [(Side(old if old.interpreter else new, ""), Side(new, ""))]
-    everything = [*names.main, *names.beside]
-    before, after = project.demands(everything)
-    if not new.versions:
-        project.refuse_a_lost_pin(before, after, names.main[0])
-    olds, news = _sides(old, names, before, []), _sides(new, names, after, notes)
-    if not (news[0].file or news[0].beside or new.versions):
-        notes.append(f"No pin file names {names.main[0]} and the matrix gives no versions, so the latest is assumed.")
-    if after and not (before or old.versions):
-        notes.append(f"No pin file named {names.main[0]} before this change, so the latest is assumed for then.")
-    if news[0].file and new.versions and new.versions != old.versions:
-        notes.append(f"The matrix's versions of {new.name} changed, but {news[0].file} says what ships, and is judged.")
-    for file in project.changed_elsewhere(everything, {*before, *after}):
-        notes.append(
-            f"{file} changes {new.name} too, but is not the nearest to the matrix; name it with --pins to judge it."
+def pairs_of(
+    entries: tuple[Runtime, Runtime], names: Names, before: Pinned, after: Pinned
+) -> Iterator[tuple[Side, Side]]:
+    """Each file of a folder may be what is installed, on each Python, so each is looked at in turn."""
+    old, new = entries
+    usual = before.pythons()[0]
+    for python in [new.python] if new.python and not after.python else after.pythons():
+        was = before.python or old.python or (python if python in before.pythons() else usual)
+        for file in after.demands or [None]:
+            olds = _sides(old, names, before, file if file in before.demands else None, was)
+            for side in _sides(new, names, after, file, python):
+                yield next((item for item in olds if item.wanted == side.wanted), olds[0]), side
+
+
+def _sides(entry: Runtime, names: Names, pinned: Pinned, first: Name | None, python: str) -> list[Side]:
+    ordered = sorted(pinned.demands.items(), key=lambda item: item[0] != first)
+    every = [(file, demand) for file, listed in ordered for demand in listed]
+    holding: dict[str, list[tuple[Name, Demand]]] = {}
+    for file, demand in (item for item in every if item[1].holds_on(python)):
+        holding.setdefault(demand.name, []).append((file, demand))
+    chosen = {name: _chosen(found)[0][1] for name, found in holding.items() if name not in (*names.own, *names.rivals)}
+    own_pins = tuple(f"{name}=={chosen[name].exact}" for name in names.beside if name in chosen and chosen[name].exact)
+    others = tuple(Demand(name, demand.versions) for name, demand in sorted(chosen.items()) if demand.versions)
+    is_named = bool(pinned.python or entry.python) or pythons.OURS not in pinned.pythons()
+
+    def side(wanted: str, is_range: bool = False, wheel: Name | str | None = None, file: Name | None = None) -> Side:
+        return Side(entry, wanted, is_range, wheel, own_pins, others, python, is_named, file)
+
+    # What is pinned only as another wheel, or for other platforms, is still the best word on which release ships.
+    words = [holding.get(name) for name in (*names.own, *names.rivals)]
+    words += [[item for item in every if item[1].name == name] for name in (*names.own, *names.rivals)]
+    sides = []
+    for file, demand in _chosen(next(filter(None, words), [])):
+        wheel = demand.wheel if demand.name in names.own and demand.holds_on(python) else None
+        place = wheel if not wheel or "://" in wheel else beside(file, wheel)
+        sides.append(
+            side(in_full(demand.exact), False, place, file)
+            if demand.exact
+            else side(str(demand.versions), True, file=file)
         )
-    pairs = [(_predecessor(side, olds), side) for side in news]
-    if before != after and all(one == other for one, other in pairs) and {*before} == {*after}:
-        notes.append(f"The pins of {new.name} changed, but not the release that this platform and Python would get.")
-    return [pair for place, pair in enumerate(pairs) if pair not in pairs[:place]]
-
-
-def _predecessor(side: Side, olds: Sequence[Side]) -> Side:
-    same_file = [old for old in olds if old.file == side.file] or olds
-    return next((old for old in same_file if old.wanted == side.wanted), same_file[0])
-
-
-def _sides(entry: Runtime, names: Names, demands: Demands, notes: list[str]) -> list[Side]:
-    holding = [(file, demand) for file, listed in demands.items() for demand in _holding(listed, entry.python)]
-    exact = {demand.name: demand.exact for _, demand in reversed(holding) if demand.exact}
-    beside = tuple(f"{name}=={exact[name]}" for name in sorted(names.beside) if name in exact)
-    name = next((name for name in names.main if any(demand.name == name for _, demand in holding)), None)
-    own = [(file, demand) for file, demand in holding if demand.name == name]
-    if name and name != names.main[0]:
-        notes.append(f"The project pins {name}, so that release of {names.main[0]} stands for it.")
-    pinned = [(file, demand.exact) for file, demand in own if demand.exact]
-    sides = [Side(entry, _in_full(version), False, beside, file) for file, version in pinned]
-    # A range that a pin meets says nothing more. One that none meets has a lock that is out of date.
-    ranges = [(file, d.versions) for file, d in own if not any(d.versions.contains(v, True) for _, v in pinned)]
-    if ranges:
-        together = SpecifierSet(",".join(str(versions) for _, versions in ranges))
-        sides.append(Side(entry, str(together), True, beside, ranges[0][0]))
     # A partner's pin chooses the release by itself.
-    return sides or [Side(entry, spec, False, beside) for spec in entry.versions or ["latest"]]
+    return sides or [side(spec) for spec in entry.versions or ["latest"]]
 
 
-def _holding(demands: Sequence[Demand], python: str | None) -> list[Demand]:
-    """A package that is pinned only for other platforms is still the best word on what ships."""
-    here = [demand for demand in demands if demand.holds_on(python)]
-    return [demand for demand in demands if demand in here or demand.name not in [other.name for other in here]]
-
-
-def _in_full(version: Version) -> str:
-    """To pip, ==1.27 is 1.27.0. To a matrix, "1.27" is the newest patch."""
-    return str(version).replace(version.base_version, version.base_version + ".0" * (3 - len(version.release)), 1)
+def _chosen(found: Sequence[tuple[Name, Demand]]) -> list[tuple[Name, Demand]]:
+    """The first file's exact pins; or else another file's that meets its range, as a lock does; or else that range."""
+    if not found:
+        return []
+    own = [(file, demand) for file, demand in found if file == found[0][0]]
+    if exact := [item for item in own if item[1].exact]:
+        return exact
+    allowed = SpecifierSet(",".join(str(demand.versions) for _, demand in own))
+    locked = [item for item in found if item[1].exact and allowed.contains(item[1].exact, True)]
+    if not locked:
+        allowed = SpecifierSet(",".join(str(demand.versions) for _, demand in found if not demand.exact))
+    return locked[:1] or [(own[0][0], Demand(own[0][1].name, allowed))]

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
+from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.runtimes import Side
+from onnx_matrix._envs.project import ProjectEnvironment
+from onnx_matrix._envs.pythons import OURS
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.targets import Resolver, Target, catalogue_of
+from onnx_matrix._plan.rules import requirement_of
+from onnx_matrix._plan.targets import Resolver, Target, can_run, catalogue_of
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.host import platform_name
@@ -23,22 +32,58 @@ class Pair(NamedTuple):
 
 
 class Sides:
-    def __init__(
-        self, file: MatrixFile, pairs: Sequence[tuple[Side, Side]], has_changed_models: bool, progress: Progress
-    ) -> None:
-        self._file = file
+    def __init__(self, file: MatrixFile, repository: Repository, scratch: Path, progress: Progress) -> None:
+        self._file, self._repository, self._scratch, self._progress = file, repository, scratch, progress
         self.notes: list[str] = []
-        self._pairs: list[Pair] = []
         self.changes: dict[str, None] = {}
-        for old, new in pairs:
-            if _differ(old, new) or has_changed_models:
-                progress.status("resolving versions")
-                self._add(old, new)
-            elif new.is_range:
+        self.needed: set[str] = set()
+        """The packages that the runtimes need, as far as they were resolved."""
+        self._pairs: list[Pair] = []
+        self._plain: dict[str, list[Target]] = {}
+        self._seen: set[str] = set()
+
+    @property
+    def targets(self) -> list[Target]:
+        return list({target.id: target for old, new, _ in self._pairs for target in (old, new)}.values())
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        return {target.id: old.id for old, new, _ in self._pairs for target in (old, new)}
+
+    def add(self, old: Side, new: Side, has_changed_models: bool) -> None:
+        is_wheel_changed = new.wheel in self._repository.changed
+        if _content(old) == _content(new) and not (has_changed_models or is_wheel_changed):
+            if new.is_range:
                 self.notes.append(f"{_unlocked(new)}. That has not changed, so a new release in it is not seen here.")
-        self._pairs = _told_apart(self._pairs)
-        self.targets = list({target.id: target for old, new, _ in self._pairs for target in (old, new)}.values())
-        self.baselines = {target.id: old.id for old, new, _ in self._pairs for target in (old, new)}
+            return
+        self._progress.status("resolving versions")
+        befores = self._resolved(old, "before")
+        for after in self._resolved(new, "after"):
+            alike = [target for target in befores if target.info.device == after.info.device] or befores
+            before = next((target for target in alike if target.id == after.id), alike[0])
+            needed = {*before.info.packages, *after.info.packages} - {"msgpack"}
+            self.needed |= needed
+            was, now = (_environment(side, needed if can_run(after) else None) for side in (old, new))
+            key = repr([(t.id, t.recipe and t.recipe.key, t.settings, e) for t, e in ((before, was), (after, now))])
+            is_same = was == now and not _what_moved(before, after)
+            # Another Python that the project merely allows is another comparison only if it has other pins.
+            if key in self._seen or (is_same and not has_changed_models):
+                continue
+            self._seen.add(key)
+            self._add_pair(before.in_project(_on_its_python(was, old)), after.in_project(_on_its_python(now, new)), new)
+
+    def _add_pair(self, before: Target, after: Target, new: Side) -> None:
+        if what := _what_moved(before, after):
+            self.changes[what + (f", in {new.file}" if new.file and before.id != after.id else "")] = None
+        before = before.labelled("before") if before.id == after.id else before
+        olds = {pair.before.id: pair.before for pair in self._pairs}
+        taken = {pair.after.id for pair in self._pairs}
+        # One id must not stand for two environments, nor be on both sides.
+        while before.id in taken or (before.id in olds and olds[before.id].recipe != before.recipe):
+            before = before.labelled("before")
+        numbered = (after.labelled(f"pin{number}") for number in itertools.count(2))
+        after = next(target for target in itertools.chain([after], numbered) if target.id not in {*taken, *olds})
+        self._pairs.append(Pair(before, after, bool(what)))
 
     def cells(
         self, models: Sequence[ModelSpec], touched: Collection[str], new: Collection[str]
@@ -59,23 +104,35 @@ class Sides:
         named = dict.fromkeys(f"{t.info.runtime}@{t.info.version}" for t in self.targets if not t.entry.interpreter)
         return [word for text in named for word in ("-r", text)]
 
-    def _add(self, old: Side, new: Side) -> None:
-        afters = self._targets(new, "after")
-        befores = self._targets(old, "before") if _differ(old, new) else afters
-        for after in afters:
-            alike = [target for target in befores if target.info.device == after.info.device]
-            before = next((target for target in alike if target.id == after.id), alike[0])
-            if what := _what_moved(before, after):
-                self.changes[what + (f", in {new.file}" if new.file and before.id != after.id else "")] = None
-            self._pairs.append(Pair(before, after, bool(what)))
+    def _resolved(self, side: Side, when: str) -> list[Target]:
+        """Each device's target, in the release's own environment."""
+        entry, wheel = side.entry, self._wheel(side, when == "before")
+        key = repr([entry, side.wanted, side.beside, wheel, entry.packages and side.pins, side.is_range and when])
+        if key not in self._plain:
+            if not entry.interpreter:
+                # Where the matrix and the project both pin a package, the project says what ships.
+                pinned = {demand.name for demand in side.pins} - {text.partition("==")[0] for text in side.beside}
+                given = {text: requirement_of(text, self._file.folder) for text in entry.packages}
+                kept = [
+                    text if item.url or canonicalize_name(item.name) not in pinned else item.name
+                    for text, item in given.items()
+                ]
+                entry = entry.model_copy(update={"packages": [*kept, *side.beside, *filter(None, [wheel])]})
+                entry.versions = [self._newest_in(side, when) if side.is_range else side.wanted]
+            matrix = self._file.matrix.model_copy(update={"runtime": [entry]})
+            self._plain[key] = Resolver(dataclasses.replace(self._file, matrix=matrix)).targets()
+        return self._plain[key]
 
-    def _targets(self, side: Side, when: str) -> list[Target]:
-        entry = side.entry
-        if not entry.interpreter:
-            entry = entry.model_copy(update={"packages": [*entry.packages, *side.beside]})
-            entry.versions = [self._newest_in(side, when) if side.is_range else side.wanted]
-        matrix = self._file.matrix.model_copy(update={"runtime": [entry]})
-        return Resolver(dataclasses.replace(self._file, matrix=matrix)).targets()
+    def _wheel(self, side: Side, is_old: bool) -> str | None:
+        if not isinstance(side.wheel, Name):
+            return side.wheel and f"{unquote(side.wheel).rpartition('/')[2].partition('-')[0]} @ {side.wheel}"
+        path, was = self._repository.root / side.wheel, self._repository.old_name(side.wheel)
+        if is_old and was and side.wheel in self._repository.changed:
+            path = self._scratch / "wheels" / side.wheel.name
+            self._repository.write_old(was, path)
+        if not path.is_file():
+            raise EnvError(f"{side.file} takes {side.entry.name} from {side.wheel}, which is not there; build it first")
+        return str(path)
 
     def _newest_in(self, side: Side, when: str) -> str:
         kind = runtimes()[side.entry.name]
@@ -89,17 +146,20 @@ class Sides:
         return version
 
 
-def _told_apart(pairs: list[Pair]) -> list[Pair]:
-    """Each new side gets one baseline, one that moved if there is any, and no id is on both sides."""
-    by_id = {pair.after.id: pair for pair in sorted(pairs, key=lambda pair: pair.is_moved)}
-    return [p._replace(before=p.before.labelled("before")) if p.before.id in by_id else p for p in by_id.values()]
+def _content(side: Side) -> object:
+    entry = side.entry.model_dump(exclude={"versions", "label"})
+    return side.wanted, side.wheel, side.beside, side.pins, side.python, entry
 
 
-def _differ(old: Side, new: Side) -> bool:
-    def content(side: Side) -> object:
-        return side.wanted, side.beside, side.entry.model_dump(exclude={"versions", "label"})
+def _environment(side: Side, needed: Collection[str] | None) -> ProjectEnvironment:
+    """With the pins of the packages that are needed, or of all where that is not known."""
+    pins = tuple(str(demand) for demand in side.pins if needed is None or demand.name in needed)
+    return ProjectEnvironment(side.python if side.is_python_named else None, pins)
 
-    return content(old) != content(new)
+
+def _on_its_python(environment: ProjectEnvironment, side: Side) -> ProjectEnvironment:
+    """Where the project names none, an old release may run on an older one than this tool does."""
+    return dataclasses.replace(environment, python=environment.python or (side.python if side.python != OURS else None))
 
 
 def _unlocked(side: Side) -> str:
@@ -110,8 +170,14 @@ def _what_moved(before: Target, after: Target) -> str | None:
     name, was, now = after.info.runtime, before.info.packages, after.info.packages
     if before.info.version != after.info.version:
         return f"{name} {before.info.version} becomes {after.info.version}"
+    if before.info.python != after.info.python:
+        return f"beside {name}, Python {before.info.python} becomes {after.info.python}"
+    if after.info.error or before.info.error:
+        return f"the packages beside {name} change"
     moved = [key for key in {**was, **now} if was.get(key) != now.get(key)]
     if said := ", ".join(f"{key} {was.get(key, 'absent')} becomes {now.get(key, 'absent')}" for key in moved):
         return f"beside {name}, {said}"
+    if (before.recipe and before.recipe.wheel_hashes) != (after.recipe and after.recipe.wheel_hashes):
+        return f"{name} is another wheel"
     is_alike = before.settings == after.settings and before.asked == dataclasses.replace(after.asked, target=before.id)
     return None if is_alike else f"{name} has other settings"

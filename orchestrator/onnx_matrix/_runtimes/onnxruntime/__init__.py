@@ -39,6 +39,12 @@ class OnnxRuntime(RuntimeKind):
     name = "onnxruntime"
     adapter = built_in_adapter(name)
     devices = ("cpu", "gpu", "npu", "auto")
+    spellings = (
+        r"onnx[-_.]?runtime",
+        r"\bort[-_](nightly|sys|ver|tag|rel)",
+        r'^\s*ort\s*[=.]|name = "ort"',
+        "windowsml",
+    )
     has_profiler = True
     packaging = packages.PLAIN
     keys: tuple[str, ...] = (

@@ -13,6 +13,7 @@ _ENUMS = {
         "disable": "GraphOptimizationLevel.ORT_DISABLE_ALL",
         "basic": "GraphOptimizationLevel.ORT_ENABLE_BASIC",
         "extended": "GraphOptimizationLevel.ORT_ENABLE_EXTENDED",
+        "layout": "GraphOptimizationLevel.ORT_ENABLE_LAYOUT",
         "all": "GraphOptimizationLevel.ORT_ENABLE_ALL",
     },
     "execution_mode": {"sequential": "ExecutionMode.ORT_SEQUENTIAL", "parallel": "ExecutionMode.ORT_PARALLEL"},
