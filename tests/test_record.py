@@ -7,7 +7,7 @@ import tomllib
 import numpy as np
 import onnx
 
-from samples import FLOAT, NEW, OLD, OPENVINO, node, one_op, port, python_of, save
+from samples import FLOAT, NEW, OLD, OPENVINO, node, one_op, parsed, port, python_of, save
 
 HABITS = """
 import multiprocessing, os, pathlib, subprocess, sys
@@ -80,13 +80,17 @@ def test_an_application_with_the_habits_of_real_libraries_is_recorded_and_replay
     project.environment["PYTHONPATH"] = f"{folder / 'site'}:{inherited}".rstrip(":")
 
     done = record(project, python, wrapper, code=7)
-    assert done.stdout == "refused\nran\n" and "holds your data" in done.stderr and "warning" not in done.stderr
+    assert done.stdout == "refused\nran\n" and "holds your data" in done.stderr and "from bytes" in done.stderr
     calls = calls_in(folder / "out" / "scaled")
     assert len(calls) == 303 and {call["x"].shape for call in calls} == {(2,), (7,), (9,)}
     assert np.mean([call["x"][1] for call in calls]) > 400 and calls[0]["scale"].shape == ()
-    assert [call["x"][0] for call in calls_in(folder / "out" / "model")] == [1, 0]
+    assert [call["x"][0] for call in calls_in(folder / "out" / "negate")] == [1, 0]
     matrix = tomllib.loads((folder / "out" / "matrix.toml").read_text())
-    assert matrix["runtime"] == [{"name": "onnxruntime", "versions": [OLD, "latest"]}]
+    (entry,) = matrix["runtime"]
+    assert (entry["versions"], entry["python"]) == ([OLD, "latest"], "{}.{}".format(*sys.version_info))
+    assert any(text.startswith("numpy==") for text in entry["packages"])
+    assert [item["path"] for item in matrix["model"]] == ["../scaled.onnx", "../negate.onnx"]
+    assert not list((folder / "out").rglob("*.onnx"))
     assert matrix["model"][0]["session_options"] == {
         "graph_optimization_level": "basic",
         "session.disable_prepacking": "1",
@@ -94,8 +98,6 @@ def test_an_application_with_the_habits_of_real_libraries_is_recorded_and_replay
     record(project, python, wrapper, code=7, out="again")
     assert [call["x"][1] for call in calls_in(folder / "again" / "scaled")] == [call["x"][1] for call in calls]
 
-    for name in ("scaled.onnx", "scaled.data", "negate.onnx"):
-        (folder / name).unlink()
     cells = project.json("out/matrix.toml", "--check-only", code=0)["cells"]
     assert [(cell["workload"]["origin"], cell["workload"]["compared"]) for cell in cells[1::2]] == [
         ("recorded", 303),
@@ -111,6 +113,73 @@ def test_openvino_is_recorded_however_it_is_called(project):
     (entry,) = tomllib.loads((project.folder / "out" / "matrix.toml").read_text())["runtime"]
     assert (entry["versions"], entry["properties"]) == ([OPENVINO, "latest"], {"INFERENCE_PRECISION_HINT": "f32"})
     project.run("out/matrix.toml", "--check-only", code=0)
+
+
+SESSIONS = """
+import shutil, tempfile, numpy as np, onnxruntime as ort
+x = {"x": np.ones(4, "f")}
+def session(name, change=lambda options: None):
+    change(options := ort.SessionOptions())
+    return ort.InferenceSession(name, options)
+def layout(options):
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_LAYOUT
+weights = ort.OrtValue.ortvalue_from_numpy(np.full(4, 9, "f"))
+session("weights.onnx", lambda options: options.add_initializer("w", weights)).run(None, x)
+session("fixed.onnx", lambda options: options.add_free_dimension_override_by_name("n", 4)).run(None, x)
+session("layout.onnx", layout).run(None, x)
+session("sequence.onnx").run(None, {"x": [x["x"]]})
+with tempfile.TemporaryDirectory() as folder:
+    session(shutil.copy("layout.onnx", f"{folder}/homeless.onnx")).run(None, x)
+moved = ort.InferenceSession("moved.onnx", providers=["AzureExecutionProvider"])
+moved.set_providers(["CPUExecutionProvider"])
+moved.run(None, x)
+state, stateful = ort.OrtValue.ortvalue_from_numpy(np.ones(4, "f")), session("state.onnx")
+binding = stateful.io_binding()
+binding.bind_ortvalue_input("x", state)
+binding.bind_ortvalue_output("y", state)
+for _ in range(3):
+    stateful.run_with_iobinding(binding)
+"""
+
+
+def test_a_replay_is_the_applications_session_or_says_how_it_is_not(project):
+    folder = project.folder
+    parsed(folder / "weights.onnx", "(float[4] x) => (float[4] y) { y = Mul(x, w) }", w=np.ones(4, "f"))
+    parsed(folder / "sequence.onnx", "(seq(float[4]) x) => (int64 y) { y = SequenceLength(x) }")
+    parsed(folder / "state.onnx", "(float[4] x) => (float[4] y) { y = Add(x, x) }")
+    for name, op in (("fixed", "Abs"), ("layout", "Neg"), ("moved", "Relu")):
+        one_op(folder / f"{name}.onnx", op, shape=["n"])
+    record(project, python_of(project, NEW), SESSIONS)
+    matrix = tomllib.loads((folder / "out" / "matrix.toml").read_text())
+    entries = {entry["name"]: entry for entry in matrix["model"]}
+    assert entries["layout"]["session_options"] == {"graph_optimization_level": "layout"}
+    assert entries["homeless"]["path"] == "homeless/model.onnx" and "provider" not in matrix["runtime"][0]
+    assert [call["x"][0] for call in calls_in(folder / "out" / "state")] == [1, 2, 4]
+    report = project.json("out/matrix.toml", "--check-only", "-r", f"onnxruntime@{NEW}", code=3)
+    said = {cell["model"]: json.dumps(cell) for cell in report["cells"]}
+    assert "add_initializer" in said["weights"] and "free dimensions" in said["fixed"]
+    assert [cell["model"] for cell in report["cells"] if cell["status"] != "ok"] == ["sequence"]
+
+
+OPENVINO_SESSIONS = """
+import numpy as np, openvino as ov
+from openvino.properties import streams
+core = ov.Core()
+compiled = core.compile_model("streams.onnx", "CPU", {streams.num(): streams.Num.AUTO})
+ov.AsyncInferQueue(compiled, 2)[1].infer([np.full(4, 5, "f")])
+core.compile_model("hetero.onnx", "HETERO:CPU")([np.ones(4, "f")])
+"""
+
+
+def test_openvinos_streams_queues_and_virtual_devices_are_replayed(project):
+    one_op(project.folder / "streams.onnx")
+    one_op(project.folder / "hetero.onnx", "Abs")
+    project.environment["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    assert "HETERO:CPU" in record(project, python_of(project, OPENVINO, "openvino"), OPENVINO_SESSIONS).stderr
+    assert [call["x"][0] for call in calls_in(project.folder / "out" / "streams")] == [5]
+    assert 'NUM_STREAMS = "AUTO"' in (project.folder / "out" / "matrix.toml").read_text()
+    cells = project.json("out/matrix.toml", "--check-only", code=0)["cells"]
+    assert {(cell["status"], cell["device"]) for cell in cells} == {("ok", "cpu")}
 
 
 def test_a_fault_in_recording_does_not_harm_the_application(project):

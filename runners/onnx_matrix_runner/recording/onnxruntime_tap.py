@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import re
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,13 @@ from .spool import Spool
 _ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "use_deterministic_compute")
 _MEMORY = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 _LEVELS = {"ORT_DISABLE_ALL": "disable", "ORT_ENABLE_BASIC": "basic", "ORT_ENABLE_EXTENDED": "extended"}
+_LEVELS |= {"ORT_ENABLE_LAYOUT": "layout"}
+_NOT_REPLAYED = {
+    "add_initializer": "the application replaces weights with add_initializer; the file's own are used",
+    "add_external_initializers": "the application calls add_external_initializers; the file's own weights are used",
+    "add_free_dimension_override_by_name": "the application fixes free dimensions; they stay free",
+    "add_free_dimension_override_by_denotation": "the application fixes free dimensions; they stay free",
+}
 _TYPES = {"float": "float32", "double": "float64", "string": "O"}
 
 
@@ -23,11 +33,14 @@ def tap(ort: Any, spool: Spool) -> None:
     spool.after(ort.SessionOptions, "add_session_config_entry", watcher.configured)
     spool.after(ort.SessionOptions, "register_custom_ops_library", watcher.extended)
     spool.after(ort.InferenceSession, "__init__", watcher.created)
+    spool.after(ort.InferenceSession, "set_providers", watcher.moved)
+    for name, how in _NOT_REPLAYED.items():
+        spool.after(ort.SessionOptions, name, functools.partial(watcher.altered, how))
     for name in ("run", "run_async", "run_with_ort_values"):
         spool.after(ort.InferenceSession, name, watcher.ran)
     for name in ("bind_cpu_input", "bind_ortvalue_input"):
         spool.after(ort.IOBinding, name, watcher.bound)
-    spool.after(ort.InferenceSession, "run_with_iobinding", watcher.ran_bound)
+    spool.around(ort.InferenceSession, "run_with_iobinding", watcher.runs_bound)
 
 
 class _Watcher:
@@ -36,6 +49,7 @@ class _Watcher:
         # What the runtime takes and does not give back.
         self._entries: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._libraries: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+        self._unlike: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
         self._sessions: weakref.WeakKeyDictionary[Any, tuple[str, dict[str, str]]] = weakref.WeakKeyDictionary()
 
     def configured(self, _: None, options: Any, key: str, value: str) -> None:
@@ -43,6 +57,17 @@ class _Watcher:
 
     def extended(self, _: None, options: Any, path: str) -> None:
         self._libraries.setdefault(options, []).append(str(path))
+
+    def altered(self, how: str, _: None, options: Any, *rest: Any, **more: Any) -> None:
+        self._unlike.setdefault(options, set()).add(how)
+
+    def moved(self, _: None, session: Any, providers: Any = None, provider_options: Any = None) -> None:
+        if session in self._sessions:
+            text, types = self._sessions[session]
+            described = json.loads(text)
+            kept = {key: described["entry"][key] for key in ("name", "python")}
+            described["entry"] = {**kept, **_provider(session, providers or [], provider_options or [])}
+            self._sessions[session] = json.dumps(described, default=str), types
 
     def bound(self, _: None, binding: Any, name: str, *value: Any, **named: Any) -> None:
         self._entries.setdefault(binding, {})[name] = (*value, *named.values())[0]
@@ -62,13 +87,17 @@ class _Watcher:
         if more.get("disabled_optimizers"):
             settings["disabled_optimizers"] = sorted(more["disabled_optimizers"])
         entry = {"name": "onnxruntime", **_provider(session, providers or [], provider_options or [])}
-        described = {
-            "model": self._spool.model(path_or_bytes),
-            "version": self._ort.__version__,
-            "entry": entry,
-            "lists": _custom_ops(self._libraries.get(options, [])),
-            "settings": {"session_options": settings},
-        }
+        unlike = sorted(self._unlike.get(options, ()))
+        if isinstance(path_or_bytes, (bytes, bytearray)):
+            unlike.append("the application loads it from bytes; it is loaded from a path")
+        described = self._spool.described(
+            self._spool.model(path_or_bytes),
+            self._ort.__version__,
+            entry,
+            lists=_custom_ops(self._libraries.get(options, [])),
+            settings={"session_options": settings},
+            unlike=unlike,
+        )
         types = {port.name: port.type for port in (*session.get_inputs(), *session.get_overridable_initializers())}
         self._sessions[session] = json.dumps(described, default=str), types
 
@@ -83,24 +112,32 @@ class _Watcher:
         return {**settings, **{key: value for key, value in self._entries.get(options, {}).items() if "." in key}}
 
     def ran(self, _: Any, session: Any, output_names: Any, input_feed: Any = None, *rest: Any, **more: Any) -> None:
-        if session in self._sessions:
-            described, types = self._sessions[session]
-            feed = more.get("input_dict_ort_values", input_feed).items()
-            self._spool.call(described, {name: _array(value, types[name]) for name, value in feed if value is not None})
+        if feed := self._arrays(session, more.get("input_dict_ort_values", input_feed)):
+            self._spool.call(self._sessions[session][0], feed)
 
-    def ran_bound(self, _: None, session: Any, iobinding: Any, run_options: Any = None) -> None:
-        feed = self._entries.get(iobinding, {})
-        if any(port.name not in feed for port in session.get_inputs()):
-            raise ValueError("an input was bound by its address")
-        self.ran(None, session, None, feed)
+    def runs_bound(self, session: Any, iobinding: Any, run_options: Any = None) -> Callable[[Any], None] | None:
+        """A state that is bound as input and as output is written over by the call, so it is copied first."""
+        given = self._entries.get(iobinding, {})
+        if session in self._sessions and any(port.name not in given for port in session.get_inputs()):
+            self._spool.leave_out(self._sessions[session][0], "an input was bound by its address")
+            return None
+        copies = {name: array.copy() for name, array in self._arrays(session, given).items()}
+        return (lambda _: self._spool.call(self._sessions[session][0], copies)) if copies else None
 
-
-def _array(value: Any, declared: str) -> Any:
-    element = declared.replace("optional(", "").rstrip(")")
-    if not element.startswith("tensor("):
-        raise ValueError(f"an .npz file cannot hold an input of type {declared}")
-    element = element[len("tensor(") :]
-    return np.asarray(value.numpy() if hasattr(value, "numpy") else value, _TYPES.get(element, element))
+    def _arrays(self, session: Any, feed: dict[str, Any]) -> dict[str, Any]:
+        """Empty if the call cannot be kept."""
+        if session not in self._sessions:
+            return {}
+        described, types = self._sessions[session]
+        arrays = {}
+        for name, value in (item for item in feed.items() if item[1] is not None):
+            element = types[name].replace("optional(", "").rstrip(")")
+            if not element.startswith("tensor("):
+                self._spool.leave_out(described, f"its input {name} is a {types[name]}, which a recording cannot hold")
+                return {}
+            element = element[len("tensor(") :]
+            arrays[name] = np.asarray(value.numpy() if hasattr(value, "numpy") else value, _TYPES.get(element, element))
+        return arrays
 
 
 def _provider(session: Any, asked: Any, options: Any) -> dict[str, Any]:
@@ -111,7 +148,9 @@ def _provider(session: Any, asked: Any, options: Any) -> dict[str, Any]:
     given = [item[1] for item in asked if not isinstance(item, str) and item[0] == name]
     given += [options[index] for index, item in enumerate(asked) if item == name and options]
     provider = name.replace("ExecutionProvider", "").lower().replace("dml", "directml")
-    return {"provider": provider, **({"provider_options": given[0]} if given and given[0] else {})}
+    kind = re.match("(?i)cpu|gpu|npu", str(given[0].get("device_type", "")) if given and given[0] else "")
+    devices = {"devices": [kind[0].lower()]} if kind else {}
+    return {"provider": provider, **devices, **({"provider_options": given[0]} if given and given[0] else {})}
 
 
 def _custom_ops(libraries: list[str]) -> dict[str, list[str]]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from .spool import Spool
 
 _MARK = "_onnx_matrix"
 # Where compiled models are kept is no setting of the model, and belongs to this machine.
+_PRECISION = "INFERENCE_PRECISION_HINT"
 _LOCAL = ("CACHE_DIR",)
 
 
@@ -23,13 +26,17 @@ def tap(openvino: Any, spool: Spool) -> None:
     spool.after(ov.Core, "compile_model", watcher.compiled)
     spool.after(ov.CompiledModel, "create_infer_request", lambda request, compiled: _inherit(request, compiled))
     spool.after(ov.AsyncInferQueue, "__init__", lambda _, queue, model, *rest, **more: _inherit(queue, model))
-    spool.after(ov.InferRequest, "infer", watcher.inferred)
+    spool.after(ov.AsyncInferQueue, "__getitem__", lambda request, queue, index: _inherit(request, queue))
+    spool.around(ov.InferRequest, "infer", watcher.starts)
     for owner in (ov.InferRequest, ov.AsyncInferQueue):
-        spool.after(owner, "start_async", watcher.started)
+        spool.around(owner, "start_async", watcher.starts)
+    if each := getattr(ov.AsyncInferQueue, "__iter__", None):
+        ov.AsyncInferQueue.__iter__ = lambda queue: (_inherit(request, queue) for request in each(queue))
 
 
-def _inherit(child: Any, parent: Any) -> None:
+def _inherit(child: Any, parent: Any) -> Any:
     vars(child)[_MARK] = vars(parent).get(_MARK)
+    return child
 
 
 class _Watcher:
@@ -41,7 +48,8 @@ class _Watcher:
         if not isinstance(source, (str, bytes, os.PathLike)):
             return getattr(source, "__dict__", {}).get(_MARK)
         is_ir = source[:1] == b"<" if isinstance(source, bytes) else os.fspath(source).lower().endswith(".xml")
-        return None if is_ir else self._spool.model(source)
+        path = "" if isinstance(source, bytes) else os.path.abspath(source)
+        return {"copy": "", "path": path} if is_ir else self._spool.model(source)
 
     def read(self, result: Any, core: Any, model: Any, *rest: Any, **more: Any) -> None:
         vars(result)[_MARK] = self._copy(model)
@@ -49,45 +57,52 @@ class _Watcher:
     def compiled(
         self, result: Any, core: Any, model: Any, device_name: Any = None, config: Any = None, **more: Any
     ) -> None:
-        if not (copy := self._copy(model)):
-            return self._spool.note("a model that OpenVINO did not read from an ONNX file was left out")
-        device = str(device_name or "auto").lower().replace(":", ".").split(".")[0]
+        asked, copy, unlike = str(device_name or "AUTO").upper(), self._copy(model) or {"copy": "", "path": ""}, []
+        device = asked.replace(":", ".").split(".")[0]
+        if device not in ("CPU", "GPU", "NPU", "AUTO") or (":" in asked):
+            used = result.get_property("EXECUTION_DEVICES")
+            device = (used if isinstance(used, str) else used[0]).strip("()").split(".")[0]
+            unlike.append(f"the application asks for {asked}; it is run on {device}, where that put it")
+        with contextlib.suppress(RuntimeError):
+            if (precision := _plain(result.get_property(_PRECISION))) != "f32" and _PRECISION not in (config or {}):
+                unlike.append(f"OpenVINO chose {precision} for the application; on another machine it may not")
         properties = {str(key): _plain(value) for key, value in (config or {}).items() if str(key) not in _LOCAL}
-        described = {
-            "model": copy,
-            "version": self._ov.get_version().split("-")[0],
-            # An application computes at OpenVINO's own choice of precision, unless its properties say otherwise.
-            "entry": {"name": "openvino", "devices": [device], "compute_precision": "default"},
-            "lists": {},
-            "settings": {"properties": properties},
-        }
-        vars(result)[_MARK] = json.dumps(described), result.inputs
+        # An application computes at OpenVINO's own choice of precision, unless its properties say otherwise.
+        entry = {"name": "openvino", "devices": [device.lower()], "compute_precision": "default"}
+        version = self._ov.get_version().split("-")[0]
+        described = json.dumps(
+            self._spool.described(copy, version, entry, settings={"properties": properties}, unlike=unlike)
+        )
+        if copy["copy"]:
+            vars(result)[_MARK] = described, result.inputs
+        else:
+            self._spool.leave_out(described, "OpenVINO did not read it from an ONNX file")
 
-    def inferred(self, _: Any, request: Any, *rest: Any, **more: Any) -> None:
-        """However the inputs were given, the request now holds them."""
-        if vars(request).get(_MARK):
-            self.started(None, request, request.input_tensors)
-
-    def started(self, _: None, owner: Any, inputs: Any = None, *rest: Any, **more: Any) -> None:
-        """A busy request does not give up its tensors, so the arguments are read."""
+    def starts(self, owner: Any, inputs: Any = None, *rest: Any, **more: Any) -> Callable[[Any], None] | None:
+        """The inputs are copied first, since an output may share their memory."""
         if not (mark := vars(owner).get(_MARK)):
-            return
+            return None
         described, ports = mark
         if not isinstance(inputs, dict):
             is_many = isinstance(inputs, (list, tuple)) and (len(ports) > 1 or hasattr(inputs[0], "data"))
             inputs = {} if inputs is None else dict(enumerate(inputs if is_many else [inputs]))
         if len(inputs) < len(ports):
-            raise ValueError("start_async was called with tensors that were set before it")
+            if not hasattr(owner, "input_tensors"):
+                self._spool.leave_out(described, "a queue was started with tensors that were set before")
+                return None
+            inputs = {**dict(enumerate(owner.input_tensors)), **inputs}
         feed = {}
         for key, value in inputs.items():
             port = ports[key] if isinstance(key, int) else key
             port = next(item for item in ports if key in item.get_names()) if isinstance(key, str) else port
             array = value.data if isinstance(value, self._ov.Tensor) else value
-            feed.update(dict.fromkeys(port.get_names(), np.asarray(array, port.get_element_type().to_dtype())))
-        self._spool.call(described, feed)
+            feed.update(dict.fromkeys(port.get_names(), np.array(array, port.get_element_type().to_dtype())))
+        return lambda _: self._spool.call(described, feed)
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, (bool, int, float, str)):
         return value
+    if hasattr(value, "to_integer"):  # A number of streams.
+        return {-1: "AUTO", -2: "NUMA"}.get(value.to_integer(), value.to_integer())
     return value.get_type_name() if hasattr(value, "get_type_name") else str(getattr(value, "name", value))

@@ -11,6 +11,7 @@ import json
 import os
 import random
 import shutil
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -53,20 +54,46 @@ class Spool:
                 _write(os.path.join(self._folder, f"{uuid.uuid4().hex}.note"), text.encode(errors="replace"))
 
     def after(self, owner: Any, name: str, watcher: Callable[..., object]) -> None:
-        """Call ``watcher(result, *arguments)`` when the method has succeeded. The class stays the same class."""
+        """Call ``watcher(result, *arguments)`` when the method has succeeded."""
+        self.around(owner, name, lambda *given, **named: lambda result: watcher(result, *given, **named))
+
+    def around(self, owner: Any, name: str, watcher: Callable[..., Callable[[Any], object] | None]) -> None:
+        """Call ``watcher(*arguments)`` first, and what it returns on success. The class stays the same class."""
         if not (method := getattr(owner, name, None)):
             return
 
         @functools.wraps(method)
         def watched(*arguments: Any, **keywords: Any) -> Any:
+            finish = None
+            with self.harmless():
+                finish = watcher(*arguments, **keywords)
             result = method(*arguments, **keywords)
             with self.harmless():
-                watcher(result, *arguments, **keywords)
+                if finish:
+                    finish(result)
             return result
 
         with contextlib.suppress(ValueError, TypeError):
             watched.__dict__["__signature__"] = inspect.signature(method)
         setattr(owner, name, watched)
+
+    def described(self, source: dict[str, str], version: str, entry: dict[str, Any], **more: Any) -> dict[str, Any]:
+        from importlib import metadata  # Slow to import, and only a process that loads a model needs it.
+
+        pins = []
+        for name in ("numpy", "protobuf") if entry["name"] == "onnxruntime" else ("numpy",):
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                pins.append(f"{name}=={metadata.version(name)}")
+        lists = more.pop("lists", {})
+        lists["packages"] = [*pins, *lists.get("packages", ())]
+        python = "{}.{}".format(*sys.version_info)
+        return {"model": source, "version": version, "entry": {**entry, "python": python}, "lists": lists, **more}
+
+    def leave_out(self, session: str, why: str) -> None:
+        """A call that cannot be kept."""
+        path = os.path.join(self._sampler(session).folder, "left-out")
+        if not os.path.exists(path):
+            _write(path, why.encode(errors="replace"))
 
     def model(self, source: Any) -> dict[str, str]:
         """Copy it now: it may be a temporary file."""

@@ -60,7 +60,7 @@ def record_application(command: Sequence[str], out: Path) -> Recorded:
             done.notes.append(f"the recording could not be written: {error}; its calls wait for the next one in {out}")
             return done
     shutil.rmtree(scratch, ignore_errors=True)
-    if done.calls:
+    if (out / "matrix.toml").exists():
         done.matrix = out / "matrix.toml"
     elif not done.notes:
         done.notes.append(_NOTHING)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from packaging.version import Version
 
+from onnx_matrix._commands.record.homes import home_of
 from onnx_matrix._commands.record.spooled import Use, uses_in
 from onnx_matrix._models.graph import read_graph
 from onnx_matrix._models.samples import RECORDING_MARK
@@ -31,14 +32,23 @@ def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict
     shutil.rmtree(staged, ignore_errors=True)
     staged.mkdir()
     uses, counts, models = uses_in(spool), dict[str, int](), []
+    names = list[str]()
     for use in uses:
-        name = _free_name(use, counts)
+        home = home_of(use, out) if use.calls else None
+        names.append(name := _free_name(Path(use.path or home or "model"), names))
         try:
-            file, inputs = _write_model(use, staged / name)
+            if not use.calls:
+                raise BadInput(use.left_out)
+            file, inputs = _write_model(use, staged / name, has_a_home=home is not None)
         except (BadInput, FileNotFoundError) as error:
             shutil.rmtree(staged / name, ignore_errors=True)
-            notes.append(f"{use.path or name} was left out, as it could not be copied whole as an ONNX model: {error}")
+            why = f"it was not recorded: {error}"
+            why = why.replace(str(use.copy), name) if use.copy.name else why
+            notes.append(f"{use.path or name} is in the matrix as not tested, since {why}")
+            models.append(_table("model", {"name": name, "path": use.path or name, "not_tested": why}))
             continue
+        use.unlike += [f"some calls were left out, since {use.left_out}"] if use.left_out else []
+        notes += [f"{name}: {text}" for text in use.unlike]
         counts[name] = _write_calls(use, staged / name / "calls", inputs)
         if (out / name / "calls" / RECORDING_MARK).exists():  # From a recording that was stopped.
             (out / name).replace(staged / f".{name}")
@@ -48,16 +58,17 @@ def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict
             table: {key: value for key, value in values.items() if key not in shared[table]}
             for table, values in use.settings.items()
         }
-        models.append(_table("model", {"name": name, "path": f"{name}/{file}", "samples": f"{name}/calls", **own}))
+        models.append(
+            _table("model", {"name": name, "path": home or f"{name}/{file}", "samples": f"{name}/calls", **own})
+        )
     if models:
         write_atomic(out / "matrix.toml", "\n".join([_HEADER, *_runtime_tables(uses), *models]).encode())
     return counts
 
 
-def _free_name(use: Use, taken: dict[str, int]) -> str:
-    path = Path(use.path or "model")
+def _free_name(path: Path, taken: list[str]) -> str:
     parts = [path.stem, *(parent.name for parent in path.parents)]
-    stem = next((part for part in parts if part.lower() not in ("model", "onnx", "")), "model")
+    stem = next((part for part in parts if part.lower() not in ("model", "onnx", "", "..")), "model")
     if "snapshots" in parts and re.fullmatch("[0-9a-f]{40}", stem):
         stem = parts[parts.index("snapshots") + 1].rpartition("--")[2]
     stem = re.sub(r"[^\w.-]+", "_", stem).strip(".")[:80] or "model"
@@ -65,15 +76,16 @@ def _free_name(use: Use, taken: dict[str, int]) -> str:
     return next(name for name in names if name.lower() not in {"results", "matrix.toml", *map(str.lower, taken)})
 
 
-def _write_model(use: Use, folder: Path) -> tuple[str, set[str] | None]:
-    """Return the file's name, and its inputs where they can be read."""
+def _write_model(use: Use, folder: Path, has_a_home: bool) -> tuple[str, set[str] | None]:
+    """Return the file's name, and its inputs where they can be read. Only a model with no home is copied."""
     folder.mkdir()
     with use.copy.open("rb") as file:
         if file.read(8)[4:] == b"ORTM":
-            shutil.copyfile(use.copy, folder / "model.ort")
+            if not has_a_home:
+                shutil.copyfile(use.copy, folder / "model.ort")
             return "model.ort", None
-    graph = read_graph(Path(shutil.copyfile(use.copy, folder / "model.onnx")))
-    for location in graph.external_files:
+    graph = read_graph(use.copy if has_a_home else Path(shutil.copyfile(use.copy, folder / "model.onnx")))
+    for location in () if has_a_home else graph.external_files:
         if not (folder / location).resolve().is_relative_to(folder.resolve()):
             raise BadInput(f"its external data, {location}, lies outside its folder")
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
@@ -91,7 +103,8 @@ def _write_calls(use: Use, folder: Path, inputs: set[str] | None) -> int:
                 if inputs is None or name in inputs:
                     with archive.open(f"{name}.npy", "w") as member:
                         np.save(member, array)
-    write_atomic(folder / RECORDING_MARK, json.dumps({"from": use.path, "versions": sorted(use.versions)}).encode())
+    facts = {"from": use.path, "versions": sorted(use.versions), "unlike": use.unlike}
+    write_atomic(folder / RECORDING_MARK, json.dumps(facts).encode())
     return len(calls)
 
 
@@ -110,9 +123,11 @@ def _runtime_tables(uses: list[Use]) -> list[str]:
     for number, entry in enumerate(entries, 1):
         own = [use for use in uses if use.entry == entry]
         versions = sorted({version for use in own for version in use.versions}, key=Version)
-        lists = {key: [*dict.fromkeys(item for use in own for item in use.lists[key])] for key in own[0].lists}
+        lists = {key: [*dict.fromkeys(item for use in own for item in use.lists.get(key, ()))] for key in own[0].lists}
         label = f"use-{number}" if [other["name"] for other in entries].count(entry["name"]) > 1 else None
         keys = {**entry, "versions": [*versions, "latest"], "label": label, **lists, **_shared_settings(own)}
+        # The runner needs 3.10.
+        keys["python"] = keys.get("python") if Version(keys.get("python", "0")) >= Version("3.10") else None
         tables.append(_table("runtime", keys))
     return tables
 

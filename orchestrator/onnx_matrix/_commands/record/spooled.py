@@ -48,6 +48,10 @@ class Use:
     lists: dict[str, list[str]]
     """The keys of a runtime entry that models can share by adding to them."""
     settings: dict[str, dict[str, Any]]
+    unlike: list[str]
+    """How a replay differs from its session."""
+    left_out: str | None = None
+    """Why some or all of its calls could not be kept."""
     versions: set[str] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
 
@@ -72,12 +76,15 @@ def uses_in(spool: Path) -> list[Use]:
         # A process may have been killed in the middle of a file.
         with contextlib.suppress(ValueError, LookupError, TypeError):
             session = json.loads(file.read_bytes())
-            copy, described = Path(session["model"]["copy"]), [session[key] for key in ("entry", "lists", "settings")]
-            key = json.dumps([copy.name, described], sort_keys=True)
+            described = [session[key] for key in ("entry", "lists", "settings")] + [session.get("unlike", [])]
+            copy = Path(session["model"]["copy"])
+            key = json.dumps([copy.name or session["model"]["path"], described], sort_keys=True)
             use = uses.setdefault(key, Use(copy, session["model"]["path"], *described))
             use.versions.add(session["version"])
             use.calls += _calls(file.parent)
-    return [use for use in uses.values() if use.calls]
+            if (file.parent / "left-out").exists():
+                use.left_out = (file.parent / "left-out").read_text("utf-8")
+    return [use for use in uses.values() if use.calls or use.left_out]
 
 
 def _calls(folder: Path) -> Iterator[Call]:

@@ -1,0 +1,36 @@
+"""Where a recorded model ships from, so that the matrix follows that file and not a copy of it."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import re
+from pathlib import Path
+
+from onnx_matrix._commands.record.spooled import Use
+from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS, walked
+from onnx_matrix._system.text import as_unicode
+
+_IN_THE_HUBS_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})/(.+\.onnx)$")
+
+
+def home_of(use: Use, out: Path) -> str | None:
+    """As the matrix in ``out`` names it. None for a file that is temporary, another project's, or since changed."""
+    if found := _IN_THE_HUBS_CACHE.search(Path(use.path).as_posix()):
+        return "hf://{}/{}@{}/{}".format(*found.groups())
+    here = Path.cwd()
+    root = next((place for place in (here, *here.parents) if (place / ".git").exists()), here)
+    # A model that came as bytes was most likely read from a file.
+    for path in [Path(use.path)] if use.path else walked(root):
+        is_a_model = (
+            path.suffix.lower() in (".onnx", ".ort") and path.is_file() and not path.is_relative_to(out.absolute())
+        )
+        if is_a_model and _is_of(path, root) and use.copy.is_file() and filecmp.cmp(path, use.copy, shallow=False):
+            return as_unicode(Path(os.path.relpath(path, out.absolute())).as_posix())
+    return None
+
+
+def _is_of(path: Path, root: Path) -> bool:
+    between = [place for place in path.parents if place.is_relative_to(root) and place != root]
+    is_foreign = any((place / mark).exists() for place in between for mark in MARKS_OF_OTHER_FOLDERS)
+    return path.is_relative_to(root) and not is_foreign
