@@ -9,8 +9,8 @@ inputs:
     description: The matrix file.
     default: matrix.toml
   base:
-    description: The revision to compare with. It is fetched if the clone lacks it.
-    default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
+    description: The revision to compare with, fetched if the clone lacks it. By default, what the change was built on.
+    default: ""
   arguments:
     description: More options of `orchestrate gate`, such as --check-only.
     default: ""
@@ -46,6 +46,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/onnx-matrix-tool"
         bin=$(ls -d "$RUNNER_TEMP"/onnx-matrix-tool/[bS]*)
         "$bin/python" -m pip install -q uv
@@ -64,12 +65,22 @@ runs:
       env:
         MATRIX: ${{ inputs.matrix }}
         BASE: ${{ inputs.base }}
+        EVENT_BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
         ARGUMENTS: ${{ inputs.arguments }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # The workflow's own Python is left as it is, so ours must be told where its libpython lies.
+        export LD_LIBRARY_PATH="${PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         export ONNX_MATRIX_CACHE="$RUNNER_TEMP/onnx-matrix-cache"
         orchestrate=$(ls -d "$RUNNER_TEMP"/onnx-matrix-tool/[bS]*)/orchestrate
         results="$RUNNER_TEMP/onnx-matrix-results"
         rm -rf "$results"
+        # GitHub merges a pull request into its branch as that is now, which can be newer than the event's base.
+        parents=$(git cat-file -p HEAD | sed -n '/^$/q; s/^parent //p')
+        if [ -z "$BASE" ] && [[ ${GITHUB_REF:-} == refs/pull/*/merge && $(git rev-parse HEAD) == "${GITHUB_SHA:-}" ]]; then
+          BASE=${parents%%$'\n'*}
+        fi
+        BASE=${BASE:-$EVENT_BASE}
         if ! git cat-file -e "$BASE^{commit}" 2>/dev/null && git fetch -q --no-tags --depth=1 origin -- "${BASE#origin/}"; then
           BASE=$(git rev-parse FETCH_HEAD)
         fi

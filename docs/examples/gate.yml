@@ -1,6 +1,10 @@
 # Copy to .github/workflows/gate.yml, and put the repository and revision of onnx-matrix in its place below.
 name: models
-on: pull_request
+# A pull request can use only its own caches and those of the default branch, so that must run too.
+on:
+  pull_request:
+  push:
+    branches: [main]
 permissions:
   contents: read
   pull-requests: write
