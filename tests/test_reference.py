@@ -62,6 +62,20 @@ def test_what_is_open_follows_the_values(body, x, is_open):
     assert ("y" in watch.open) == is_open
 
 
+def test_a_window_that_may_hang_over_the_edge_has_no_truth():
+    graph = "(float[1,1,7] x) => (y) { y = AveragePool<kernel_shape=[2], ceil_mode=1, count_include_pad=1>(x) }"
+    assert "y" in evaluated(graph, {"x": floats(1, 1, 7)})[1].open
+
+
+@pytest.mark.parametrize("attribute", ["input_forget=1", "clip=0.1", 'activations=["Relu", "Relu", "Relu"]'])
+def test_an_attribute_that_would_be_ignored_is_refused(attribute):
+    graph, feed = "(float[2,1,3] x) => (y) { y = LSTM<hidden_size=2>(x, w, r) }", {"x": floats(2, 1, 3)}
+    weights = {"w": floats(1, 8, 3), "r": floats(1, 8, 2)}
+    assert evaluated(graph, feed, **weights)[0][0].shape == (2, 1, 1, 2)
+    with pytest.raises(NotImplementedError):
+        evaluated(graph.replace("<", f"<{attribute}, "), feed, **weights)
+
+
 def test_a_tie_is_broken_both_ways():
     graph, feed = "(float[2] x) => (int64[1] y) { e = Exp(x)  y = ArgMax(e) }", {"x": np.float32([1, 1])}
     assert {evaluated(graph, feed, rounding)[0][0].item() for rounding in ("up", "down")} == {0, 1}

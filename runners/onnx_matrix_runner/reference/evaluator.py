@@ -13,6 +13,7 @@ from onnx import NodeProto
 from onnx.reference import ReferenceEvaluator
 
 from onnx_matrix_runner.reference import open_results
+from onnx_matrix_runner.reference.operators import refuse_what_is_ignored
 from onnx_matrix_runner.reference.rounding import Rounding
 
 # Each value of the result depends only on the values in the same place.
@@ -32,6 +33,7 @@ class Watch:
     top_node: NodeProto | None = None
 
     def run(self, node: NodeProto, run: Callable[..., Any], *inputs: Any, **more: Any) -> Any:
+        refuse_what_is_ignored(node, inputs)
         top = self.top_node or node
         outer, self.top_node = self.top_node, top
         try:

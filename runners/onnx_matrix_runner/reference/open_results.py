@@ -56,7 +56,8 @@ def _has_had_two_meanings(node: NodeProto, inputs: Sequence[Any]) -> bool:
     if node.op_type == "MaxUnpool":
         return len(inputs) > 2
     if node.op_type == "AveragePool":
-        return bool(given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1)
+        # Whether the part of a window that hangs over the padded edge is counted.
+        return bool(given.get("ceil_mode") and given.get("count_include_pad"))
     scales = inputs[2] if len(inputs) > 2 else None
     if given.get("coordinate_transformation_mode") != b"align_corners" or scales is None or not scales.size:
         return False

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx import NodeProto, helper
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import op_average_pool, op_max_pool
 
@@ -115,6 +117,19 @@ class CategoryMapper(Operator):
             return np.array([texts.get(item, default_string) for item in x.flat], object).reshape(x.shape)
         numbers = dict(zip(cats_strings, cats_int64s, strict=True))
         return np.array([numbers.get(item, default_int64) for item in x.flat], np.int64).reshape(x.shape)
+
+
+def refuse_what_is_ignored(node: NodeProto, inputs: Sequence[Any]) -> None:
+    """The evaluator takes these for a recurrent layer, and computes as if they were not given."""
+    if node.op_type not in ("LSTM", "GRU", "RNN"):
+        return
+    given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    usual = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"]}.get(node.op_type)
+    has_other_gates = usual and given.get("activations", usual) not in (usual, usual * 2)
+    lengths = inputs[4] if len(inputs) > 4 else None
+    is_ragged = lengths is not None and (lengths != inputs[0].shape[given.get("layout", 0)]).any()
+    if given.get("clip") or given.get("input_forget") or has_other_gates or is_ragged:
+        raise NotImplementedError(f"this form of {node.op_type}")
 
 
 OPERATORS: list[type[OpRun]] = [Erf, MatMulInteger, MaxPool, AveragePool, Loop, ZipMap, CategoryMapper]
