@@ -97,12 +97,9 @@ class Check:
         check.finish()
         for name, draft in self.drafts.items():
             own, copied = draft.ledger, check.drafts[name]
-            has_finding = ruling_of(own).is_finding or any(probe.verdict == "broken" for probe in own.probes)
-            # What the copy cannot load is the copy's fault.
-            if (
-                not (has_finding or own.stop or copied.ledger.stop)
-                and copied.facts["baseline"] == draft.facts["baseline"]
-            ):
+            # What the copy cannot run, where the file can, is the copy's fault.
+            is_usable = not _has_broken(copied.ledger) and copied.facts["baseline"] == draft.facts["baseline"]
+            if is_usable and not (ruling_of(own).is_finding or _has_broken(own)):
                 draft.ledger = copied.ledger
                 draft.ledger.same_draws, draft.ledger.policy = True, own.policy
                 draft.ledger.counts["unconfirmed"] += own.counts["unconfirmed"]
@@ -265,6 +262,10 @@ def _executed(lab: Lab, subject: Subject, sides: Sequence[Side], first: int, ref
         if is_better_by_labels(side.ledger) and _matches(baseline):
             baseline.ledger.keep(outdone_by(side.ledger, side.opening.case.target.id))
     return executor
+
+
+def _has_broken(ledger: Ledger) -> bool:
+    return not is_running(ledger) or any(probe.verdict == "broken" for probe in ledger.probes)
 
 
 def _matches(side: Side) -> bool:

@@ -29,7 +29,7 @@ def same_draws(model: ModelFile) -> ModelFile | None:
     is_copyable = opset >= _FIRST_OPSET_WITH_RANGE and not model.as_onnx and not any(".." in name for name in beside)
     if not (is_copyable and any(node.op_type in _REPLACED for node in model.graph.nodes)):
         return None
-    folder = cache_folder("draws") / f"1-{model.sha256[:32]}"
+    folder = cache_folder("draws") / f"2-{model.sha256[:32]}"
     if not (folder / "model.onnx").exists():
         for name in beside:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -66,6 +66,7 @@ def _rewrite(
 class _Draw:
     def __init__(self, node: NodeProto, number: int, types: dict[str, int], opset: int) -> None:
         self.nodes, self._prefix = list[NodeProto](), f"draw{number}"
+        self._reshaping = {"allowzero": 1} if opset >= 14 else {}
         given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
         random, like = np.random.default_rng(number), node.input[0] if node.input else ""
         shape = self._add("Shape", like) if like else self._constant(np.array(given["shape"], np.int64))
@@ -95,7 +96,7 @@ class _Draw:
         zero, one, length = (self._constant(np.array(number, np.int64)) for number in (0, 1, _TABLE))
         places = self._add("Range", zero, self._add("ReduceProd", shape, keepdims=0), one)
         drawn = self._add("Gather", self._constant(table.astype(np.float32)), self._add("Mod", places, length))
-        return self._add("Reshape", drawn, shape)
+        return self._add("Reshape", drawn, shape, **self._reshaping)
 
     def _constant(self, array: Any) -> str:
         return self._add("Constant", value=numpy_helper.from_array(array))
