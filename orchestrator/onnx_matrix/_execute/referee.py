@@ -134,8 +134,8 @@ class Referee:
         agreed = {name for name in names if truth.standing(evidence, name, policy).agrees}
         truth.seconded |= agreed
         if agreed == names and not truth.seconder:
-            is_unoptimised = target.kind.unoptimised and target.settings == target.settings | target.kind.unoptimised
-            settings = target.kind.unoptimised.document() if is_unoptimised and target.kind.unoptimised else {}
+            changes = filter(None, (target.kind.unoptimised, target.kind.without_saturation))
+            settings = next((item.document() for item in changes if target.settings == target.settings | item), {})
             truth.seconder = Seconder(target=target.id, settings=settings)
         return names - agreed
 
@@ -145,6 +145,9 @@ class Referee:
         present = {item.case.target.id for item in seen}
         yield from (target for target in self._voters if target.id not in present)
         yield from filter(None, (target.unoptimised() for target in firsts.values()))
+        for target in firsts.values():
+            if self._policy.traits.quantised and target.kind.without_saturation:
+                yield target.with_settings(target.kind.without_saturation)
         for own in (False, True):
             yield from (target for target in witness_releases(firsts, own) if target.id not in present)
 

@@ -150,6 +150,8 @@ class RuntimeKind:
     """Those that the referee may fetch for a vote. They are exact, so that a verdict does not move with the index."""
     without_spinning = Settings()
     """Makes idle threads sleep."""
+    without_saturation: Settings | None = None
+    """Keeps the sums of int8 products from saturating, as they do on x86 with AVX2 and no VNNI."""
     memory_settings: Sequence[Settings] = ()
     """Those that may shorten a load or save memory."""
     remedies: Sequence[Settings] = ()

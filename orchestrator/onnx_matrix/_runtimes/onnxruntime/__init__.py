@@ -27,6 +27,8 @@ from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix_schemas.matrix import Runtime, Tune
 
 _SPINNING = "session.intra_op.allow_spinning"
+_MEMORY_PLANNING = ("enable_mem_pattern", "enable_cpu_mem_arena", "enable_mem_reuse")
+_EXACT_INT8 = Settings(session_options={"session.x64quantprecision": True})
 _TUNED: Mapping[str, Sequence[Option]] = {
     "graph_optimization_level": ["all", "extended", "basic", "disable"],
     "execution_mode": ["sequential", "parallel"],
@@ -64,9 +66,11 @@ class OnnxRuntime(RuntimeKind):
     witness_releases: tuple[str, ...] = ("1.32.0", "1.24.4")
     without_spinning = Settings(session_options={_SPINNING: False})
     memory_settings = (Settings(session_options={"session.disable_prepacking": True}),)
-    remedies = tuple(
-        Settings(session_options={key: False})
-        for key in ("enable_mem_pattern", "enable_cpu_mem_arena", "enable_mem_reuse")
+    without_saturation = _EXACT_INT8
+    remedies = (
+        *(Settings(session_options={key: False}) for key in _MEMORY_PLANNING),
+        _EXACT_INT8,
+        Settings(session_options={"mlas.disable_kleidiai": True}),
     )
 
     def devices_of(self, entry: Runtime) -> list[str]:
