@@ -4,7 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from samples import FAULTS, NEW, OLD, UNPINNED, UNREFEREED, Repository, fault, model, parsed, runtime
+from onnx_matrix._compare.evidence import Asked, Evidence, Policy
+from onnx_matrix._models.traits import Traits
+from onnx_matrix._verdict.truth import under_truth, with_precedent
+from onnx_matrix_schemas.cells import Accuracy, OutputAccuracy
+from samples import FAULTS, NEW, OLD, UNPINNED, UNREFEREED, Repository, fault, model, parsed, runtime, saboteur
 
 FOREST, PADDED = "ort-forest-binary-probabilities", "ort-zero-pad-then-maxpool"
 MENDED = "1.28.0"
@@ -84,6 +88,25 @@ def test_a_release_whose_accuracy_rises_is_not_the_bad_one(project, measure):
         assert (words(report), report["answers"][1]["fixes"]) == (["no", "yes"], ["m"])
 
 
+def test_labels_do_not_vouch_for_scores_that_the_referee_finds_wrong(project):
+    parsed(project.folder / "scores.onnx", "(float[N,2] x) => (float[N,2] y) { y = Softmax(x) }")
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    (project.folder / "rows.csv").write_text("a,b,label\n" + "".join(f"{a},{b},{int(b > a)}\n" for a, b in rows))
+    entry = model("scores.onnx", 'samples = "rows.csv"\nlabels = "label"')
+    project.matrix(runtime(OLD, NEW, extra=saboteur(project.folder)), entry)
+    assert words(project.json("matrix.toml", code=1)) == ["no", "no"]
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(100, "match"), (0.01, "mismatch")])
+def test_what_is_rounding_in_a_large_output_excuses_no_small_one(size, verdict):
+    errors = {"name": "y", "rms_error": 0.02, "max_abs_error": 0.02}
+    seen = OutputAccuracy(verdict="match", by_rounding=True, truth="right", magnitude=100, **errors)
+    policy = with_precedent(Policy(Traits()), Accuracy(verdict="match", outputs=[seen]))
+    evidence = Evidence(Asked("new"), calls=[{"y": np.full(4, size, "f")}])
+    output = OutputAccuracy(verdict="mismatch", cause="values", **errors)
+    assert under_truth(output, evidence, None, None, policy).verdict == verdict
+
+
 def test_a_fall_in_the_users_own_measure_is_no_fix(project):
     project.matrix(runtime(NEW, MENDED), model(forest(project), labelled_rows(project, 100, flipped=True)))
     report = project.json("matrix.toml", code=1)
@@ -127,6 +150,7 @@ def test_nan_inside_a_graph_is_no_fault_and_a_cast_hides_no_label(project):
 DRAWS = {
     "normal": "(float[N,4] x) => (float[N,4] y) { r = RandomNormalLike<scale=2.0>(x)  y = Add(x, r) }",
     "uniform": "(float[3,4] x) => (float[3,4] y) { r = RandomUniform<shape=[3,4]>()  y = Add(x, r) }",
+    "none": "(float[N,4] x) => (float[2,K] y) { p = Relu(x) n = NonZero(p) f = Cast<to=1>(n) y = RandomNormalLike(f) }",
     "coin": "(float[N,40] x) => (float[N,40] y) { p = Sigmoid(x)  y = Bernoulli(p) }",
     "choice": "(float[N,9] x) => (int32[N,5] y) { y = Multinomial<sample_size=5>(x) }",
 }
@@ -138,7 +162,7 @@ def test_a_random_model_is_compared_on_the_same_draws(project):
     project.matrix(runtime(OLD, NEW), model("*.onnx"))
     answer = project.json("matrix.toml", code=0)["answers"][1]
     assert (
-        [reason["kind"] for reason in answer["caveats"]].count("same_draws") == answer["evidence"]["truth_known"] == 4
+        [reason["kind"] for reason in answer["caveats"]].count("same_draws") == answer["evidence"]["truth_known"] == 5
     )
     noisy = "(float[1,1,6,6] x) => (float[1,1,4,4] y) { r = RandomNormalLike(x)  s = Add(x, r)  p = Pad(s, pads)"
     noisy += "  y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p) }"

@@ -144,6 +144,8 @@ class OutputAccuracy(Record):
     rms_error: float | None = None
     noise: float | None = None
     """The root mean square by which the reference moves when only its rounding changes."""
+    magnitude: float | None = None
+    """The root mean square of the output itself, where it differs by rounding."""
     truth: Rightness | None = None
     fixed: bool = False
     """The baseline's is wrong, and this is right."""

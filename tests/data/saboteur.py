@@ -61,6 +61,10 @@ class Session(Real):
             return [output + (inside > 1) for output in super().run(*arguments)]
         if self.act == "cache" and len(kept := self.__dict__.setdefault("kept", [])) < 300:
             kept.append(os.urandom(50_000))
+        if self.act == "scores" and onnxruntime.__version__ != "1.24.4":
+            return [output * 50 - 7 for output in super().run(*arguments)]
+        if self.act == "scores":
+            return [output[:, ::-1] for output in super().run(*arguments)]
         return self.provoked(*arguments) if self.act.startswith("probe") else super().run(*arguments)
 
     def provoked(self, names, feed):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from onnx_matrix_schemas.cells import Agreed, Placement, Remark, Status
+from onnx_matrix_schemas.cells import Agreed, OutputAccuracy, Placement, Remark, Status
 from onnx_matrix_schemas.matrix import Limits, Tolerance
 
 if TYPE_CHECKING:  # They import onnx, and runners are started before that is paid for.
@@ -123,8 +123,8 @@ class Policy:
     """Those that the standard leaves open under a probe."""
     discredited: frozenset[str] = frozenset()
     """Those on which the referee has found the baseline wrong, so that it is no measure of the others."""
-    rounding: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """The largest differences that it has put down to rounding: by root mean square, and in one value."""
+    rounding: Mapping[str, tuple[OutputAccuracy, ...]] = field(default_factory=dict)
+    """The differences that it has put down to rounding."""
 
     def for_sides(self, is_probe: bool, *sides: Evidence | None) -> Policy:
         policy = replace(self, is_for_probe=True) if is_probe else self

@@ -90,7 +90,7 @@ def keep_worst_samples(lab: Lab, subject: Subject, ledger: Ledger, case: Case, r
         if rank == 0 and entry.ruling.is_finding and not (ledger.stop or is_by_witness):
             # A failure needs nothing to be compared with.
             reference = None if entry.failure else reference
-            policy = dataclasses.replace(ledger.policy, discredited=frozenset())
+            policy = dataclasses.replace(ledger.policy, discredited=frozenset(), rounding={})
             if alone := _shown_alone(lab, case, reference, sample, policy):
                 sample = alone
             else:

@@ -184,6 +184,8 @@ class Executor:
                 None if evidence is evidences[0] else reference,
             )
             measure, truth = ledger.policy.agreement, truths.get(opening.case.target.id)
+            if truth and ruling.accuracy:
+                ledger.add_labels_of_truth(sample, evidence, truth.calls)
             if measure and ledger.policy.covered and ledger.runs_baselines_file and reference and ruling.accuracy:
                 corrected = truth.corrected(reference, str(measure.output), ledger.policy) if truth else reference
                 ledger.add_against_truth(sample, evidence, corrected, ruling.accuracy)

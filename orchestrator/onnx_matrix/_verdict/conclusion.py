@@ -135,7 +135,8 @@ def is_better_by_labels(ledger: Ledger) -> bool:
 def labels_overrule_the_referee(ledger: Ledger) -> bool:
     has_fallen = bool(ledger.measurement and ledger.measurement.has_fallen)
     is_blamed = ledger.counts["wrong samples"] and ledger.counts["unlike_baseline"]
-    return bool((ledger.counts["fixed"] and has_fallen) or (is_blamed and is_better_by_labels(ledger)))
+    is_borne_out = is_better_by_labels(ledger) and ledger.counts["labels_beyond_truth"] > 0
+    return bool((ledger.counts["fixed"] and has_fallen) or (is_blamed and is_borne_out))
 
 
 def outdone_by(better: Ledger, target: str) -> Entry:

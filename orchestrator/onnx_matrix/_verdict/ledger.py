@@ -17,7 +17,7 @@ from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._compare.outputs import as_table
 from onnx_matrix._compare.rounding import could_be_rounding, differs_in_values
 from onnx_matrix._models.samples import Sample
-from onnx_matrix._models.tensors import holds_floats
+from onnx_matrix._models.tensors import Values, holds_floats
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.verdicts import was_compared
 from onnx_matrix_schemas.cells import (
@@ -149,6 +149,12 @@ class Ledger:
         if self.against_truth and (own := next(measured, None)) and own.verdict == "match":
             self.against_truth.add(sample, evidence.calls, corrected.calls)
             self.counts["off_the_truth"] += own.truth == "wrong"
+
+    def add_labels_of_truth(self, sample: Sample, evidence: Evidence, truth: list[Values]) -> None:
+        measure = self.policy.agreement
+        if measure and measure.metric == "accuracy" and measure.output in evidence.calls[-1].keys() & truth[-1]:
+            (against := Measurement(measure)).add(sample, evidence.calls, truth)
+            self.counts["labels_beyond_truth"] += against.hits - against.baseline_hits
 
     def count_opening(self, ruling: Ruling) -> None:
         """The first call of a workload whose rows the referee cannot see."""

@@ -6,6 +6,7 @@ is left to the baseline.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -168,6 +169,7 @@ def under_truth(
         is_wanted = _compared(evidence.calls, baseline.calls, name, policy.with_default_limits()).verdict == "match"
         if not is_wanted and (mine.place == "right" or distance <= _AS_NEAR * usual):
             output.verdict, output.by_rounding, output.noise = "match", True, mine.result.noise
+            output.magnitude = _magnitude(baseline, name)
     output.truth = "right" if output.verdict == "match" else None
     return output
 
@@ -176,13 +178,27 @@ def _by_precedent(output: OutputAccuracy, evidence: Evidence, policy: Policy) ->
     """The referee sees the worst first, so what it found there speaks for the samples that it has no time for."""
     if output.verdict != "mismatch" or output.name not in evidence.calls[0]:
         return output
-    rms, largest = (_AS_NEAR * size for size in policy.rounding.get(output.name, (0, 0)))
-    is_no_larger = 0 < (output.rms_error or 0) <= rms and (output.max_abs_error or 0) <= largest
-    if is_no_larger and _is_rounding(output, evidence.calls):
+    precedents = policy.rounding.get(output.name, ()) if _is_rounding(output, evidence.calls) else ()
+    magnitude = _magnitude(evidence, output.name) if precedents else 0
+    if any(_is_no_larger(output, magnitude, other, _AS_NEAR) for other in precedents):
         output.verdict, output.by_rounding = "match", True
     elif output.name in policy.discredited:
         output.verdict, output.cause = "unchecked", "wrong_baseline"
     return output
+
+
+def _is_no_larger(output: OutputAccuracy, magnitude: float, other: OutputAccuracy, slack: float) -> bool:
+    """Both in itself and for the size of its values: what is rounding in a large output is all of a small one."""
+    slack *= min(1, magnitude / (other.magnitude or math.inf))
+    is_as_near = 0 < (output.rms_error or 0) <= slack * (other.rms_error or 0)
+    return is_as_near and (output.max_abs_error or 0) <= slack * (other.max_abs_error or 0)
+
+
+def _magnitude(evidence: Evidence, name: str) -> float:
+    tables = (as_table(call[name]) for call in evidence.calls)
+    arrays = [array for table in tables for array in (table if isinstance(table, list) else [table])]
+    finite = [np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in arrays if holds_floats(array)]
+    return math.sqrt(sum(np.vdot(array, array) for array in finite) / max(1, sum(array.size for array in finite)))
 
 
 def with_precedent(policy: Policy, accuracy: Accuracy | None) -> Policy:
@@ -191,9 +207,9 @@ def with_precedent(policy: Policy, accuracy: Accuracy | None) -> Policy:
         if output.fixed and output.name not in policy.covered | policy.discredited:
             policy = replace(policy, discredited=policy.discredited | {output.name})
         if output.by_rounding and output.truth:
-            rms, largest = policy.rounding.get(output.name, (0, 0))
-            sizes = max(rms, output.rms_error or 0), max(largest, output.max_abs_error or 0)
-            policy = replace(policy, rounding={**policy.rounding, output.name: sizes})
+            known = policy.rounding.get(output.name, ())
+            if not any(_is_no_larger(output, output.magnitude or 0, other, 1) for other in known):
+                policy = replace(policy, rounding={**policy.rounding, output.name: (*known, output)})
     return policy
 
 
