@@ -1,6 +1,5 @@
 """Has each of five tools write its own lock, for a harmless and a harmful bump, and gates both."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -33,10 +32,10 @@ def lock(folder: Path, tool: str, version: str) -> None:
     name, text, command = TOOLS[tool]
     (folder / name).write_text(text.replace("PIN", version))
     run = [find_uv_bin(), "tool", "run", "-q", "--python", sys.executable, "--from", tool]
-    # PDM does not work with the newest release of its HTTP cache.
-    run += [*(["--with", "hishel<1.2"] if tool == "pdm" else []), *command.split()]
+    # PDM does not bound its HTTP libraries, and fails beside their newest releases.
+    run += [*(["--exclude-newer", "2026-03-01"] if tool == "pdm" else []), *command.split()]
     environment = {**uv_environment(), "PIPENV_IGNORE_VIRTUALENVS": "1", "WORKON_HOME": str(folder / ".venv")}
-    environment |= {"POETRY_VIRTUALENVS_IN_PROJECT": "1", "PIPENV_PYPI_MIRROR": os.environ.get("PIP_INDEX_URL", "")}
+    environment |= {"POETRY_VIRTUALENVS_IN_PROJECT": "1"}
     subprocess.run(run, cwd=folder, env=environment, check=True, capture_output=True)
     (folder / name).write_text(text.replace("==PIN", ">=1.20"))
 
