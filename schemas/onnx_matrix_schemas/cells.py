@@ -120,6 +120,8 @@ class ModelInfo(Record):
 
 class WorstElement(Record):
     index: list[int]
+    place: Prose | None = None
+    """In an application's output: the line, the key or the array."""
     actual: Prose
     reference: Prose
 
@@ -360,6 +362,8 @@ class Latency(Comparison):
     load: Comparison | None = None
     first_call: Comparison | None = None
     memory: Comparison | None = None
+    cpu_time: Comparison | None = None
+    """Of an application's whole run."""
     cpu_percent: float | None = None
     gpu_percent: float | None = None
     gpu_memory_mb: float | None = None
@@ -440,6 +444,40 @@ class Placement(Record):
     partitions: int | None = None
 
 
+class Mask(Record):
+    """Places where the baseline's own runs differ from each other."""
+
+    part: Prose
+    kind: Literal["time", "path", "number", "text", "line", "order", "whole"]
+    count: int = 1
+    first: Prose | None = None
+    """Where the first of them is."""
+
+
+class Tests(Record):
+    """Of a test suite, by each test's id."""
+
+    passed: int = 0
+    newly_failing: dict[Prose, Prose] = {}
+    """Each with its error."""
+    no_longer_run: list[Prose] = []
+    fixed: list[Prose] = []
+    failing: list[Prose] = []
+    """On the baseline too."""
+    flaky: list[Prose] = []
+
+
+class AppInfo(Record):
+    command: list[Prose]
+    runs: int = 0
+    exit_code: int | None = None
+    masked: list[Mask] = []
+    tests: Tests | None = None
+    new_warnings: list[Prose] = []
+    criteria: str = ""
+    """A hash of the limits and patterns that it was judged by."""
+
+
 class Cell(Record):
     model_config = ConfigDict(frozen=True)
 
@@ -450,6 +488,8 @@ class Cell(Record):
     version: str
     device: str
     provider: str | None = None
+    app: AppInfo | None = None
+    """Set where the row is an application."""
     status: Status
     cause: StatusCause | None = None
     message: Prose | None = None

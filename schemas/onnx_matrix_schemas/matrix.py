@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import re
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StringConstraints,
+    model_validator,
+)
 
 Scalar = bool | int | float | str
 ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
@@ -80,6 +90,25 @@ def _flattened(value: Any) -> Any:
     return flat
 
 
+def _words(value: Any) -> Any:
+    """A command may be written as one line. No shell reads it."""
+    if not isinstance(value, str):
+        return value
+    words = shlex.split(value.replace("\\", "\\\\"))
+    if {"|", "&&", "||", ";", ">", ">>", "<"} & {*words}:
+        raise ValueError('no shell reads this; write ["sh", "-c", "..."] for pipes and lists')
+    return words
+
+
+def _pattern(text: str) -> str:
+    try:
+        if re.compile(text).fullmatch(""):
+            raise ValueError(f"{text} matches where there is no text; write a pattern for what may differ")
+    except re.error as error:
+        raise ValueError(f"{text} is not a regular expression ({error}); put \\ before brackets and dots") from None
+    return text
+
+
 def _ordered(bounds: list[float]) -> list[float]:
     if not bounds[0] <= bounds[1]:
         raise ValueError("write the range as [lowest, highest]")
@@ -89,6 +118,7 @@ def _ordered(bounds: list[float]) -> list[float]:
 Listed = BeforeValidator(_listed)
 Word = BeforeValidator(_word)
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Argument = Annotated[str, StringConstraints(strip_whitespace=False, pattern=r"^[^\x00]*$")]
 Count = Annotated[StrictInt, Field(ge=1, le=1024)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400, strict=True)]
 Milliseconds = Annotated[float, Field(ge=0, le=1e6, strict=True)]
@@ -277,9 +307,32 @@ class Model(Table):
     """Operator types or node names that conversion leaves alone."""
 
 
+class AppTolerance(Table):
+    rtol: Annotated[float, Field(ge=0)] | None = None
+    atol: Annotated[float, Field(ge=0)] | None = None
+
+
+class App(Table):
+    command: Annotated[list[Argument], BeforeValidator(_words), Field(min_length=1)]
+    """Run in the matrix's folder. The program is found in the target's venv."""
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    requirements: Text | None = None
+    """Default: the project's own lock or pins."""
+    outputs: Annotated[list[Text], Listed] = []
+    """Files that it writes, or globs. They are compared, as are the exit code and stdout."""
+    ignore: Annotated[list[Annotated[Argument, AfterValidator(_pattern)]], Listed] = []
+    """Regular expressions for text that may differ."""
+    tolerance: AppTolerance | None = None
+    """For the numbers in all of those."""
+    timeout: Seconds | None = None
+    """Seconds for one run. Default: measure.timeout if that is given, or else 900."""
+    leave_out: Annotated[list[Text], Listed] = []
+    """Files and folders that it does not need, so that they are not copied. * and ? are wildcards."""
+
+
 class Known(Table):
     model: Text = "*"
-    """A model's name; * and ? are wildcards."""
+    """A model's or an application's name; * and ? are wildcards."""
     target: Text = "*"
     """A target's id, its start, a label or a wildcard."""
     verdict: Finding | None = None
@@ -317,8 +370,10 @@ class Matrix(Table):
     baseline: Annotated[Text, BeforeValidator(_quoted)] | None = None
     """A target's id, its start, or a label. Default: the first target with the same device."""
     measure: Measure = Measure()
-    runtime: Annotated[list[Runtime], Listed, Field(min_length=1)]
-    model: Annotated[list[Model], Listed, Field(min_length=1)]
+    runtime: Annotated[list[Runtime], Listed] = []
+    """With an application, the default is the runtime that the project pins."""
+    model: Annotated[list[Model], Listed] = []
+    app: Annotated[list[App], Listed] = []
     known: Annotated[list[Known], Listed] = []
     tune: Tune = Tune()
     gate: Gate = Gate()

@@ -45,6 +45,9 @@ Reservation = Literal[
     "probe_unconfirmed",
     "lower_precision",
     "device_unproven",
+    "masked",
+    "new_warnings",
+    "failing_tests",
 ]
 
 
@@ -104,6 +107,12 @@ class Explanation(Record):
     first_fixed: str | None = None
     back_in: str | None = None
     tried: dict[str, str] = {}
+    app: bool = False
+    error: Prose | None = None
+    """What an application says on the first bad release."""
+    inner_model: str | None = None
+    """The first of an application's models that shows it."""
+    is_fix: bool = False
     sample: Prose | None = None
     aspect: Aspect | None = None
     probe: str | None = None

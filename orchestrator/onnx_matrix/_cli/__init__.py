@@ -9,14 +9,22 @@ from typing import Any
 
 import click
 
-from onnx_matrix._cli import deciding, results, running, setup
+from onnx_matrix._cli import deciding, options, results, running, setup
 from onnx_matrix._cli.streams import forgiving
 from onnx_matrix._system.errors import Error, MatrixError
 from onnx_matrix._system.text import printable
+from onnx_matrix._system.variables import set_for_ourselves
 
 
 class _RunByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args and args[0] != "record":
+            place = args.index("--")
+            args, ctx.meta[options.COMMAND] = args[:place] or ["run"], args[place + 1 :]
+            if not ctx.meta[options.COMMAND]:
+                raise click.UsageError("name a command after --, as in: orchestrate -- pytest", ctx)
+            if args[0] in self.commands and args[0] not in ("run", "explain", "pin", "plan"):
+                raise click.UsageError(f"{args[0]} takes no command; give the matrix an [[app]] entry", ctx)
         if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
             is_a_word = args[0].isalpha() and not os.path.exists(args[0])
             args = args if is_a_word else ["run", *args]
@@ -51,6 +59,7 @@ def orchestrate() -> None:
     """Can we upgrade? Runs ONNX models across runtimes, versions and devices, and names the cause of each change.
 
     \b
+      orchestrate -- pytest
       orchestrate matrix.toml
       orchestrate model.onnx -r onnxruntime@1.24 -r openvino
 
@@ -76,7 +85,5 @@ def main() -> None:
         signal.signal(number, _interrupt)
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     # The parent does no linear algebra, and idle BLAS threads would spin beside the runners.
-    # A recorded application must get its environment as it was.
-    if sys.argv[1:2] != ["record"]:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    set_for_ourselves("OPENBLAS_NUM_THREADS", "1")
     orchestrate(prog_name="orchestrate", windows_expand_args=False)

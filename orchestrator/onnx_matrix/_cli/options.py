@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from onnx_matrix._plan.matrix_file import MatrixFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+COMMAND = "onnx_matrix.command"
+"""The key, in the context's meta, of the words after --."""
 PATH = click.Path(path_type=Path)
 SECONDS = click.FloatRange(0, 7 * 86400, min_open=True)
 
@@ -46,7 +48,7 @@ def matrix(command: Function) -> Function:
             metavar="NAME[@VERSION]",
             help="In place of the matrix's runtimes. Repeat it.",
         ),
-        click.argument("sources", nargs=-1, metavar="MATRIX | MODEL..."),
+        click.argument("sources", nargs=-1, metavar="MATRIX | MODEL... | -- COMMAND..."),
     ):
         command = decorate(command)
     return command
@@ -82,10 +84,11 @@ def named_matrix(
     sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str], out: Path | None = None, **measure: Any
 ) -> Named:
     """``measure`` overrides that table's keys; None leaves one alone."""
-    from onnx_matrix._plan.overrides import matrix_of
+    from onnx_matrix._plan.overrides import matrix_for, matrix_of
 
-    sources = [os.path.expanduser(source) for source in sources or ["matrix.toml"]]
-    file = matrix_of(sources, runtimes, devices)
+    app = click.get_current_context().meta.get(COMMAND, [])
+    sources = [os.path.expanduser(source) for source in sources or ([] if app else ["matrix.toml"])]
+    file = matrix_for(app, sources, runtimes, devices) if app else matrix_of(sources, runtimes, devices)
     settings = file.matrix.measure.model_copy(
         update={key: value for key, value in measure.items() if value is not None}
     )
@@ -95,7 +98,7 @@ def named_matrix(
         *(word for flag, values in (("-r", runtimes), ("-d", devices)) for value in values for word in (flag, value)),
     ]
     folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
-    return Named(file, folder, [*command, *(["--out", str(out)] if out else [])])
+    return Named(file, folder, [*command, *(["--out", str(out)] if out else []), *(["--", *app] if app else [])])
 
 
 def print_json(document: Any) -> None:

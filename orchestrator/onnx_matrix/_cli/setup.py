@@ -30,7 +30,8 @@ def init(folder: Path, file: Path | None, force: bool, as_json: bool) -> None:
     write_atomic(file, text.encode(errors="backslashreplace"))
     if as_json:
         return options.print_json({"file": str(file), "models": count})
-    holds = counted(count, "model") if count else "the builtin models, as no .onnx file was found"
+    own = [counted(count, "model")] * bool(count) + ["the project's tests"] * ("\n[[app]]" in text)
+    holds = " and ".join(own) or "the builtin models, as no .onnx file was found"
     click.echo(one_line(f"Wrote {file} with {holds}.") + "\n" + one_line(f"Next: orchestrate {shlex.quote(str(file))}"))
 
 
@@ -78,7 +79,7 @@ def plan(sources: list[str], runtimes: list[str], devices: list[str], platform: 
     if as_json:
         targets = [{**target.info.model_dump(), "baseline": planned.baselines[target.id]} for target in planned.targets]
         options.print_json(
-            {"targets": targets, "models": [model.name for model in planned.models], "warnings": planned.warnings}
+            {"targets": targets, "models": [model.name for model in planned.rows], "warnings": planned.warnings}
         )
     else:
         show.plan(planned)

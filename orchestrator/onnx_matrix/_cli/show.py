@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnx_matrix._cli import terminal
+from onnx_matrix._reports import applications
 from onnx_matrix._reports import explanations as words
 from onnx_matrix._reports import pins as pin_words
 from onnx_matrix._system.text import counted, one_line
@@ -32,8 +33,8 @@ def records(rows: list[dict[str, Any]], when_empty: str) -> None:
 
 
 def plan(planned: Plan) -> None:
-    cells = len(planned.models) * len(planned.targets)
-    sizes = f"{counted(len(planned.models), 'model')} on {counted(len(planned.targets), 'target')}"
+    cells = len(planned.rows) * len(planned.targets)
+    sizes = f"{applications.rows(len(planned.models), len(planned.apps))} on {counted(len(planned.targets), 'target')}"
     terminal.say(f"{sizes}: {counted(cells, 'cell')}.")
     for info in (target.info for target in planned.targets):
         is_baseline = planned.baselines[info.target] == info.target and not info.skipped
@@ -43,6 +44,7 @@ def plan(planned: Plan) -> None:
             if text:
                 terminal.say(f"{name}: {text}", "  ")
     terminal.bullets("Models", [model.name for model in planned.models], 20)
+    terminal.bullets("Applications", [app.name for app in planned.apps], 20)
     terminal.bullets("Warnings", planned.warnings)
 
 

@@ -83,7 +83,7 @@ class Dispatcher:
         self._by_platform = {platform_name(): {target.id: target for target in plan.targets}}
 
     def run(self, work: Work) -> None:
-        self._waiting = [_Model(spec, list(targets)) for spec, targets in work]
+        self._waiting = [_Model(spec, list(targets)) for spec, targets in work if isinstance(spec, ModelSpec)]
         for model in list(self._waiting):
             for target in [target for target in model.left if target.info.error]:
                 self._give_up(model, [target], "env_error", str(target.info.error))

@@ -39,18 +39,31 @@ versions = {versions}  # {whence}, then those that you might move to
 # versions = ["latest"]
 # devices = ["cpu"]
 """
+_TESTS = """
+# The project's tests, run with its own packages on each release. Remove this if they do not use the runtime.
+[[app]]
+name = "tests"
+command = ["pytest"]
+"""
 
 
 def starter_matrix(models: Path, matrix: Path) -> tuple[str, int]:
     """The text, and how many models it found."""
     files, folder = list(model_files(str(models.absolute()), Path.cwd())), matrix.absolute().parent
-    if not files:
+    tests = _TESTS if _has_tests(folder) else ""
+    if not files and tests:
+        entries = []
+    elif not files:
         entries = [f'path = "builtin:{name}"  # replace with your own .onnx file\n' for name in BUILTINS]
     elif len(files) > _MOST_ENTRIES:
         entries = [f"path = {_relative(models, folder)}  # every .onnx file under this folder\n"]
     else:
         entries = [f"path = {_relative(file, folder)}\n{_hints(file)}" for file in files]
-    return _head(models) + "".join(f"\n[[model]]\n{entry}" for entry in entries), len(files)
+    return _head(models) + "".join(f"\n[[model]]\n{entry}" for entry in entries) + tests, len(files)
+
+
+def _has_tests(folder: Path) -> bool:
+    return any(any(folder.glob(f"{place}test_*.py")) for place in ("", "test/**/", "tests/**/"))
 
 
 def _head(folder: Path) -> str:

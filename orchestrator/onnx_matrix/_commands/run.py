@@ -55,18 +55,19 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
     folder, chosen = ResultsFolder(options.out), plan.cells(options.select)
     run = new_run(plan, chosen, options)
     mine = set(chosen if run.own_models is None else run.own_models)
-    specs = [spec for spec in plan.models if spec.name in mine]
+    specs = [spec for spec in plan.rows if spec.name in mine]
+    models = [spec for spec in plan.models if spec.name in mine]
     comparisons = plan.comparisons(chosen)
     with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab, contextlib.ExitStack() as stack:
         if not options.cluster:
-            lab.start_ahead([target for spec in specs[:1] for target in chosen[spec.name] if can_run(target)])
+            lab.start_ahead([target for spec in models[:1] for target in chosen[spec.name] if can_run(target)])
         # These import onnx and jinja2, which can take a second. The first runners import their runtimes meanwhile.
         from onnx_matrix._inputs.names import check_named_models
         from onnx_matrix._reports.publish import UNFINISHED, publish, report_of, withdraw
         from onnx_matrix._sweep.resume import rest_of_the_matrix, resumed
         from onnx_matrix._sweep.sweep import Sweep, Work
 
-        check_named_models(specs, plan, progress)
+        check_named_models(models, plan, progress)
         if options.cluster:
             from onnx_matrix._cluster.client import Dispatcher, connected
 
@@ -88,6 +89,8 @@ def execute(plan: Plan, options: Options, progress: Progress) -> Report:
         try:
             if options.cluster:
                 Dispatcher(client, options.cluster.patience_s, plan, sweep, store).run(work)
+                # An application needs its project, which is on this machine.
+                sweep.run([item for item in work if item[0] in plan.apps], store)
             else:
                 sweep.run(work, store)
             own = {(spec.name, target.id) for spec in specs for target in chosen[spec.name]}

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_matrix._commands.run import Options, execute
-from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.plan import Plan, RowSpec
 from onnx_matrix._reports.publish import publish, report_of
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._store.folder import ResultsFolder
@@ -24,7 +23,7 @@ from onnx_matrix_schemas.results import Report
 _RUNS_SEARCHED = 20
 
 
-def stored_run(plan: Plan, options: Options, specs: Sequence[ModelSpec], progress: Progress) -> Report:
+def stored_run(plan: Plan, options: Options, specs: Sequence[RowSpec], progress: Progress) -> Report:
     """The newest run of this matrix that has these models as they are now, or else a new one."""
     folder = ResultsFolder(options.out)
     needed = {(spec.name, target.id) for spec in specs for target in plan.targets}
@@ -41,7 +40,7 @@ def stored_run(plan: Plan, options: Options, specs: Sequence[ModelSpec], progres
             run.cells = list((stored.cells | holding).values())
             return report_of(run, folder)
     progress.notice("No stored run has these results, so the matrix runs first.")
-    select = [f"{spec.name}::" for spec in specs] if len(specs) < len(plan.models) else []
+    select = [f"{spec.name}::" for spec in specs] if len(specs) < len(plan.rows) else []
     return execute(plan, dataclasses.replace(options, select=select, incidental=True), progress)
 
 

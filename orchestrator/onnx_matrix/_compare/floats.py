@@ -123,6 +123,14 @@ def overshoot(got: Array, wanted: Array, rules: Rules) -> float:
     return float(np.divide(pair.error, allowed, out=np.zeros(allowed.shape), where=pair.error > 0).max(initial=0))
 
 
+def beyond_tolerance(got: Array, wanted: Array, rules: Rules) -> Array:
+    """Which values fail the test by element."""
+    with np.errstate(all="ignore"):
+        pair = Pair(got, wanted)
+        is_off = _Test(pair, rules).excess > 0
+    return np.asarray(is_off if pair.misplaced is None else is_off | pair.misplaced)
+
+
 class _Test:
     def __init__(self, pair: Pair, rules: Rules) -> None:
         self._pair, self._precision, self._limits = pair, rules.precision, rules.limits

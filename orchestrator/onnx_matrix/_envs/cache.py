@@ -49,9 +49,9 @@ def cached_environments() -> list[Cached]:
 
 
 def prune(unused_days: float) -> list[Cached]:
-    """Remove the environments that no run has used for so long, and none is using; and the referee's files."""
+    """Remove the environments that no run has used for so long, and none is using; and the files made for them."""
     removed = []
-    for path in (*cache_folder("witnesses").iterdir(), *cache_folder("draws").iterdir()):
+    for path in (path for name in ("witnesses", "draws", "wheels") for path in list(cache_folder(name).iterdir())):
         with contextlib.suppress(OSError):
             if time.time() - path.stat().st_mtime >= unused_days * 86400:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -11,6 +11,7 @@ import tomli
 
 from onnx_matrix._envs import pythons
 from onnx_matrix._envs.pin_files import Demand, PinFile, is_lock, is_pin_file, python_in, read_pins
+from onnx_matrix._runtimes import DEFAULT_RUNTIME, runtimes
 from onnx_matrix._system.errors import MatrixError
 
 _USUAL = re.compile(r"^(requirements|base|main|common|prod\w*)\.|test|dev|pyproject|pipfile", re.I)
@@ -34,10 +35,12 @@ class ProjectFiles:
         return min(found, key=lambda demand: not demand.exact, default=None)
 
 
-def read_project(folder: Path, names: Collection[str], chosen: Path | None = None) -> ProjectFiles:
-    """From the nearest folder that has such files, up to the repository's root. Raises MatrixError."""
+def read_project(
+    folder: Path, names: Collection[str], chosen: Path | None = None, top: Path | None = None
+) -> ProjectFiles:
+    """From the nearest folder that has such files, up to ``top`` or the repository's root. Raises MatrixError."""
     folder = folder.absolute()
-    top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
+    top = top or next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
     places = [place for place in (folder, *folder.parents) if place.is_relative_to(top)]
     root = next((place for place in places if _files_in(place) or (place / "setup.py").exists()), folder)
     project = ProjectFiles(root, [chosen] if chosen else _files_in(root))
@@ -57,6 +60,15 @@ def read_project(folder: Path, names: Collection[str], chosen: Path | None = Non
     if _is_a_package(root) and root.resolve() not in [path for path, _ in project.packages]:
         project.packages.append((root.resolve(), ""))
     return project
+
+
+def runtime_pinned_in(folder: Path) -> str:
+    """The default one, unless the project names only another."""
+    packages = {name: {kind.packaging.distribution, *kind.packaging.rivals} for name, kind in runtimes().items()}
+    project = read_project(folder, set().union(*packages.values()))
+    named = {demand.name for demand in (*project.wanted, *project.pins)}
+    in_order = sorted(packages, key=lambda name: name != DEFAULT_RUNTIME)
+    return next((name for name in in_order if packages[name] & named), DEFAULT_RUNTIME)
 
 
 def _take(project: ProjectFiles, file: Path, pins: PinFile, only_pins: bool) -> None:

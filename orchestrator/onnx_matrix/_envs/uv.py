@@ -83,6 +83,10 @@ def install(
         _call(arguments, stubs)
 
 
+def build_wheel(source: Path, into: Path, python: str) -> None:
+    _call(["build", "--wheel", "--no-sources", "--python", python, "--out-dir", str(into), str(source), *index_flags()])
+
+
 def _is_stub(requirement: str) -> bool:
     return canonicalize_name(Requirement(requirement).name) in stub_packages()
 
@@ -119,6 +123,8 @@ def _call(
                 Path(folder, f"{flag[2:]}.txt").write_text("\n".join(lines), encoding="utf-8")
                 command += [flag, f"{flag[2:]}.txt"]
             variables = {"MACOSX_DEPLOYMENT_TARGET": _MACOS} if "macos" in arguments else {}
+            # A copy of a project has no git history to take its version from.
+            variables |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0+copy"} if arguments[0] == "build" else {}
             code, out, err = run_to_end(
                 command, variables | uv_environment(), Path(folder), "\n".join(requirements).encode(), _LONGEST_CALL_S
             )

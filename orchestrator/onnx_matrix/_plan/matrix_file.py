@@ -11,6 +11,8 @@ from typing import Any
 import tomli
 from pydantic import BaseModel, ValidationError
 
+from onnx_matrix._envs.project_files import runtime_pinned_in
+from onnx_matrix._plan.apps import app_problems
 from onnx_matrix._plan.model_files import model_problems
 from onnx_matrix._plan.rules import runtime_problems
 from onnx_matrix._runtimes.kind import Place
@@ -25,6 +27,8 @@ _TABLES: dict[str, type[BaseModel]] = {
     "measure": schema.Measure,
     "runtime": schema.Runtime,
     "model": schema.Model,
+    "app": schema.App,
+    "gate": schema.Gate,
     "known": schema.Known,
     "tune": schema.Tune,
     "tolerance": schema.Tolerance,
@@ -32,7 +36,19 @@ _TABLES: dict[str, type[BaseModel]] = {
     "generate": schema.Generate,
     "serve": schema.Serve,
 }
-_PATH_KEYS = ("path", "inputs", "expected", "samples", "tokenizer", "against", "custom_ops", "interpreter", "packages")
+_PATH_KEYS = (
+    "requirements",
+    "outputs",
+    "path",
+    "inputs",
+    "expected",
+    "samples",
+    "tokenizer",
+    "against",
+    "custom_ops",
+    "interpreter",
+    "packages",
+)
 _BACKSLASH_HINT = (
     "in double quotes a backslash starts an escape such as \\n or \\t; write the path with / or in 'single quotes'"
 )
@@ -74,12 +90,18 @@ def validated(document: dict[str, object], folder: Path, path: Path | None = Non
         found += [(("runtime", index, *place), problem) for place, problem in runtime_problems(entry, folder)]
     for index, entry in _usable_entries(document, "model"):
         found += [(("model", index, *place), problem) for place, problem in model_problems(entry, folder)]
+    for index, entry in _usable_entries(document, "app"):
+        found += [(("app", index, *place), problem) for place, problem in app_problems(entry, folder)]
+    lacking = (key for key in ("runtime", "model") if not (document.get(key) or document.get("app")))
+    found += [((key,), f"missing; add a [[{key}]] entry") for key in lacking]
     first_of_each = dict(reversed(found))
     if found:
         ordered = (
             sorted(first_of_each.items(), key=lambda item: _line_of(text, item[0]) or 0) if len(found) < 200 else found
         )
         raise MatrixError(*(_problem(path, text, place, message) for place, message in ordered[:200]))
+    if not matrix.runtime:
+        matrix.runtime = [schema.Runtime(name=runtime_pinned_in(folder))]
     return MatrixFile(matrix, folder, path, text)
 
 
@@ -106,7 +128,7 @@ def _syntax_hint(line: str, said: str) -> str:
         return "this line has a non-breaking or invisible space; replace it with a plain one"
     if re.search(r'"[^"]*\\', line):
         return _BACKSLASH_HINT
-    if re.match(r"\s*\[(runtime|model|known)\]", line):
+    if re.match(r"\s*\[(runtime|model|app|known)\]", line):
         return f"write [{line.strip()}], with double brackets, before each entry"
     if re.search(r"=\s*\[?\s*(v?\d+\.\d+\.\d|[A-Za-z./~])", line) and "overwrite" not in said:
         return f"{said}; put text and versions in quotes, and write true and false in lower case"
@@ -132,7 +154,7 @@ def _usable_entries(document: dict[str, object], table: str) -> Iterator[tuple[i
 
 
 def _escaped_paths(document: dict[str, object]) -> Iterator[tuple[Place, str]]:
-    for table in ("model", "runtime"):
+    for table in ("model", "runtime", "app"):
         for index, entry in _entries(document, table):
             for key in _PATH_KEYS:
                 values = given if isinstance(given := entry.get(key), list) else [given]
@@ -151,7 +173,7 @@ def _explained(error: Any) -> tuple[Place, str]:
         hint = f"it belongs under {' or '.join(homes)}" if homes else spelling_hint(key, owner.model_fields)
         return place, f"unknown key; {hint}"
     if error["type"] == "missing":
-        return place, f"missing; add a [[{key}]] entry" if key in _TABLES else "missing; add this key"
+        return place, "missing; add this key"
     if error["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
         return place, f'"{error["input"]}" is not known; {spelling_hint(str(error["input"]), choices)}'

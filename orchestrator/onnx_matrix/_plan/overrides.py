@@ -34,6 +34,21 @@ def matrix_of(sources: Sequence[str], runtimes: Sequence[str] = (), devices: Seq
     return _overridden(file, runtimes, devices) if runtimes else file
 
 
+def matrix_for(
+    command: Sequence[str], sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str]
+) -> MatrixFile:
+    """With this one application as its only row. A matrix file lends its runtimes and settings."""
+    document: dict[str, object] = {"app": [{"command": [*map(as_unicode, command)]}]}
+    if not sources:
+        entries = [_entry(text, devices, DEFAULT_RUNTIME) for text in runtimes]
+        if devices and not runtimes:
+            raise MatrixError("give -d only with -r")
+        return validated({**document, "runtime": entries}, Path.cwd())
+    file = matrix_of(sources, runtimes, devices)
+    rows = {"app": validated({**document, "runtime": [{"name": DEFAULT_RUNTIME}]}, file.folder).matrix.app, "model": []}
+    return dataclasses.replace(file, matrix=file.matrix.model_copy(update=rows))
+
+
 def _entry(text: str, devices: Sequence[str], default: str) -> dict[str, object]:
     is_version = text.strip().lower() in ("latest", "pre") or not text.strip().lstrip("v")[:1].isalpha()
     name, _, version = (default, "", text) if is_version else text.replace("==", "@", "@" not in text).partition("@")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_matrix._plan.apps import AppSpec, app_specs
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.matrix_file import MatrixFile
 from onnx_matrix._plan.model_files import ModelSpec, model_specs
@@ -15,6 +16,9 @@ from onnx_matrix._runtimes import plug_in_problems
 from onnx_matrix._system.errors import MatrixError, spelling_hint
 from onnx_matrix._system.files import digest
 from onnx_matrix_schemas.matrix import Known, Matrix
+
+RowSpec = ModelSpec | AppSpec
+_NOTHING_NEWER = "One release has no other to be compared with; name two, as with -r onnxruntime@1.24 -r latest."
 
 
 @dataclass
@@ -27,6 +31,11 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     only: dict[str, list[str]] | None = None
     """Each model's targets, where they are not all."""
+    apps: list[AppSpec] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[RowSpec]:
+        return [*self.models, *self.apps]
 
     @property
     def matrix(self) -> Matrix:
@@ -49,7 +58,7 @@ class Plan:
         if self.only is not None:
             return {name: [t for t in self.targets if t.id in wanted] for name, wanted in self.only.items()}
         picked = {}
-        for model in self.models:
+        for model in self.rows:
             wanted = {
                 target.id
                 for target in self.targets
@@ -59,7 +68,7 @@ class Plan:
             if wanted:
                 picked[model.name] = [target for target in self.targets if target.id in wanted]
         if not picked:
-            names = [*(model.name for model in self.models), *(target.id for target in self.targets)]
+            names = [*(model.name for model in self.rows), *(target.id for target in self.targets)]
             raise MatrixError(f"-k {select[0]} picks no cell; {spelling_hint(select[0], names)}")
         return picked
 
@@ -71,21 +80,22 @@ class Plan:
             for t in targets
         )
 
-    def models_called(self, name: str | None) -> list[ModelSpec]:
-        found = [
+    def rows_called(self, name: str | None) -> list[RowSpec]:
+        found: list[RowSpec] = [
             model
             for model in self.models
             if name in (None, model.name, model.family, model.family.replace("[releases]", ""), model.entry.name)
         ]
+        found += [app for app in self.apps if name in (None, app.name)]
         if not found:
-            hint = spelling_hint(str(name), [model.name for model in self.models])
+            hint = spelling_hint(str(name), [model.name for model in self.rows])
             raise MatrixError(f'the matrix has no model "{name}"; {hint}')
         return found
 
     def shard(self, index: int, count: int) -> list[str]:
         """Whole families, so that a baseline and its candidates meet the same host."""
-        mine = set(sorted({model.family for model in self.models})[index - 1 :: count])
-        return [model.name for model in self.models if model.family in mine]
+        mine = set(sorted({model.family for model in self.rows})[index - 1 :: count])
+        return [model.name for model in self.rows if model.family in mine]
 
 
 def make_plan(resolver: Resolver) -> Plan:
@@ -94,19 +104,22 @@ def make_plan(resolver: Resolver) -> Plan:
     model_specs(file.matrix.model, file.folder, sum(len(entry.versions or "1") for entry in file.matrix.runtime))
     targets = resolver.targets()
     models = model_specs(file.matrix.model, file.folder, len(targets))
+    apps = app_specs(file.matrix.app, file.folder, {model.name for model in models})
+    names = [*(model.name for model in models), *(app.name for app in apps)]
     idle = [
         file.problem(("known", index), "names no cell of this matrix; check its model and target, or remove it")
         for index, mark in enumerate(file.matrix.known)
-        if not (any(names_model(mark, m.name) for m in models) and any(t.is_called(mark.target) for t in targets))
+        if not (any(names_model(mark, name) for name in names) and any(t.is_called(mark.target) for t in targets))
     ]
     unused = [problem for problem in plug_in_problems() if all(target.info.error != problem for target in targets)]
     warnings = [
         *dict.fromkeys(resolver.warnings),
         *idle,
         *left_out(models),
+        *[_NOTHING_NEWER] * bool(apps and len(targets) == 1),
         *(f"T{problem[1:]}." for problem in unused),
     ]
-    return Plan(file, targets, models, _baselines(file, targets), warnings)
+    return Plan(file, targets, models, _baselines(file, targets), warnings, apps=apps)
 
 
 def names_model(mark: Known, model: str) -> bool:

@@ -14,7 +14,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from onnx_matrix._compare.evidence import Asked, Failure
+from onnx_matrix._envs.pin_files import in_full
 from onnx_matrix._envs.project import ProjectEnvironment
+from onnx_matrix._envs.project_files import read_project
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
 from onnx_matrix._envs.uv import NoSolution
@@ -28,6 +30,7 @@ from onnx_matrix._runtimes.kind import RuntimeKind, Where
 from onnx_matrix._runtimes.settings import TABLES, Settings
 from onnx_matrix._system import host
 from onnx_matrix._system.errors import EnvError, Error, MatrixError
+from onnx_matrix._system.files import resolved_path
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix._system.toml_text import assignments
 from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
@@ -183,7 +186,7 @@ class Resolver:
         wanted = [
             (index, spec, device)
             for index, entry in enumerate(self.file.matrix.runtime)
-            for spec in dict.fromkeys(entry.versions or ["latest"])
+            for spec in dict.fromkeys(entry.versions or self._by_default(entry))
             for device in runtimes()[entry.name].devices_of(entry)
         ]
         problems: list[str] = []
@@ -200,6 +203,19 @@ class Resolver:
         if problems:
             raise MatrixError(*dict.fromkeys(problems))
         return list(unique.values())
+
+    def _by_default(self, entry: Runtime) -> list[str]:
+        """An application is run on the release that its project pins, as well as on the latest."""
+        apps, folder, kind = self.file.matrix.app, self.file.folder, runtimes()[entry.name]
+        if not apps or entry.interpreter:
+            return ["latest"]
+        names = {kind.packaging.distribution, *kind.packaging.rivals}
+        chosen = resolved_path(apps[0].requirements, folder) if apps[0].requirements else None
+        pinned = read_project(folder, names, chosen).release_of(names)
+        if pinned is None or pinned.exact:
+            return [*([in_full(pinned.exact)] if pinned and pinned.exact else []), "latest"]
+        catalogue = catalogue_of(entry, kind.provider_on(entry, kind.devices_of(entry)[0]), folder, self.platform)
+        return [*filter(None, [catalogue.newest_in(str(pinned.versions))]), "latest"]
 
     def _expand_or_refuse(self, index: int, spec: str, device: str) -> list[Target] | str:
         try:

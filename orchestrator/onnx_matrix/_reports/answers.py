@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import doubts, truth, wording
+from onnx_matrix._reports import applications, doubts, truth, wording
 from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._verdict.answers import seen_in
 from onnx_matrix._verdict.verdicts import distinct_kinds, is_as_on_baseline, is_only_by_probes, open_kinds, truth_of
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
@@ -38,6 +39,9 @@ PHRASES = {
     "device_unproven": "may have run on the CPU",
     "unknown_optimizer": "an unknown name in disabled_optimizers",
     "probe_unconfirmed": "a probe differed once, but not in a fresh process",
+    "masked": "some output varies by itself, and is masked",
+    "new_warnings": "new warnings",
+    "failing_tests": "tests that fail or are flaky on the baseline",
 }
 _NAMED = 3
 Cells = dict[tuple[str, str | None], Cell]
@@ -75,7 +79,7 @@ def worded(report: Report) -> list[Worded]:
         if item.answer == "skipped":
             reasons = [one_line(by_target[item.target][0].message or "skipped", 160)]
         fixes = f"Fixes {listed(item.fixes)}, whose outputs change." if item.fixes else ""
-        seen = " ".join(filter(None, [_seen(item), _truth(item, by_target[item.target])]))
+        seen = " ".join(filter(None, [*_seen_in(item, by_target[item.target])]))
         said.append(
             Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, seen, fixes, item.is_baseline)
         )
@@ -116,7 +120,7 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
         phrase += ", by rounding"
     if reason.kind == "mismatch" and truth_of(cell) == "wrong":
-        phrase = "wrong outputs"
+        phrase = "tests fail" if cell.app else "wrong outputs"
     if reason.kind == "rounding" and cell.ledger and cell.ledger.rounding:
         phrase += f" (root mean square {max(cell.ledger.rounding.values()):.2g}), and is as near to the truth"
     if reason.kind == "heavier":
@@ -126,6 +130,13 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
     if reason.kind == "mismatch" and is_as_on_baseline(cell):
         phrase += ", as on the baseline"
     return phrase + " (known)" * reason.known
+
+
+def _seen_in(answer: Answer, cells: Sequence[Cell]) -> list[str]:
+    apps = [cell for cell in cells if cell.app]
+    of_models = answer.model_copy(update={"evidence": seen_in([cell for cell in cells if not cell.app])})
+    said = [_seen(of_models), _truth(of_models, cells)] if len(apps) < len(cells) else []
+    return said + [applications.seen_in(cell) for cell in apps[:_NAMED]]
 
 
 def _seen(answer: Answer) -> str:

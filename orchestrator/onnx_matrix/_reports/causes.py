@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING
 
+from onnx_matrix._reports import applications
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._reports.remarks import in_words, message_of
 from onnx_matrix._runtimes.errors import gist
@@ -49,10 +50,15 @@ def worded(cell: Cell) -> Cell:
     update = {name: copy.deepcopy(part) for name in parts if (part := getattr(cell, name))}
     update["latency"] = cell.latency and cell.latency.model_copy()
     notes = [*cell.notes, *map(in_words, cell.remarks)]
+    notes += applications.notes_on(cell.app) if cell.app else []
     notes += [_MAY_BE_ROUNDING] if cell.accuracy and cell.accuracy.suggested else []
     cell = cell.model_copy(
         update=update | {"notes": [*dict.fromkeys(notes)], "message": message_of(cell), "problem": None}
     )
+    if cell.app and cell.accuracy:
+        cell.accuracy.reason = applications.reason_of(cell.accuracy, cell.app)
+        for output in cell.accuracy.outputs:
+            output.reason = applications.reason_of_part(output, cell.app)
     for accuracy in filter(None, (cell.accuracy, cell.against_original)):
         for output in accuracy.outputs:
             output.reason = output.reason or of_output(output)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_matrix._reports import wording
+from onnx_matrix._reports import applications, wording
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._system.toml_text import assignments
 from onnx_matrix_schemas.cells import Cell
@@ -32,8 +32,10 @@ def why(reason: Reason, cell: Cell) -> str:
 def remedy(report: Report, reason: Reason, cell: Cell) -> str:
     again = wording.rerun_command(report, cell)
     cause = cell.accuracy.cause if cell.accuracy else None
+    if cell.app and (own := applications.remedy(reason.kind, cell)):
+        return own
     if reason.kind == "speed_undecided":
-        return f"Time it for longer: {again} --rigorous"
+        return f"Time it for longer: {wording.rerun_command(report, cell, '--rigorous')}"
     if reason.kind == "samples_rejected" and cell.workload and cell.workload.first_rejected:
         first = cell.workload.first_rejected[0].source
         return f"Mend or remove the samples that the baseline refuses, starting with {first}"

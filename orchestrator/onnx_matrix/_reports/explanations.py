@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx_matrix._reports.causes import of_accuracy
 from onnx_matrix._reports.figures import with_interval
 from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._verdict.applications import TESTS
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS
 from onnx_matrix_schemas.results import Explanation
 
@@ -27,6 +28,9 @@ _NOT_FOUND = {
     "too_large": "a reproduction (out of time, or over 1 GiB)",
     "no_part": "a reproduction (no part shows it alone)",
     "not_npz": "a reproduction (an .npz file cannot hold its values)",
+    "no_recording": "a model to blame: no call of one could be recorded",
+    "models_agree": "a model to blame: all {} that it ran agree on its calls, so look at how it loads and calls them",
+    "only_rounding": "a fault: {} differs only by rounding, which the application passes on; give it a tolerance",
 }
 
 
@@ -62,9 +66,13 @@ def _judgement(found: Explanation) -> str:
     if found.wrong_side is None:
         return "Changed. Which side is right is not known: the referee found no truth."
     first = found.witnesses[0]
+    if found.is_fix:
+        return f"It is a fix: by the referee's word, {found.inner_model} is wrong on the baseline, and right here."
     if first.witness == ITSELF:
         return "Worse: it differs from itself."
-    by = {EXPECTED: "the expected outputs", LABELS: "your labels"}.get(first.witness, "the referee's word")
+    by = {EXPECTED: "the expected outputs", LABELS: "your labels", TESTS: "your tests"}.get(
+        first.witness, "the referee's word"
+    )
     right = f" {first.agrees_with} is right." if first.agrees_with else ""
     return (
         f"{'The baseline itself is wrong' if found.wrong_side == 'baseline' else 'Worse: it is wrong'}, by {by}.{right}"
@@ -74,6 +82,10 @@ def _judgement(found: Explanation) -> str:
 def _advice(found: Explanation) -> str | None:
     if found.wrong_side == "expected":
         return "check that the expected outputs belong to this model and these inputs"
+    if found.is_fix:
+        return f"move to {found.first_fixed or 'this release'}, and expect the application's results to change"
+    if lacks_truth(found) and found.app:
+        return "to learn which side is right, run tests that assert the right results as the application"
     if lacks_truth(found):
         return 'to learn which side is right, give the model expected = "outputs.npz", or samples with labels'
     back = f" (the fault is back in {found.back_in})" if found.back_in else ""
@@ -102,6 +114,8 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
         ("Heavier in", found.aspect and found.aspect.replace("_", " ")),
         ("Release", releases if found.tried or found.last_good or found.first_bad else None),
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
+        ("It says", found.error),
+        ("Model", found.inner_model),
         ("Shown by", _shown_by(found)),
         ("Operator", _operator(found)),
         ("Optimiser", "; ".join(filter(None, [", ".join(found.optimizers), level]))),
@@ -136,4 +150,5 @@ def _workaround(found: Explanation) -> str | None:
     cost = (
         f" It takes {with_interval(details.cost)} as long as {details.cost_against} without it." if details.cost else ""
     )
-    return f"{found.workaround}.{cost} {details.note or ''}".strip()
+    tried = f" It was run on the recorded calls of {found.inner_model}, and not in the application." * found.app
+    return f"{found.workaround}.{cost}{tried} {details.note or ''}".strip()

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import answers, doubts, wording
-from onnx_matrix._system.text import counted, one_line
+from onnx_matrix._reports import answers, applications, doubts, wording
+from onnx_matrix._system.text import one_line
 from onnx_matrix._verdict.verdicts import KINDS
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Explanation, Reason, Report
@@ -47,8 +47,10 @@ def answer_rows(report: Report) -> list[Row]:
         blockers = [_blocker(report, reason, own[reason.model], explained) for reason in reasons[:_BLOCKERS_SHOWN]]
         baselines = {cell.baseline for cell in own.values() if cell.baseline and not cell.stands_in} - {answer.target}
         baseline = baselines.pop() if len(baselines) == 1 else None
-        more = len(reasons) - len(blockers)
-        rows.append(Row(words, baseline, blockers, more, _counts(answer, [*own]), counted(len(own), "model")))
+        more, apps = len(reasons) - len(blockers), sum(bool(cell.app) for cell in own.values())
+        rows.append(
+            Row(words, baseline, blockers, more, _counts(answer, [*own]), applications.rows(len(own) - apps, apps))
+        )
     return sorted(rows, key=lambda row: (row.words.answer in _LAST, row.words.answer == "skipped"))
 
 

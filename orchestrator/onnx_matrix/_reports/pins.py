@@ -69,7 +69,7 @@ def decision(pin: Pin) -> str:
     if pin.is_baseline and pin.without_truth:
         return (
             f"No newer release gives the outputs of {pin.version}. Which are right is not known for "
-            f"{listed(pin.without_truth)}; give expected outputs, or labels."
+            f"{listed(pin.without_truth)}; give expected outputs, labels or tests."
         )
     if not pin.is_baseline:
         return f"{pin.version} is the newest release{of_those_tried} that suits every model, against {pin.baseline}."

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from onnx_matrix._compare.operators import cause_among
+from onnx_matrix._reports import applications
 from onnx_matrix._reports.causes import of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._runtimes.errors import gist
@@ -121,6 +122,8 @@ def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
     if workload and workload.worst and workload.failed:
         share = f" on {workload.failed:,} of {counted(workload.samples, 'sample')}"
         share = f"{',' * (accuracy.truth == 'wrong')}{share} (the worst: {workload.worst[0].source})"
+    if cell.app and accuracy.truth == "wrong":
+        return f"does worse{on} than on {cell.baseline}: {accuracy.reason}"
     if accuracy.cause == "labels":
         return f"is wrong{on}: {accuracy.reason}"
     alike = ", as on the baseline" * is_as_on_baseline(cell)
@@ -196,7 +199,7 @@ def task_figures(cell: Cell) -> list[str]:
         else "baseline"
     )
     said = [of_agreement(found, other)] if found and (found.value is not None or cell.baseline != cell.target) else []
-    return [*said, *([of_generation(cell.generation)] if cell.generation else [])]
+    return [*said, *([of_generation(cell.generation)] if cell.generation else []), *applications.costs(cell)]
 
 
 def measures(report: Report) -> list[str]:
@@ -264,7 +267,9 @@ def error_figures(accuracy: Accuracy) -> str:
 
 
 def command(report: Report, verb: str | None, *arguments: str) -> str:
-    words = ["orchestrate", *([verb] if verb else []), *(report.command or ["matrix.toml"]), *arguments]
+    named = report.command or ["matrix.toml"]
+    end = named.index("--") if "--" in named else len(named)
+    words = ["orchestrate", *([verb] if verb else []), *named[:end], *arguments, *named[end:]]
     return shlex.join(one_line(word) for word in words)
 
 
@@ -275,9 +280,9 @@ def explain_command(report: Report) -> str | None:
     return command(report, "explain") if is_of_runtime and not report.pins else None
 
 
-def rerun_command(report: Report, cell: Cell) -> str:
+def rerun_command(report: Report, cell: Cell, *more: str) -> str:
     if report.gate:
-        return shlex.join(one_line(word) for word in ("orchestrate", "gate", *report.gate.command))
+        return shlex.join(one_line(word) for word in ("orchestrate", "gate", *report.gate.command, *more))
     if report.pins:
-        return command(report, "pin", "--fresh")
-    return command(report, None, "-k", f"{cell.model}::{cell.target}")
+        return command(report, "pin", "--fresh", *more)
+    return command(report, None, "-k", f"{cell.model}::{cell.target}", *more)

@@ -7,19 +7,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 from packaging.version import Version
 
 from onnx_matrix._plan.targets import Target
-from onnx_matrix._search.fault import BAD, GOOD, Fault, State
+from onnx_matrix._search.fault import BAD, GOOD, State
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix_schemas.cells import Comparison
+from onnx_matrix_schemas.results import Explanation
 
 _AT_ONCE = 2
 
 
+class Searched(Protocol):
+    """A model's fault or an application's."""
+
+    found: Explanation
+    baseline: Target | None
+    good: Target | None
+    ratio: float
+
+    @property
+    def bad(self) -> Target: ...
+    @property
+    def kind(self) -> str: ...
+    def has_time(self) -> bool: ...
+    def say(self, doing: str) -> None: ...
+    def missed(self, what: str, *details: object) -> None: ...
+    def state(self, target: Target) -> State: ...
+    def race(self, baseline: Target, others: list[Target]) -> list[Comparison]: ...
+
+
 class ReleaseSearch:
-    def __init__(self, fault: Fault, published: Sequence[str]) -> None:
+    def __init__(self, fault: Searched, published: Sequence[str]) -> None:
         self._fault, bad = fault, fault.bad.info.version
         self._versions = sorted({*published, bad}, key=Version)
         self._states: dict[str, State] = {bad: BAD}

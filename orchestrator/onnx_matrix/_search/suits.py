@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from onnx_matrix._execute.cells import conclude
 from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.plan import Plan, RowSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._search.trial import Outcome, Question, Trial
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.variants import prepared
-from onnx_matrix._sweep.fingerprints import of_subject, of_targets
+from onnx_matrix._sweep.fingerprints import of_row, of_subject, of_targets
 from onnx_matrix._sweep.sweep import Store, Sweep
 from onnx_matrix._system.errors import Error
 from onnx_matrix._verdict.answers import answers, passes
@@ -53,28 +53,28 @@ class CellSupply:
 
     def cells(self, baseline: Target, others: Sequence[Target], timed: bool = False) -> Cells:
         """Raises OutOfTime between two models."""
-        targets, work = [baseline, *others], list[tuple[ModelSpec, list[Target]]]()
+        targets, work = [baseline, *others], list[tuple[RowSpec, list[Target]]]()
         self.targets.update({target.id: target for target in targets})
         found: dict[tuple[str, str], Cell] = {}
 
         def store(cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
             found.update({(cell.model, cell.target): cell for cell in cells})
             self._keep(cells, feeds)
-            if work and time.monotonic() > self.deadline and len(found) < len(targets) * len(self.plan.models):
+            if work and time.monotonic() > self.deadline and len(found) < len(targets) * len(self.plan.rows):
                 raise OutOfTime
 
-        for spec in self.plan.models:
+        for spec in self.plan.rows:
             kept = {target.id: self._reusable(spec, target, baseline, timed) for target in targets}
             store([cell for cell in kept.values() if cell], {})
             if not all(kept.values()):
                 work.append((spec, [baseline, *(target for target in others if not kept[target.id])]))
         if work:
             baselines = dict.fromkeys(self.targets, baseline.id)
-            lab, count = self.lab if timed else self.lab.untimed(), len(self.plan.models)
+            lab, count = self.lab if timed else self.lab.untimed(), len(self.plan.rows)
             sweep = Sweep(lab, baselines, self.plan.matrix.known, count, prepare=lambda spec, _: self._prepared(spec))
             sweep.run(work, store)
             self.warnings += sweep.warnings
-        return {target.id: [found[spec.name, target.id] for spec in self.plan.models] for target in targets}
+        return {target.id: [found[spec.name, target.id] for spec in self.plan.rows] for target in targets}
 
     def _keep(self, cells: list[Cell], feeds: Mapping[str, bytes]) -> None:
         def is_news(cell: Cell) -> bool:
@@ -85,7 +85,7 @@ class CellSupply:
             self.used.update({(cell.model, cell.target): cell for cell in news})
             self._store(news, feeds)
 
-    def _reusable(self, spec: ModelSpec, target: Target, baseline: Target, timed: bool) -> Cell | None:
+    def _reusable(self, spec: RowSpec, target: Target, baseline: Target, timed: bool) -> Cell | None:
         key, subject = (spec.name, target.id), self._of_subject(spec)
         now, own = subject and subject | of_targets(target, baseline), self.used.get(key)
         for cell in reversed([*self._known.get(key, ()), *([own] if own else [])]):
@@ -98,7 +98,9 @@ class CellSupply:
                 return conclude(cell, target, self.plan.matrix.known)
         return None
 
-    def _fingerprint(self, spec: ModelSpec) -> Fingerprint:
+    def _fingerprint(self, spec: RowSpec) -> Fingerprint:
+        if not isinstance(spec, ModelSpec):
+            return of_row(spec, self.lab)
         try:
             return of_subject(self._prepared(spec)[0], self.lab.settings)
         except (Error, OSError):  # The sweep meets it again, and reports it.
@@ -154,7 +156,7 @@ def _without_doubt(cell: Cell) -> Cell:
 
 def passes_in_a_run(lab: Lab, plan: Plan, cell: Cell, kind: Kind, change: Settings) -> bool:
     """Whether these settings, in the matrix, end this finding on all samples and probes, and bring no other."""
-    plan = dataclasses.replace(plan, models=[spec for spec in plan.models if spec.name == cell.model])
+    plan = dataclasses.replace(plan, models=[spec for spec in plan.models if spec.name == cell.model], apps=[])
     baseline = plan.target(plan.baselines[cell.target])
     target = plan.target(cell.target).with_settings(change).labelled("workaround")
     target = dataclasses.replace(target, entry=target.entry.model_copy(update={"threads": change.threads}))

@@ -74,6 +74,8 @@ class Workarounds:
         if kind is None:
             return None
         cell = next(cell for cell in cells if cell.model == reason.model)
+        if cell.app:  # It makes its own sessions, so no setting of the matrix reaches them.
+            return None
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
         try:
             plan = dataclasses.replace(supply.plan, targets=[tried.with_settings(change), *supply.targets.values()])

@@ -7,6 +7,7 @@ import copy
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Self
 
 from onnx_matrix._compare.evidence import Failure
@@ -35,6 +36,8 @@ class Lab:
         self._templates: list[tuple[str, Runner]] = []
         self._ahead: dict[str, Runner] = {}
         self._guard = threading.Lock()
+        self.kept: dict[object, AbstractContextManager[object]] = {}
+        """What higher layers keep for as long as one command runs."""
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +45,8 @@ class Lab:
     def __exit__(self, *_: object) -> None:
         for _key, runner in (*self._templates, *self._ahead.items()):
             runner.close()
+        for item in self.kept.values():
+            item.__exit__(None, None, None)
         self.environments.close()
 
     def untimed(self) -> Lab:

@@ -64,7 +64,7 @@ def row_of(cell: Cell, run: Run) -> Row:
     if latency and ratio:
         content = model and [model.sha256, model.inputs_sha256]
         conditions = digest([cell.host and cell.host.id, content, latency.baseline, cell.settings])[:8]
-    fed = model and [model.inputs_sha256, model.expected_sha256]
+    fed = cell.app.criteria if cell.app else model and [model.inputs_sha256, model.expected_sha256]
     against = EXPECTED if cell.accuracy and cell.accuracy.reference == EXPECTED else cell.baseline
     # Turning the referee off mends nothing.
     against = f"{against} alone" if cell.accuracy and cell.accuracy.no_truth == "off" else against

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from datetime import date
 from importlib import metadata
 from pathlib import Path
 
+from onnx_matrix._apps.application import Application, application
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.file import sha256_at
 from onnx_matrix._models.graph import stamp_of
+from onnx_matrix._plan.apps import AppSpec
+from onnx_matrix._plan.plan import RowSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import is_module
+from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.variants import prepared
+from onnx_matrix._system.errors import Error
+from onnx_matrix._system.files import file_sha256
 from onnx_matrix._system.host import this_host
 from onnx_matrix._verdict.fingerprint import Fingerprint, fingerprint
 from onnx_matrix_schemas.matrix import Measure
@@ -21,12 +29,37 @@ def of_subject(subject: Subject, measure: Measure, host: str | None = None) -> F
     return fingerprint(
         model=subject.info.model_dump(exclude={"source", "path"}),
         entry=[subject.entry.model_dump(exclude={"path", "name"}, exclude_defaults=True), subject.show_data],
+    ) | _of_the_method(measure, host)
+
+
+def _of_the_method(measure: Measure, host: str | None) -> Fingerprint:
+    return fingerprint(
         # Whether it was timed shows in the cell, and a decided speed holds however long that took.
         method=measure.model_dump(exclude={"latency", "profile", "budget", "preset"}),
         effort=measure.preset,
         host=host or this_host().id,
         tool=_VERSION,
     )
+
+
+def of_application(app: Application, measure: Measure) -> Fingerprint:
+    before = {str(path): old and file_sha256(old) for path, old in app.spec.before.items()}
+    return fingerprint(
+        files=[app.tree.digest(), before],
+        entry=app.spec.entry.model_dump(exclude={"name"}, exclude_defaults=True),
+        # Packages that the project does not pin are resolved anew each day.
+        resolved=date.today(),
+    ) | _of_the_method(measure, None)
+
+
+def of_row(spec: RowSpec, lab: Lab) -> Fingerprint:
+    """Empty where it cannot be prepared. A sweep meets that again, and reports it."""
+    try:
+        if isinstance(spec, AppSpec):
+            return of_application(application(spec, lab), lab.settings) | fingerprint(show_data=lab.show_data)
+        return of_subject(prepared(spec, lab)[0], lab.settings)
+    except (Error, OSError):
+        return {}
 
 
 def of_targets(target: Target, baseline: Target) -> Fingerprint:

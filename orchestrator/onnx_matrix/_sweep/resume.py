@@ -6,15 +6,13 @@ import contextlib
 from collections.abc import Collection, Iterable, Sequence
 
 from onnx_matrix._execute.cells import conclude
-from onnx_matrix._plan.model_files import ModelSpec
-from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.plan import Plan, RowSpec
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._sweep.fingerprints import of_subject, of_targets
+from onnx_matrix._sweep.fingerprints import of_row, of_targets
 from onnx_matrix._sweep.sweep import Work
-from onnx_matrix._system.errors import Error, MatrixError, StoreError
+from onnx_matrix._system.errors import MatrixError, StoreError
 from onnx_matrix._system.text import counted
 from onnx_matrix._verdict.fingerprint import CIRCUMSTANCES, holds
 from onnx_matrix._verdict.verdicts import verdict_of
@@ -29,17 +27,15 @@ class StoredCells:
         self.cells = {(cell.model, cell.target): cell for cell in cells}
         self._plan, self._lab, self._apart_from = plan, lab, apart_from
 
-    def holding(self, spec: ModelSpec, targets: Sequence[Target]) -> list[Cell]:
+    def holding(self, spec: RowSpec, targets: Sequence[Target]) -> list[Cell]:
         plan = self._plan
         pairs = [(cell, target) for target in targets if (cell := self.cells.get((spec.name, target.id)))]
-        try:
-            subject = of_subject(prepared(spec, self._lab)[0], self._lab.settings) if pairs else {}
-        except (Error, OSError):
-            return []
+        subject = of_row(spec, self._lab) if pairs else {}
         return [
             conclude(cell, target, plan.matrix.known)
             for cell, target in pairs
-            if holds(
+            if subject
+            and holds(
                 cell.fingerprint, subject | of_targets(target, plan.target(plan.baselines[target.id])), self._apart_from
             )
         ]
@@ -83,7 +79,7 @@ def rest_of_the_matrix(
     with contextlib.suppress(StoreError):
         cells = [cell for cell in folder.everything().cells if (cell.model, cell.target) not in own]
     stored = StoredCells(cells, plan, lab)
-    for spec in plan.models:
+    for spec in plan.rows:
         runs = {cell.target: cell.run for cell in stored.holding(spec, plan.targets)}
         names = [target.id for target in plan.targets if (spec.name, target.id) in stored.cells]
         rest += [OtherCell(model=spec.name, target=name, run=runs.get(name)) for name in names]

@@ -7,29 +7,33 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from onnx_matrix._apps.application import application
+from onnx_matrix._apps.checking import AppCheck
 from onnx_matrix._execute.cells import Draft, conclude, unavailable_cell, unrun_cell
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._execute.runners import Runners
 from onnx_matrix._inputs.subject import Subject
+from onnx_matrix._plan.apps import AppSpec
 from onnx_matrix._plan.model_files import ModelSpec
+from onnx_matrix._plan.plan import RowSpec
 from onnx_matrix._plan.targets import Target, can_run, slowest_first
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
-from onnx_matrix._sweep.fingerprints import of_subject, of_targets
+from onnx_matrix._sweep.fingerprints import of_row, of_subject, of_targets
 from onnx_matrix._sweep.served import serve_cells
 from onnx_matrix._sweep.timed import time_cells
-from onnx_matrix._system.errors import BadInput, EnvError
+from onnx_matrix._system.errors import BadInput, EnvError, MatrixError
 from onnx_matrix._system.process import result_of, supervised
 from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._verdict.conclusion import is_running
 from onnx_matrix._verdict.judge import Ruling, judge
 from onnx_matrix._verdict.ledger import Ledger, Stop
-from onnx_matrix_schemas.cells import EXPECTED, Cell, Remark, Status
+from onnx_matrix_schemas.cells import EXPECTED, AppInfo, Cell, Remark, Status
 from onnx_matrix_schemas.matrix import Known
 
-Work = Sequence[tuple[ModelSpec, Sequence[Target]]]
+Work = Sequence[tuple[RowSpec, Sequence[Target]]]
 Store = Callable[[list[Cell], Mapping[str, bytes]], None]
 """Takes a model's cells, and the files of feeds that they name."""
 _MODELS_IN_FLIGHT, _BYTES_IN_FLIGHT = 16, 64 * 1024**2
@@ -77,6 +81,27 @@ class Sweep:
     prepare: Callable[[ModelSpec, Lab], tuple[Subject, Subject]] = prepared
 
     def run(self, work: Work, store: Store) -> None:
+        self._run_models([(spec, chosen) for spec, chosen in work if isinstance(spec, ModelSpec)], store)
+        for spec, chosen in work:
+            if isinstance(spec, AppSpec):
+                store(self._app_cells(spec, chosen), {})
+
+    def _app_cells(self, spec: AppSpec, chosen: Sequence[Target]) -> list[Cell]:
+        by_id, cells = {target.id: target for target in chosen}, dict[str, Cell]()
+        for name in dict.fromkeys(self.baselines[target.id] for target in chosen):
+            others = [target for target in chosen if self.baselines[target.id] == name != target.id]
+            try:
+                made = AppCheck(application(spec, self.lab), self.lab, by_id[name], others).cells(self.comparisons)
+            except (BadInput, MatrixError, OSError) as error:
+                made = [unrun_cell(spec.name, target, "bad_input", str(error)) for target in (by_id[name], *others)]
+            row = of_row(spec, self.lab)
+            for cell in made:
+                found = row and row | of_targets(by_id[cell.target], by_id[name])
+                app = cell.app or AppInfo(command=spec.entry.command)
+                cells[cell.target] = cell.model_copy(update={"fingerprint": found, "app": app})
+        return [conclude(cells[target.id], target, self.known) for target in chosen]
+
+    def _run_models(self, work: Sequence[tuple[ModelSpec, Sequence[Target]]], store: Store) -> None:
         settings = self.lab.settings
         benchmark = (
             Benchmark(

@@ -114,9 +114,30 @@ class Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
+    def hold(self, seconds: float) -> None:
+        """Stops it for so long, where the system can."""
+        if sys.platform != "win32" and not self._ended.is_set():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGSTOP)
+                self._ended.wait(seconds)
+                os.killpg(self.pid, signal.SIGCONT)
+
     def wait(self, seconds: float) -> int | None:
         """The exit code, or None if it still runs."""
         return self._process.returncode if self._ended.wait(seconds) else None
+
+
+def kill_strays(name: str, value: str) -> int:
+    """Kills the descendants that left their process group, which a variable gives away. Returns how many."""
+    import psutil
+
+    count = 0
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(name) == value:
+                process.kill()
+                count += 1
+    return count
 
 
 def signal_name(exit_code: int) -> str | None:

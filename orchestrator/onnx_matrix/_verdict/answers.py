@@ -72,7 +72,7 @@ def passes(answer: Answer) -> bool:
 
 def _answer(target: str, cells: list[Cell], doubts: Doubts, fail_on: Collection[str]) -> Answer:
     if all(cell.status == "skipped" for cell in cells):
-        return Answer(target=target, answer="skipped", evidence=_seen(cells))
+        return Answer(target=target, answer="skipped", evidence=seen_in(cells))
     failing, gaps, caveats = (list[Reason]() for _ in range(3))
     for cell in cells:
         for kind in kinds_of(cell):
@@ -83,11 +83,11 @@ def _answer(target: str, cells: list[Cell], doubts: Doubts, fail_on: Collection[
         told = {reason.kind for reason in own}
         caveats += [Reason(model=cell.model, kind=kind) for kind in _reservations(cell) if kind not in told]
     if failing:
-        return Answer(target=target, answer="no", reasons=failing, caveats=caveats + gaps, evidence=_seen(cells))
+        return Answer(target=target, answer="no", reasons=failing, caveats=caveats + gaps, evidence=seen_in(cells))
     word: Literal["unknown", "baseline", "yes"] = (
         "unknown" if gaps else "baseline" if _is_the_baseline(cells) else "yes"
     )
-    return Answer(target=target, answer=word, reasons=gaps, caveats=caveats, evidence=_seen(cells))
+    return Answer(target=target, answer=word, reasons=gaps, caveats=caveats, evidence=seen_in(cells))
 
 
 def _is_the_baseline(cells: list[Cell]) -> bool:
@@ -95,7 +95,7 @@ def _is_the_baseline(cells: list[Cell]) -> bool:
     return bool(ran) and all(map(is_baseline, ran))
 
 
-def _seen(cells: list[Cell]) -> Seen:
+def seen_in(cells: list[Cell]) -> Seen:
     compared = [cell for cell in cells if cell.status == "ok" and was_compared(cell.accuracy)]
     samples = sum(cell.workload.compared if cell.workload else 1 for cell in compared)
     probes = sum(probe.verdict not in ("unchecked", "unconfirmed") for cell in cells for probe in cell.probes)
@@ -112,7 +112,7 @@ def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
     if cell.status != "ok" or not (ledger := cell.ledger):
         return
     excused = {rule for counts in ledger.outputs.values() for rule in counts.excused} - {"baseline"}
-    generation = cell.generation
+    generation, app = cell.generation, cell.app
     marks: dict[Literal[Gap, Reservation], object] = {
         "partly_compared": excused and was_compared(cell.accuracy),
         "rounding": ledger.rounding,
@@ -126,5 +126,8 @@ def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
         "device_unproven": cell.device_unproven,
         "unknown_optimizer": cell.unknown_optimizers,
         "probe_unconfirmed": unconfirmed_probes(cell) and not ledger.unconfirmed,
+        "masked": app and not is_baseline(cell) and any(mask.kind not in ("time", "path") for mask in app.masked),
+        "new_warnings": app and app.new_warnings,
+        "failing_tests": app and app.tests and (app.tests.failing or app.tests.flaky),
     }
     yield from (name for name, holds in marks.items() if holds)

@@ -1,6 +1,6 @@
-"""Runs inside a recorded application, on its Python, from a copy of this folder. It needs nothing installed.
+"""Runs inside an application that is recorded or checked, on its Python, from a copy of this folder.
 
-The copy has another name, so imports here are relative.
+It needs nothing installed. The copy has another name, so imports here are relative.
 """
 
 from __future__ import annotations
@@ -13,8 +13,6 @@ import os
 import sys
 from typing import Any
 
-_TAPPED = ("onnxruntime", "openvino")
-
 
 class _AfterImport:
     """Taps a runtime as its import ends, before anyone can take a name from it."""
@@ -23,8 +21,9 @@ class _AfterImport:
         self._orders = orders
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _TAPPED:
+        if name not in self._orders["modules"]:
             return None
+        self._note(name, "sought")
         others = [other for other in sys.meta_path if not isinstance(other, _AfterImport)]
         found = (other.find_spec(name, path, target) for other in others if hasattr(other, "find_spec"))
         spec: Any = next(filter(None, found), None)
@@ -39,9 +38,17 @@ class _AfterImport:
             spec.loader.exec_module = execute_and_tap
         return spec
 
+    def _note(self, name: str, event: str) -> None:
+        if "presence" in self._orders:
+            importlib.import_module(".presence", __name__).note(self._orders["presence"], event, name)
+
     def tap(self, module: Any) -> None:
+        if "presence" in self._orders:
+            importlib.import_module(".presence", __name__).watch(self._orders["presence"], module)
+        if "spool" not in self._orders:
+            return
         try:
-            spool = importlib.import_module(".spool", __name__).Spool(**self._orders)
+            spool = importlib.import_module(".spool", __name__).Spool(**self._orders["spool"])
         except Exception:
             return
         with spool.harmless():
@@ -52,9 +59,10 @@ def start() -> None:
     """Called by the sitecustomize module beside the copy."""
     home = os.path.dirname(os.path.dirname(__file__))
     with open(os.path.join(home, "orders.json"), encoding="utf-8") as file:
-        finder = _AfterImport(json.load(file))
+        orders = json.load(file)
+    finder = _AfterImport(orders)
     sys.meta_path.insert(0, finder)
-    for name in filter(sys.modules.__contains__, _TAPPED):
+    for name in filter(sys.modules.__contains__, orders["modules"]):
         finder.tap(sys.modules[name])
     # Ours hides the environment's own.
     hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", [path for path in sys.path if path != home])

@@ -5,20 +5,23 @@ from __future__ import annotations
 import functools
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
+from onnx_matrix._commands.explain.inner_model import first_model_to_part
 from onnx_matrix._commands.explain.reproduction import fits_in_npz, write_reproduction
 from onnx_matrix._commands.pin.pin import Wanted, pin_lines
 from onnx_matrix._commands.run import Options
 from onnx_matrix._commands.stored import amend, stored_run
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.plan import Plan
-from onnx_matrix._reports import explanations, pins
+from onnx_matrix._reports import applications, causes, explanations, pins
 from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
+from onnx_matrix._search.app_fault import AppFault
 from onnx_matrix._search.culprit import faulty_pattern, fusion, slow_operator
 from onnx_matrix._search.fault import BAD, GOOD, Fault
 from onnx_matrix._search.newest import lines_of
@@ -34,9 +37,10 @@ from onnx_matrix._system.errors import Error, MatrixError, spelling_hint
 from onnx_matrix._system.files import safe_name
 from onnx_matrix._system.host import MEGABYTE
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._verdict.verdicts import distinct_kinds, is_baseline, is_known
-from onnx_matrix_schemas.cells import Cell, Kind, Remark
-from onnx_matrix_schemas.results import Explanation, Reproduction
+from onnx_matrix._verdict.applications import TESTS
+from onnx_matrix._verdict.verdicts import distinct_kinds, is_baseline, is_known, truth_of
+from onnx_matrix_schemas.cells import REFEREE, Cell, Kind, Remark
+from onnx_matrix_schemas.results import Explanation, Reproduction, Testimony
 
 _KEPT_FROM_RELEASES = 0.3
 _LARGEST_SHRUNK = 1024 * MEGABYTE
@@ -54,7 +58,7 @@ def explain_findings(
     plan: Plan, options: Options, request: Request, progress: Progress
 ) -> tuple[list[Explanation], list[str]]:
     """Also returns why any cell could not be tested."""
-    specs = plan.models_called(request.model)
+    specs = plan.rows_called(request.model)
     targets = {target.id for target in plan.targets if target.is_called(request.target or "*")}
     if not targets:
         hint = spelling_hint(str(request.target), [target.id for target in plan.targets])
@@ -65,7 +69,10 @@ def explain_findings(
     every = [(cell, kind) for cell in cells for kind in distinct_kinds(cell)]
     wanted = [(cell, kind) for cell, kind in every if request.model or not is_known(cell, kind)]
     with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
-        investigator, explained = _Investigator(plan, lab, options.out, request), list[Explanation]()
+        investigator, explained = (
+            _Investigator(plan, lab, options.out, request, cells=report.cells),
+            list[Explanation](),
+        )
         deadline = time.monotonic() + request.budget_s
         for index, (cell, kind) in enumerate(wanted):
             if not any(_covers(plan, found, cell, kind) for found in explained):
@@ -81,7 +88,7 @@ def explain_findings(
 
 def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation], deadline: float) -> bool:
     """A release without one fault may have another, or break another model. So the advice is pin's."""
-    searched = [found for found in explained if found.tried and not explanations.lacks_truth(found)]
+    searched = [found for found in explained if found.tried and not (found.is_fix or explanations.lacks_truth(found))]
     lines = [line for line in lines_of(plan) if any(plan.target(found.target) in line for found in searched)]
     if not lines or time.monotonic() > deadline:
         return False
@@ -100,15 +107,33 @@ def _covers(plan: Plan, found: Explanation, cell: Cell, kind: Kind) -> bool:
     one, other = plan.target(found.target).info, plan.target(cell.target).info
     alike = (found.model, found.kind, one.entry, one.device) == (cell.model, kind, other.entry, other.device)
     order = list(found.tried)
-    if not alike or found.tried.get(cell.version) != str(BAD):
+    if not alike or found.is_fix or found.tried.get(cell.version) != str(BAD):
         return False
     start, end = sorted((order.index(cell.version), order.index(one.version)))
     return str(GOOD) not in [found.tried[version] for version in order[start:end]]
 
 
+def _take_over(found: Explanation, inner: Explanation, is_fix: bool) -> None:
+    """What was found of a model, for the application that runs it."""
+    found.inner_model, found.is_fix = inner.model, is_fix
+    names = ["operator", "passed_through", "nodes", "inside", "optimization_level", "optimizers", "reproduction"]
+    names += ["workaround", "workaround_details"]
+    names += ["witnesses", "wrong_side"] if inner.wrong_side else []
+    if is_fix:  # The releases that the application changes on are then the good ones.
+        names += ["last_good", "first_bad", "first_fixed", "back_in", "tried"]
+        found.missed = []
+    for name in names:
+        setattr(found, name, getattr(inner, name))
+    found.missed += [item for item in inner.missed if is_fix or "release" not in item.kind]
+
+
 class _Investigator:
-    def __init__(self, plan: Plan, lab: Lab, out: Path, request: Request) -> None:
+    def __init__(
+        self, plan: Plan, lab: Lab, out: Path, request: Request, feeds: Path | None = None, cells: Sequence[Cell] = ()
+    ) -> None:
+        """``feeds`` is the results folder that the findings come from, if it is not ``out``."""
         self._plan, self._lab, self._out, self._request = plan, lab, out, request
+        self._feeds, self._cells = feeds or out, cells
         self._published: dict[tuple[int, str], list[str]] = {}
 
     def explain(self, cell: Cell, kind: Kind, deadline: float) -> Explanation:
@@ -116,9 +141,11 @@ class _Investigator:
         try:
             if time.monotonic() >= deadline:
                 found.missed.append(Remark.of("no_time"))
+            elif cell.app:
+                self._investigate_app(AppFault(self._lab, self._plan, cell, found, self._cells, deadline))
             elif cell.model_info and cell.model_info.against_sha256 and kind != "broken" and not is_own(cell, kind):
                 found.missed.append(Remark.of("other_file", cell.baseline))
-            elif fault := replayed(self._lab, self._plan, self._out, cell, found, deadline):
+            elif fault := replayed(self._lab, self._plan, self._feeds, cell, found, deadline):
                 fewest_calls(fault)
                 if fault.kind == "mismatch":
                     weigh(fault, is_baseline(cell))
@@ -148,7 +175,31 @@ class _Investigator:
             elif fault.found.optimizers:  # What a part of a graph weighs says little about the whole.
                 fault.found.operator = fusion(fault, Path(scratch))
 
-    def _releases(self, fault: Fault) -> None:
+    def _investigate_app(self, fault: AppFault) -> None:
+        found, deadline = fault.found, fault.deadline
+        fault.deadline -= (deadline - time.monotonic()) * _KEPT_FROM_RELEASES
+        self._releases(fault)
+        is_later = found.first_bad not in (None, fault.bad.info.version)
+        first = fault.cell_on(fault.bad.released_as(str(found.first_bad)) if is_later else fault.bad)
+        found.app, found.error = True, applications.error_of(causes.worded(first))
+        if found.kind == "mismatch":
+            is_by_tests = truth_of(first) == "wrong"
+            found.witnesses = [Testimony(witness=TESTS if is_by_tests else REFEREE, outcome="neither")]
+            found.wrong_side = "target" if is_by_tests else None
+        good = fault.baseline or fault.good
+        if found.kind not in ("broken", "mismatch") or not good or good.info.runtime != found.runtime:
+            return
+        spec = next(spec for spec in self._plan.apps if spec.name == found.model)
+        with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
+            inner = first_model_to_part(self._lab, spec, good, fault.bad, Path(scratch))
+            if isinstance(inner, Remark):
+                found.missed.append(inner)
+                return
+            with Lab(inner.plan.matrix.measure, self._lab.progress, self._lab.show_data) as lab:
+                investigator = _Investigator(inner.plan, lab, self._out, self._request, Path(scratch))
+                _take_over(found, investigator.explain(inner.cell, inner.kind, deadline), inner.is_fix)
+
+    def _releases(self, fault: Fault | AppFault) -> None:
         bad = fault.bad
         key = (bad.info.entry, bad.info.device)
         if bad.catalogue is None:

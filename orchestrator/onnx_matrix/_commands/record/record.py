@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from onnx_matrix._system import limits
+from onnx_matrix._apps.hook import RECORDED_MODULES, install_hook, with_hook
 from onnx_matrix._system.errors import MatrixError
-from onnx_matrix._system.files import runner_folder
 from onnx_matrix._system.locks import held
 from onnx_matrix._system.process import run_in_front
+from onnx_matrix._system.variables import users_variables
 
-_HOOK = "_onnx_matrix_recording"
 _NOTHING = (
     "no call was recorded. The command must run an ONNX model through the Python API of ONNX Runtime or OpenVINO, "
     "in a Python that reads PYTHONPATH (not with -I, -E or -S)"
@@ -43,12 +40,12 @@ def record_application(command: Sequence[str], out: Path) -> Recorded:
         raise MatrixError(f"{command[0]}: no such program; name one after --, as in -- python app.py")
     with _alone_in(scratch):
         hook, spool = scratch / "hook", scratch / "spool"
-        _install_hook(hook, spool)
+        shutil.rmtree(hook, ignore_errors=True)
+        install_hook(hook, RECORDED_MODULES, spool)
         earlier = list(spool.glob("*/*.call"))
-        path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
         # Importing onnx takes a second, which the application should not wait for at either end.
         importing = functools.partial(import_module, "onnx_matrix._commands.record.replay")
-        done = Recorded(run_in_front([program, *command[1:]], {**os.environ, "PYTHONPATH": path}, importing))
+        done = Recorded(run_in_front([program, *command[1:]], with_hook(users_variables(), hook), importing))
         from onnx_matrix._commands.record.replay import write_replay
 
         done.notes = sorted({note.read_text("utf-8") for note in spool.glob("*.note")})
@@ -75,11 +72,3 @@ def _alone_in(scratch: Path) -> Iterator[None]:
     scratch.mkdir(parents=True, exist_ok=True)
     with held(scratch / "lock", refuse):
         yield
-
-
-def _install_hook(hook: Path, spool: Path) -> None:
-    shutil.copytree(runner_folder() / "recording", hook / _HOOK, dirs_exist_ok=True)
-    spool.mkdir(exist_ok=True)
-    most = {"calls": limits.RECORDED_CALLS, "shapes": limits.RECORDED_SHAPES, "size": limits.RECORDED_BYTES}
-    (hook / "orders.json").write_text(json.dumps({"folder": str(spool), **most}), "utf-8")
-    (hook / "sitecustomize.py").write_text(f"import {_HOOK}\n\n{_HOOK}.start()\n", "utf-8")

@@ -63,7 +63,9 @@ class Tuning:
 def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float | None, progress: Progress) -> Tuning:
     if problems := [plan.file.problem(place, problem) for place, problem in tune_problems(plan.matrix)]:
         raise MatrixError(*problems)
-    specs = [spec for spec in plan.models_called(model) if not spec.compares_releases]
+    specs = [spec for spec in plan.rows_called(model) if isinstance(spec, ModelSpec) and not spec.compares_releases]
+    if not specs:
+        raise MatrixError("tune sets a model's session, and an application makes its own; `record` gives its models")
     untimed = plan.matrix.model_copy(update={"measure": without_timing(plan.matrix.measure)})
     run = stored_run(
         dataclasses.replace(plan, file=dataclasses.replace(plan.file, matrix=untimed)), options, specs, progress

@@ -63,6 +63,15 @@ function outputsPart(cell) {
     accuracy && outputsOf(accuracy, workload));
 }
 
+function applicationPart(cell) {
+  const { app, accuracy } = cell;
+  return part("The application",
+    facts([["Command", app.command.join(" ")], ["Runs", app.runs], ["Exit code", String(app.exit_code ?? "")], ["Tests that pass", app.tests?.passed]]),
+    cell.task.length > 0 && paragraph(cell.task.join("; ")),
+    table(["Test that newly fails", "Its error"], Object.entries(app.tests?.newly_failing ?? {})),
+    table(["Compared", "Verdict", "What differs"], (accuracy?.outputs ?? []).map((item) => [item.name, item.verdict, item.reason ?? "–"])));
+}
+
 function probesPart(cell) {
   const named = (verdict) => data.texts[cell.probes[verdict]], first = cell.provoked.find((probe) => probe.finding.accuracy);
   return part("Probes",
@@ -104,7 +113,7 @@ function detailOf(cell) {
     releaseStrip(cell, line),
     causeParts(cell),
     part(`What it said: ${stopped}`, copyable(cell.message), folded("The end of the log", copyable(cell.log))),
-    outputsPart(cell),
+    cell.app ? applicationPart(cell) : outputsPart(cell),
     probesPart(cell),
     part("Against the float32 original", cell.against_original && outputsOf(cell.against_original)),
     speedPart(cell, baseline),

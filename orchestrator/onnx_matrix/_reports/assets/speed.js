@@ -9,20 +9,20 @@ function speedPart(cell, baseline) {
   if (!latency) return null;
   const percentile = (name) => [`${name} of a call`, `${name}_ms`, duration, name === "p50" && latency, latency.unsupported_percentiles.includes(name) && " (few samples)"];
   const megabytes = (value) => `${figures(value)} MB`, heavier = (aspect) => cell.heavier.some((item) => item.aspect === aspect) && [" ", tag("heavier")];
-  const rows = [
+  const rows = (cell.app ? [["A whole run", "p50_ms", duration, latency], ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")]] : [
     ...["p50", "p90", "p99"].map(percentile),
     ["Load", "load_ms", duration, latency.load, heavier("load")],
     ["First call", "first_ms", duration, latency.first_call, heavier("first_call")],
     ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")],
-  ].filter(([, key]) => latency[key] != null);
+  ]).filter(([, key]) => latency[key] != null);
   return part("Speed, load and memory",
-    paragraph(theirs && `${{ same: "The same speed", inconclusive: "Undecided", slower: "Slower", faster: "Faster" }[latency.verdict] ?? "Measured"}, from ${counted(latency.samples, "call")}. ${latency.reason ?? ""}`, "quiet"),
+    paragraph(theirs && `${{ same: "The same speed", inconclusive: "Undecided", slower: "Slower", faster: "Faster" }[latency.verdict] ?? "Measured"}, from ${counted(latency.samples, cell.app ? "run" : "call")}. ${latency.reason ?? ""}`, "quiet"),
     theirs
       ? table(["Measure", "Baseline", "Here", "Ratio and interval"], rows.map(([name, key, shown, comparison, note]) => [name, theirs[key] != null && shown(theirs[key]), [shown(latency[key]), note], compared(comparison)]))
       : table(["Measure", "Here"], rows.map(([name, key, shown, , note]) => [name, [shown(latency[key]), note]])),
-    cell.times && timesPlot(cell, baseline),
+    !cell.app && cell.times && timesPlot(cell, baseline),
     facts([
-      ["Throughput", `${figures(latency.throughput_per_s)} a second`],
+      ["Throughput", !cell.app && `${figures(latency.throughput_per_s)} a second`],
       ["CPU use", latency.cpu_percent && `${Math.round(latency.cpu_percent)}% of one core`],
       ["GPU use", latency.gpu_memory_mb && `${latency.gpu_percent}%, ${megabytes(latency.gpu_memory_mb)}`],
     ]));

@@ -1,0 +1,1 @@
+"""Runs whole applications, each in a copy of its project, on each target."""

@@ -1,0 +1,117 @@
+"""A copy of the project for applications to run in. It is made once, and put back as it was before each run.
+
+Links would save the copying, but a write through a hard link changes the user's file, and some releases refuse a
+model that is reached through either kind.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
+from onnx_matrix._system import limits
+from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.files import digest
+
+_NEVER_COPIED = {".git", ".hg", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules"}
+_MARKS = {*MARKS_OF_OTHER_FOLDERS, "CACHEDIR.TAG", "conda-meta"}
+_LEAVE_OUT = 'name what it does not need under [[app]], as in leave_out = ["datasets"]'
+Stamp = tuple[int, ...]
+
+
+class Tree:
+    def __init__(self, root: Path, copy: Path, leave_out: Sequence[str], foreign: Sequence[Path]) -> None:
+        """``leave_out`` holds patterns for whole paths, and ``foreign`` the folders that are this tool's own."""
+        self.root, self.copy, self._leave_out, self._foreign = root, copy, leave_out, {*map(str, foreign)}
+        self._files: dict[str, Stamp] = {}
+        self._folders: list[str] = []
+        self._list(str(root), "")
+        self._placed: dict[str, tuple[Path, Stamp]] = {}
+
+    def _list(self, folder: str, prefix: str) -> None:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return
+        if prefix and _is_foreign({entry.name for entry in entries}):
+            return
+        self._folders.append(prefix)
+        for entry in entries:
+            is_left_out = any(fnmatchcase(entry.path, pattern) for pattern in self._leave_out)
+            if entry.name in _NEVER_COPIED or entry.path in self._foreign or is_left_out:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                self._list(entry.path, f"{prefix}{entry.name}/")
+            elif entry.is_symlink() or (entry.is_file() and os.access(entry.path, os.R_OK)):
+                facts = entry.stat(follow_symlinks=False)
+                self._files[prefix + entry.name] = facts.st_size, facts.st_mtime_ns
+        if len(self._files) > limits.APP_FILES:
+            raise BadInput(f"{self.root} holds over {limits.APP_FILES:,} files, too many to copy; {_LEAVE_OUT}")
+
+    def digest(self, folder: Path | None = None) -> str:
+        """Of the sizes and times of the user's files, or of those under a folder."""
+        prefix = "" if folder in (None, self.root) else f"{Path(str(folder)).relative_to(self.root).as_posix()}/"
+        return digest([item for item in self._files.items() if item[0].startswith(prefix)])
+
+    def inside(self, path: Path) -> Path:
+        return self.copy / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    def outside(self, path: Path) -> Path:
+        return self.root / path.relative_to(self.copy) if path.is_relative_to(self.copy) else path
+
+    def restore(self, instead: Mapping[Path, Path | None]) -> None:
+        """``instead`` gives other contents for some of the user's files, or None to leave one out."""
+        sources: dict[str, Path | None] = {name: self.root / name for name in self._files}
+        sources |= {path.relative_to(self.root).as_posix(): other for path, other in instead.items()}
+        folders = {*self._folders}
+        present = dict(self._present(self.copy, "", folders)) if self.copy.exists() else {}
+        kept = {name for name, stamp in present.items() if self._placed.get(name) == (sources.get(name), stamp)}
+        for name in present.keys() - kept:
+            (self.copy / name).unlink()
+        for name in self._folders:
+            (self.copy / name).mkdir(parents=True, exist_ok=True)
+        lacking = {name: source for name, source in sources.items() if source and name not in kept}
+        if (size := sum(self._files.get(name, (0,))[0] for name in lacking)) > shutil.disk_usage(self.copy).free:
+            raise BadInput(f"no room in {self.copy.parent} for a copy of {self.root}, {size:,} bytes; {_LEAVE_OUT}")
+        for name, source in lacking.items():
+            self._place(source, self.copy / name)
+            self._placed[name] = source, _stamp((self.copy / name).lstat())
+
+    def was_written(self, path: Path) -> bool:
+        """Since the copy was last put back."""
+        name = os.path.relpath(path, self.copy).replace(os.sep, "/")
+        return name not in self._placed or self._placed[name][1] != _stamp(path.lstat())
+
+    def _present(self, folder: Path, prefix: str, wanted: set[str]) -> Iterator[tuple[str, Stamp]]:
+        """It removes the folders that a run made."""
+        folder.chmod(stat.S_IRWXU)
+        for entry in list(os.scandir(folder)):
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=False))
+            elif f"{prefix}{entry.name}/" in wanted:
+                yield from self._present(Path(entry.path), f"{prefix}{entry.name}/", wanted)
+            else:
+                shutil.rmtree(entry.path)
+
+    def _place(self, source: Path, place: Path) -> None:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink():
+            # The user's own link stays one, and must not lead back into their tree.
+            aim = self.inside(source.resolve())
+            place.symlink_to(os.path.relpath(aim, place.parent) if aim.is_relative_to(self.copy) else aim)
+        else:
+            shutil.copy2(source, place)
+
+
+def _is_foreign(names: set[str]) -> bool:
+    """A venv, a cache or a results folder, even one whose first run has just begun."""
+    return bool(_MARKS & names) or {"runs", "results.msgpack.lock"} <= names
+
+
+def _stamp(facts: os.stat_result) -> Stamp:
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns

@@ -1,0 +1,58 @@
+"""The rows that application entries give, and the releases that they run on by default."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from onnx_matrix._runtimes.kind import Problems
+from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.files import resolved_path
+from onnx_matrix_schemas.matrix import App
+
+
+@dataclass(frozen=True, eq=False)
+class AppSpec:
+    """One row of the matrix."""
+
+    name: str
+    entry: App
+    folder: Path
+    """Where it runs."""
+    before: Mapping[Path, Path | None] = field(default_factory=dict)
+    """In a gate: the files that a baseline has in place of today's. None for one that it lacks."""
+
+    @property
+    def family(self) -> str:
+        return self.name
+
+
+def app_problems(entry: App, folder: Path) -> Problems:
+    if not entry.command[0].strip():
+        yield ("command",), "its first word must be a program, such as python"
+    if entry.requirements and not os.path.isfile(path := resolved_path(entry.requirements, folder)):
+        yield ("requirements",), f"no such file: {path}; paths are relative to the matrix file"
+    for index, pattern in enumerate(entry.outputs):
+        if os.path.isabs(os.path.expanduser(pattern)):
+            yield ("outputs", index), "runs would share that file; have it written under the matrix's folder"
+
+
+def app_specs(entries: Sequence[App], folder: Path, models: Collection[str]) -> list[AppSpec]:
+    specs = list[AppSpec]()
+    for number, entry in enumerate(entries, 1):
+        taken = {*models, *(spec.name for spec in specs)}
+        if entry.name in taken:
+            raise MatrixError(f'app[{number}]: another row is called "{entry.name}" too; give it another name')
+        name = entry.name or _name_of(entry.command)
+        specs.append(AppSpec(f"{name}-{number}" if name in taken else name, entry, folder))
+    return specs
+
+
+def _name_of(command: Sequence[str]) -> str:
+    """Of the script or module, where the program only starts that."""
+    words = [PurePath(word).stem for word in command if not word.startswith("-") and word.split() == [word]]
+    starters = ("python", "uv", "poetry", "pdm", "pipenv", "run", "sh", "bash")
+    named = (word for word in words if word.rstrip("0123456789") not in starters and "-c" not in command[:2])
+    return next(named, "") or "app"

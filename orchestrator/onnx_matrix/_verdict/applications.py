@@ -1,0 +1,221 @@
+"""From an application's runs on a baseline and on a candidate to the candidate's cell. It is a pure function.
+
+A difference counts only where every run of the baseline agrees, and every run of the candidate shows it. One that
+comes and goes leaves the answer unknown.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._compare.text import Change, Place, shape_of
+from onnx_matrix._compare.written import ABSENT, Steady, Written
+from onnx_matrix._system.text import WITHHELD
+from onnx_matrix_schemas.cells import (
+    EXPECTED,
+    Accuracy,
+    AppInfo,
+    Counts,
+    Excuse,
+    LedgerTotals,
+    Mask,
+    OutputAccuracy,
+    OutputCounts,
+    Remark,
+    Tests,
+    WorstElement,
+)
+from onnx_matrix_schemas.matrix import Limits
+
+STDOUT, TESTS = "stdout", "tests"
+_KEPT = 50
+
+
+@dataclass
+class AppRun:
+    failure: Failure | None = None
+    problem: Remark | None = None
+    exit_code: int | None = None
+    parts: dict[str, Written] = field(default_factory=dict)
+    tests: dict[str, tuple[str, str]] | None = None
+    """Each test's outcome and error, where the command ran pytest."""
+    warnings: list[str] = field(default_factory=list)
+    device_used: str | None = None
+    wall_ms: float = 0
+    cpu_ms: float = 0
+    peak_memory_mb: float | None = None
+
+
+def failure_in(runs: Sequence[AppRun]) -> AppRun | None:
+    """A crash counts however seldom. Anything else may be the network's doing or the machine's, unless it always is."""
+    failed = [run for run in runs if run.failure]
+    crashed = (run for run in failed if run.failure and run.failure.signal not in (None, "SIGKILL"))
+    return next(crashed, failed[0] if failed and len(failed) == len(runs) else None)
+
+
+class AppComparison:
+    def __init__(
+        self, own: Sequence[AppRun], baseline: Sequence[AppRun], reference: str, tolerance: Limits, show_data: bool
+    ) -> None:
+        """``own`` is ``baseline`` for the baseline itself, whose id is ``reference``."""
+        self._is_baseline, self._reference, self._show_data = own is baseline, reference, show_data
+        self._runs, self.failed = own, failure_in(own)
+        self._own = [run for run in own if not run.failure]
+        self._theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
+        names = dict.fromkeys(name for run in (*self._theirs, *self._own) for name in run.parts if self._theirs)
+        self._steady = {
+            name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
+        }
+        self._found = {
+            name: [steady.differences(run.parts.get(name, ABSENT)) for run in self._own]
+            for name, steady in self._steady.items()
+        }
+        self._tests, self._wavering = _tests_of(self._own, self._theirs)
+
+    @property
+    def differs(self) -> bool:
+        """Whether any run did."""
+        in_tests = self._tests and (self._tests.newly_failing or self._tests.no_longer_run or self._wavering)
+        return bool(in_tests or len(self._own) < len(self._runs) or any(map(any, self._found.values())))
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether chance has a hand in it, so that it takes more runs to tell."""
+        is_flaky = self._tests and self._tests.flaky
+        return bool(self._is_unconfirmed or is_flaky or any(steady.unexplained for steady in self._steady.values()))
+
+    @property
+    def _is_unconfirmed(self) -> bool:
+        in_part = any(any(found) and not _in_every(found) for found in self._found.values())
+        return bool(self._wavering or in_part or (self._own and len(self._own) < len(self._runs)))
+
+    def fields(self, info: AppInfo) -> dict[str, Any]:
+        info = info.model_copy(update={"runs": len(self._runs), "exit_code": (self.failed or self._own[0]).exit_code})
+        if self.failed and (failure := self.failed.failure):
+            facts = {name: getattr(failure, name) for name in ("status", "message", "stage", "signal", "log")}
+            ledger = LedgerTotals(planned=1, samples=Counts(failed=1), unlike_baseline=bool(self._theirs))
+            return {**facts, "problem": self.failed.problem, "app": info, "ledger": ledger}
+        info.masked, info.tests, info.new_warnings = [*self._masks()][:_KEPT], self._tests, self._new_warnings()
+        results = [*self._results()]
+        accuracy = self._summed_up(results)
+        outputs = {item.name: self._counts(item) for item in results}
+        lead = next((item for item in results if item.verdict == accuracy.verdict), results[0])
+        ledger = LedgerTotals(
+            planned=1, samples=Counts(**self._counts(lead).model_dump(exclude={"against"})), outputs=outputs
+        )
+        ledger.unconfirmed, ledger.unlike_baseline = self._is_unconfirmed, accuracy.verdict == "mismatch"
+        if not self._theirs:
+            ledger.stand_in_for = self._reference
+        remarks = [Remark.of("failed_once", run.failure) for run in self._runs if run.failure][:1]
+        accuracy.outputs = sorted(results, key=lambda item: item.verdict != "mismatch")[:_KEPT]
+        if self._is_baseline:
+            accuracy = Accuracy(verdict="unchecked", cause="no_reference")
+        facts = {"status": "ok", "device_used": self._own[0].device_used, "remarks": remarks}
+        return {**facts, "app": info, "accuracy": accuracy, "ledger": ledger}
+
+    def _results(self) -> Iterator[OutputAccuracy]:
+        if tests := self._tests:
+            wrong = len(tests.newly_failing) + len(tests.no_longer_run)
+            result = OutputAccuracy(name=TESTS, verdict="match", against=self._reference, wrong=wrong)
+            if wrong:
+                result.verdict, result.cause, result.truth = "mismatch", "values", "wrong"
+            elif not tests.passed or (tests.failing and not self._theirs):
+                result.verdict, result.cause = "unchecked", "empty"
+            elif not self._theirs:
+                result.against = EXPECTED  # Tests say what is right without a baseline.
+            yield result
+        has_others = bool(tests) or any(steady.has_results for steady in self._steady.values())
+        for name, steady in self._steady.items():
+            if confirmed := _in_every(self._found[name]):
+                yield self._differed(name, steady, confirmed)
+            elif steady.has_results:
+                yield OutputAccuracy(name=name, verdict="match", against=self._reference)
+            elif steady.unexplained:
+                # A file that was named is a result. Beside one, stdout may be only a log.
+                cause: Excuse = "random" if name == STDOUT and has_others else "unsteady_reference"
+                yield OutputAccuracy(name=name, verdict="unchecked", cause=cause)  # type: ignore[arg-type]
+            elif not has_others:
+                yield OutputAccuracy(name=name, verdict="unchecked", cause="empty")
+        if not self._theirs:
+            names = [name for name in self._own[0].parts if not (tests and name == STDOUT)]
+            yield from (OutputAccuracy(name=name, verdict="unchecked", cause="no_reference") for name in names)
+        elif not (tests or self._steady):
+            yield OutputAccuracy(name=STDOUT, verdict="unchecked", cause="empty")
+
+    def _differed(self, name: str, steady: Steady, changes: dict[Place, Change]) -> OutputAccuracy:
+        place, first = min(changes.items(), key=lambda item: item[1].line)
+        is_shown = self._show_data or first.kind == "whole" or first.size < math.inf
+        actual, reference = (text[:200] if is_shown or not text else WITHHELD for text in (first.now, first.was))
+        where = steady.where(place, first, self._show_data)
+        return OutputAccuracy(
+            name=name,
+            verdict="mismatch",
+            cause="structure" if first.kind == "whole" else "values",
+            against=self._reference,
+            wrong=len(changes),
+            max_abs_error=max((item.size for item in changes.values() if item.size < math.inf), default=None),
+            worst=WorstElement(index=[], place=where, actual=actual, reference=reference),
+        )
+
+    def _summed_up(self, results: list[OutputAccuracy]) -> Accuracy:
+        def rank(item: OutputAccuracy) -> int:
+            return {"mismatch": 0, "match": 2}.get(item.verdict, 3 if item.cause == "random" else 1)
+
+        lead = min(results, key=rank)
+        return Accuracy(verdict=lead.verdict, cause=lead.cause, reference=self._reference, truth=lead.truth)
+
+    def _counts(self, result: OutputAccuracy) -> OutputCounts:
+        against = [result.against] if result.against else []
+        if self._is_baseline:
+            return OutputCounts(excused={"baseline": 1})
+        if result.verdict == "unchecked":
+            return OutputCounts(excused={result.cause: 1})  # type: ignore[dict-item]
+        return OutputCounts(matched=result.verdict == "match", differed=result.verdict == "mismatch", against=against)
+
+    def _masks(self) -> Iterator[Mask]:
+        for name, steady in self._steady.items():
+            by_kind = defaultdict(list)
+            for place, change in sorted(steady.noise.items(), key=lambda item: item[1].line):
+                by_kind[change.kind].append((place, change))
+            for kind, found in by_kind.items():
+                yield Mask(part=name, kind=kind, count=len(found), first=steady.where(*found[0], self._show_data))
+            if steady.is_unordered:
+                yield Mask(part=name, kind="order")
+
+    def _new_warnings(self) -> list[str]:
+        usual = {shape_of(line) for run in self._theirs for line in run.warnings}
+        new = {shape_of(line): line for line in self._own[0].warnings if self._theirs}
+        return [line for shape, line in new.items() if shape not in usual][:_KEPT]
+
+
+def _in_every(found: Sequence[dict[Place, Change]]) -> dict[Place, Change]:
+    return {place: change for run in found[:1] for place, change in run.items() if all(place in r for r in found)}
+
+
+def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | None, bool]:
+    """Also whether a test that always passes on the baseline passed only some of the time."""
+    if not own or all(run.tests is None for run in (*own, *theirs)):
+        return None, False
+    tests, is_wavering = Tests(), False
+    for name in dict.fromkeys(name for run in (*theirs, *own) for name in run.tests or ()):
+        mine, usual = ([(run.tests or {}).get(name, ("absent", "")) for run in side] for side in (own, theirs))
+        now, was = {outcome for outcome, _ in mine}, {outcome for outcome, _ in usual}
+        if len(was) > 1:
+            tests.flaky += [name] if "absent" not in was else []
+        elif now == {"passed"}:
+            tests.passed += 1
+            tests.fixed += [name] if was == {"failed"} else []
+        elif now == {"failed"} and theirs and was != {"failed"}:
+            tests.newly_failing[name] = mine[0][1]
+        elif was == {"passed"} and "passed" not in now:
+            tests.no_longer_run.append(name)
+        elif was == {"passed"}:
+            is_wavering = True
+        elif "failed" in now:
+            tests.failing.append(name)
+    return tests, is_wavering
