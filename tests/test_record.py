@@ -127,6 +127,8 @@ weights = ort.OrtValue.ortvalue_from_numpy(np.full(4, 9, "f"))
 session("weights.onnx", lambda options: options.add_initializer("w", weights)).run(None, x)
 session("fixed.onnx", lambda options: options.add_free_dimension_override_by_name("n", 4)).run(None, x)
 session("layout.onnx", layout).run(None, x)
+session("uncalled.onnx")
+ort.InferenceSession(open("twin-2.onnx", "rb").read()).run(None, x)
 session("sequence.onnx").run(None, {"x": [x["x"]]})
 with tempfile.TemporaryDirectory() as folder:
     session(shutil.copy("layout.onnx", f"{folder}/homeless.onnx")).run(None, x)
@@ -147,12 +149,20 @@ def test_a_replay_is_the_applications_session_or_says_how_it_is_not(project):
     parsed(folder / "weights.onnx", "(float[4] x) => (float[4] y) { y = Mul(x, w) }", w=np.ones(4, "f"))
     parsed(folder / "sequence.onnx", "(seq(float[4]) x) => (int64 y) { y = SequenceLength(x) }")
     parsed(folder / "state.onnx", "(float[4] x) => (float[4] y) { y = Add(x, x) }")
-    for name, op in (("fixed", "Abs"), ("layout", "Neg"), ("moved", "Relu")):
+    for name, op in (
+        ("fixed", "Abs"),
+        ("layout", "Neg"),
+        ("moved", "Relu"),
+        ("uncalled", "Exp"),
+        ("twin-1", "Sin"),
+        ("twin-2", "Sin"),
+    ):
         one_op(folder / f"{name}.onnx", op, shape=["n"])
     record(project, python_of(project, NEW), SESSIONS)
     matrix = tomllib.loads((folder / "out" / "matrix.toml").read_text())
     entries = {entry["name"]: entry for entry in matrix["model"]}
     assert entries["layout"]["session_options"] == {"graph_optimization_level": "layout"}
+    assert "samples" not in entries["uncalled"] and entries["twin-2"]["path"] == "../twin-2.onnx"
     assert entries["homeless"]["path"] == "homeless/model.onnx" and "provider" not in matrix["runtime"][0]
     assert [call["x"][0] for call in calls_in(folder / "out" / "state")] == [1, 2, 4]
     report = project.json("out/matrix.toml", "--check-only", "-r", f"onnxruntime@{NEW}", code=3)

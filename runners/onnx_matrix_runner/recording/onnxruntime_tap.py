@@ -40,6 +40,7 @@ def tap(ort: Any, spool: Spool) -> None:
         spool.after(ort.InferenceSession, name, watcher.ran)
     for name in ("bind_cpu_input", "bind_ortvalue_input"):
         spool.after(ort.IOBinding, name, watcher.bound)
+    spool.after(ort.IOBinding, "bind_input", watcher.bound_by_address)
     spool.around(ort.InferenceSession, "run_with_iobinding", watcher.runs_bound)
 
 
@@ -72,6 +73,9 @@ class _Watcher:
     def bound(self, _: None, binding: Any, name: str, *value: Any, **named: Any) -> None:
         self._entries.setdefault(binding, {})[name] = (*value, *named.values())[0]
 
+    def bound_by_address(self, _: None, binding: Any, name: str, *rest: Any, **more: Any) -> None:
+        self._entries.get(binding, {}).pop(name, None)
+
     def created(
         self,
         _: None,
@@ -100,6 +104,7 @@ class _Watcher:
         )
         types = {port.name: port.type for port in (*session.get_inputs(), *session.get_overridable_initializers())}
         self._sessions[session] = json.dumps(described, default=str), types
+        self._spool.opened(self._sessions[session][0])
 
     def _settings(self, options: Any) -> dict[str, Any]:
         usual = self._ort.SessionOptions()

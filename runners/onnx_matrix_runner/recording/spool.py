@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -39,6 +40,8 @@ class Spool:
         self._folder, self._calls, self._shapes, self._size = folder, calls, shapes, size
         self._samplers: dict[tuple[int, str], _Sampler] = {}
         self._said: set[str] = set()
+        self._read_lately: collections.deque[Any] = collections.deque(maxlen=64)
+        sys.addaudithook(self._on_audit)
 
     @contextlib.contextmanager
     def harmless(self) -> Iterator[None]:
@@ -89,6 +92,25 @@ class Spool:
         python = "{}.{}".format(*sys.version_info)
         return {"model": source, "version": version, "entry": {**entry, "python": python}, "lists": lists, **more}
 
+    def opened(self, session: str) -> None:
+        """So that one which is never called is known all the same."""
+        self._sampler(session)
+
+    def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
+            self._read_lately.append(arguments[0])
+
+    def _read_from(self, content: bytes) -> str:
+        """The file that these bytes came from, where the application has just read it."""
+        for path in reversed(list(self._read_lately)):
+            with contextlib.suppress(OSError):
+                is_ours = os.fspath(path).startswith(self._folder)
+                if not is_ours and os.path.isfile(path) and os.path.getsize(path) == len(content):
+                    with open(path, "rb") as file:
+                        if file.read() == content:
+                            return str(os.path.abspath(path))
+        return ""
+
     def leave_out(self, session: str, why: str) -> None:
         """A call that cannot be kept."""
         path = os.path.join(self._sampler(session).folder, "left-out")
@@ -107,7 +129,7 @@ class Spool:
             else:
                 _write(partial, source)
             os.replace(partial, copy)
-        return {"copy": copy, "path": path}
+        return {"copy": copy, "path": path or self._read_from(source)}
 
     def call(self, session: str, feed: dict[str, Any]) -> None:
         """``session`` is JSON that describes the model and its settings."""
@@ -148,9 +170,14 @@ class Spool:
 
 def _encoded(feed: dict[str, Any], draw: float) -> list[bytes]:
     """A line of JSON, then the arrays' bytes."""
-    arrays = {name: np.asarray(array, str) if array.dtype.kind in "OS" else array for name, array in feed.items()}
+    arrays = {name: _as_text(array) if array.dtype.kind in "OS" else array for name, array in feed.items()}
     header = {"draw": draw, "arrays": [[name, array.dtype.str, array.shape] for name, array in sorted(arrays.items())]}
     return [json.dumps(header).encode() + b"\n", *(arrays[name].tobytes() for name in sorted(arrays))]
+
+
+def _as_text(array: Any) -> Any:
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.flat]
+    return np.array(texts, str).reshape(array.shape)
 
 
 def _write(path: str, *parts: bytes) -> None:

@@ -20,14 +20,13 @@ def home_of(use: Use, out: Path) -> str | None:
         return "hf://{}/{}@{}/{}".format(*found.groups())
     here = Path.cwd()
     root = next((place for place in (here, *here.parents) if (place / ".git").exists()), here)
-    # A model that came as bytes was most likely read from a file.
-    for path in [Path(use.path)] if use.path else walked(root):
-        is_a_model = (
-            path.suffix.lower() in (".onnx", ".ort") and path.is_file() and not path.is_relative_to(out.absolute())
-        )
-        if is_a_model and _is_of(path, root) and use.copy.is_file() and filecmp.cmp(path, use.copy, shallow=False):
-            return as_unicode(Path(os.path.relpath(path, out.absolute())).as_posix())
-    return None
+    # Bytes that were read before the runtime was imported have no path. Only one file may be their home then.
+    paths = (
+        [Path(use.path)] if use.path else (path for path in walked(root) if path.suffix.lower() in (".onnx", ".ort"))
+    )
+    own = (path for path in paths if path.is_file() and _is_of(path, root) and not path.is_relative_to(out.absolute()))
+    homes = [path for path in own if use.copy.is_file() and filecmp.cmp(path, use.copy, shallow=False)]
+    return as_unicode(Path(os.path.relpath(homes[0], out.absolute())).as_posix()) if len(homes) == 1 else None
 
 
 def _is_of(path: Path, root: Path) -> bool:

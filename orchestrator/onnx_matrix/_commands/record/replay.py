@@ -34,10 +34,10 @@ def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict
     uses, counts, models = uses_in(spool), dict[str, int](), []
     names = list[str]()
     for use in uses:
-        home = home_of(use, out) if use.calls else None
+        home = home_of(use, out)
         names.append(name := _free_name(Path(use.path or home or "model"), names))
         try:
-            if not use.calls:
+            if use.left_out and not use.calls:
                 raise BadInput(use.left_out)
             file, inputs = _write_model(use, staged / name, has_a_home=home is not None)
         except (BadInput, FileNotFoundError) as error:
@@ -45,9 +45,10 @@ def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict
             why = f"it was not recorded: {error}"
             why = why.replace(str(use.copy), name) if use.copy.name else why
             notes.append(f"{use.path or name} is in the matrix as not tested, since {why}")
-            models.append(_table("model", {"name": name, "path": use.path or name, "not_tested": why}))
+            models.append(_table("model", {"name": name, "path": home or use.path or name, "not_tested": why}))
             continue
         use.unlike += [f"some calls were left out, since {use.left_out}"] if use.left_out else []
+        use.unlike += [] if use.calls else ["the application never called it, so its inputs are generated"]
         notes += [f"{name}: {text}" for text in use.unlike]
         counts[name] = _write_calls(use, staged / name / "calls", inputs)
         if (out / name / "calls" / RECORDING_MARK).exists():  # From a recording that was stopped.
@@ -59,7 +60,10 @@ def write_replay(spool: Path, staged: Path, out: Path, notes: list[str]) -> dict
             for table, values in use.settings.items()
         }
         models.append(
-            _table("model", {"name": name, "path": home or f"{name}/{file}", "samples": f"{name}/calls", **own})
+            _table(
+                "model",
+                {"name": name, "path": home or f"{name}/{file}", "samples": use.calls and f"{name}/calls", **own},
+            )
         )
     if models:
         write_atomic(out / "matrix.toml", "\n".join([_HEADER, *_runtime_tables(uses), *models]).encode())

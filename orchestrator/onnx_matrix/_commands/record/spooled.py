@@ -84,7 +84,8 @@ def uses_in(spool: Path) -> list[Use]:
             use.calls += _calls(file.parent)
             if (file.parent / "left-out").exists():
                 use.left_out = (file.parent / "left-out").read_text("utf-8")
-    return [use for use in uses.values() if use.calls or use.left_out]
+    called = {use.copy for use in uses.values() if use.calls or use.left_out}
+    return [use for use in uses.values() if use.calls or use.left_out or use.copy not in called]
 
 
 def _calls(folder: Path) -> Iterator[Call]:
