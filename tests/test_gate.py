@@ -140,7 +140,7 @@ def test_a_new_model_and_a_changed_setting_are_judged(repository):
     repository.commit()
     shutil.copy(FAULTS / "ort-fp16-layernorm-pair" / "model.onnx", repository.folder / "pair.onnx")
     repository.project.matrix(UNPINNED, model("*.onnx"))
-    assert [(cell["model"], cell["status"]) for cell in repository.gate(1)["cells"]] == [("pair", "load_error")]
+    assert [(cell["model"], cell["status"]) for cell in repository.gate(1)["cells"]] == [("pair", "load_error")] * 2
     workaround = 'session_options = { disabled_optimizers = ["SimplifiedLayerNormFusion"] }\n'
     repository.project.matrix(UNPINNED + workaround, model("*.onnx"))
     repository.commit()
@@ -212,6 +212,76 @@ def test_a_pin_that_was_not_tested_does_not_pass_until_it_is_ignored(repository,
     advice = re.search(r"(?s)\[gate]\s+ignore = \[.*?]", comment.read_text())[0]
     repository.project.matrix(UNPINNED, model("scale.onnx"), advice)
     repository.gate(0)
+
+
+DOCKERFILE = "FROM python:3.11-slim\nARG RT\nRUN pip install -r requirements.txt numpy==2.2.6\n"
+EXTRAS = '[project.optional-dependencies]\nprod = ["onnxruntime==%s"]\ncanary = ["onnxruntime==1.27.0"]\n'
+BY_VARIABLE = {"Dockerfile": "RUN pip install onnxruntime==${RT}"}
+# The files before, those that change, and whether that is tested, refused or of no concern.
+LAYOUTS = {
+    "other constraints": (
+        {
+            "requirements.txt": "-c c/a.txt\nonnxruntime",
+            "c/a.txt": f"onnxruntime=={OLD}",
+            "c/b.txt": f"onnxruntime=={NEW}",
+        },
+        {"requirements.txt": "-c c/b.txt\nonnxruntime"},
+        "tested",
+    ),
+    "the release of another extra": ({"pyproject.toml": EXTRAS % OLD}, {"pyproject.toml": EXTRAS % NEW}, "tested"),
+    "a range beside a list of oldest releases": (
+        {"requirements.txt": "onnxruntime<1.25", "requirements-min.txt": f"onnxruntime=={OLD}"},
+        {"requirements.txt": "onnxruntime<1.27.1"},
+        "tested",
+    ),
+    "the list for documents": (
+        {"requirements-docs.txt": "numpy==1.23.5"},
+        {"requirements-docs.txt": "numpy==1.21.6"},
+        None,
+    ),
+    "a container's Python": ({"Dockerfile": DOCKERFILE}, {"Dockerfile": DOCKERFILE.replace("11", "10")}, "refused"),
+    "a container's command": ({"Dockerfile": DOCKERFILE}, {"Dockerfile": DOCKERFILE + "CMD serve"}, None),
+    "a build argument": (BY_VARIABLE | {".env": f"RT={OLD}"}, {".env": f"RT={NEW}"}, "refused"),
+    "a pin that a script drops": (
+        {"a.sh": f"pip install onnxruntime=={OLD}"},
+        {"a.sh": "pip install onnxruntime"},
+        "refused",
+    ),
+    "another index": ({}, {"requirements.txt": f"--no-index\nonnxruntime=={OLD}"}, "refused"),
+    "a pin lost elsewhere": ({"b/requirements.txt": f"onnxruntime=={OLD}"}, {"b/requirements.txt": "flask"}, "refused"),
+    "a step's name": (
+        {"ci.yml": "- name: Test onnxruntime\n- uses: a/b@v4.5"},
+        {"ci.yml": "- name: Test onnxruntime\n- uses: a/b@v4.6"},
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_change_is_tested_or_refused_unless_it_cannot_matter(repository, name):
+    before, after, fate = LAYOUTS[name]
+    repository.write(before)
+    repository.commit()
+    repository.write(after)
+    report = repository.gate(3 if fate == "refused" else 0)
+    assert {cell["version"] for cell in report["cells"]} == ({OLD, NEW} if fate == "tested" else set())
+
+
+def test_nothing_passes_where_neither_side_can_be_installed(repository):
+    repository.write({"requirements.txt": f"onnxruntime=={OLD}\nnumpy==1.19.0\n"})
+    repository.commit()
+    repository.write({"requirements.txt": f"onnxruntime=={NEW}\nnumpy==1.19.0\n"})
+    assert "fails before this change too" in repository.gate(3)["cells"][1]["message"]
+
+
+def test_an_added_model_passes_unless_it_may_replace_one(repository):
+    repository.project.matrix(UNPINNED, model("*.onnx"))
+    repository.commit()
+    scale(repository.folder / "other.onnx", 5)
+    repository.gate(0)
+    (repository.folder / "scale.onnx").unlink()
+    parsed(repository.folder / "other.onnx", "(float[3] x) => (float[3] z) { z = Neg(x) }")
+    assert refusals(repository.gate(3)) == [("model_replaced", "other.onnx")]
 
 
 def test_a_bump_of_numpy_is_judged_on_the_projects_own_packages(repository):

@@ -27,6 +27,7 @@ from onnx_matrix._system.text import decoded, one_line
 _LOCK = re.compile(r"(uv|poetry|pdm|pipfile)\.lock|pylock(\.[^.]+)?\.toml")
 _REQUIREMENTS = re.compile(r"(^|/)([^/]*(requirements|constraints)[^/]*|requirements/[^/]+)\.(txt|in)$")
 _INCLUDE = re.compile(r"(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S.*)")
+_INDEX = re.compile(r"-[if]\b|--(?:(?:extra-)?index-url|no-index|find-links)")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _WHEEL = re.compile(r"([^/\\\s]+\.whl)\b")
 _UNNAMED = re.compile(r"(?:(?:-e|--editable)[\s=]*)?((?:[./]|[a-z+]+://|file:)\S*)")
@@ -79,6 +80,8 @@ class PinFile:
     """Those of its includes that only constrain."""
     unnamed: list[str] = field(default_factory=list)
     """Requirements that are only a path or a URL."""
+    indexes: list[str] = field(default_factory=list)
+    """Its options that say where packages come from."""
 
 
 def is_lock(path: PurePosixPath) -> bool:
@@ -134,6 +137,8 @@ def _requirements(path: PurePosixPath, text: str, names: Collection[str]) -> Pin
         if include := _INCLUDE.match(line):
             found.includes.append(include[1].strip("'\""))
             found.constraints.extend(found.includes[-1:] if line.lstrip("-").startswith("c") else ())
+        elif _INDEX.match(line):
+            found.indexes.append(" ".join(line.split()))
         elif (unnamed := _UNNAMED.fullmatch(line)) and not _WHEEL.search(line):
             found.unnamed.append(unnamed[1])
         try:

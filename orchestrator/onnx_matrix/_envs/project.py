@@ -11,11 +11,13 @@ from datetime import date
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from onnx_matrix._envs import uv
 from onnx_matrix._envs.index_settings import index_identity
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._runtimes.kind import Packaging
+from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
 from onnx_matrix._system.host import platform_name
 
@@ -40,6 +42,8 @@ class ProjectEnvironment:
             return [text for text in texts if _name_of(text) not in own]
 
         version, python = plain.packages[packaging.distribution], self.python or plain.python
+        if Version(python) < Version("3.10"):
+            raise EnvError(f"the project is for Python {python}, and only 3.10 or later can be tested")
         # What a release needs and does not declare is added, unless the project has made its own choice of that.
         chosen = {*map(_name_of, (*self.pins, *self.requirements))}
         undeclared = packaging.needs(version, platform_name())

@@ -32,10 +32,13 @@ def in_order() -> Iterator[str]:
 
 def allowed_by(supported: str) -> list[str]:
     """Ours first, if it is among them."""
-    allowed = [
-        version for version in dict.fromkeys((OURS, *KNOWN)) if SpecifierSet(supported).contains(f"{version}.99")
-    ]
-    return allowed or [OURS]
+    allowed = [version for version in dict.fromkeys((OURS, *KNOWN)) if _allows(supported, version)]
+    others = (f"3.{minor}" for minor in range(20, 5, -1))
+    return allowed or [next((other for other in others if _allows(supported, other)), OURS)]
+
+
+def _allows(supported: str, version: str) -> bool:
+    return any(SpecifierSet(supported).contains(f"{version}.{patch}") for patch in (99, *range(30)))
 
 
 def executable(version: str) -> str:

@@ -16,13 +16,17 @@ _ITEMS, _ROWS = 6, 40
 _HAVE_IT_TESTED = "pin the release in a requirements file, a pyproject.toml or a Python lock"
 _RECORD = "record its hash with `orchestrate lock --models`, and commit that"
 _REFUSALS = {
-    "unread_file": "{0} names a runtime, and gate cannot read it. To have it tested, " + _HAVE_IT_TESTED,
+    "unread_file": "{0} may choose a runtime or its packages, and gate cannot read it. To have it tested, "
+    + _HAVE_IT_TESTED,
     "submodule": "{0} is a submodule whose change pins a runtime, or cannot be seen. Check it out with its history, "
     "or give it a gate of its own",
     "other_wheel": "{0} now asks for {1}, which the matrix does not install. To have it tested, give the matrix an "
     "entry with that runtime or provider, or name it under packages",
     "other_platform": "{0} now asks for {1} where {2}, which is not this machine. Run the gate there",
     "other_source": "{0} takes {1} from another place than the index. To have it tested, name a wheel of the runtime",
+    "other_index": "{0} changes where packages come from, and the gate installs from its own index settings",
+    "model_replaced": "{0} is new while {1} is gone, so it may replace that. To have them compared, give both the same "
+    "name in the matrix; or give it expected outputs",
     "lost_pin": "{0} named {1} before this change, and no longer does. If it is cut short, restore it; or else give "
     "the matrix versions, or remove the runtime from it",
     "weights_unrecorded": "git does not hold {0}, so it may have changed. To have it compared, " + _RECORD,

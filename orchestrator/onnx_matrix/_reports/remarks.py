@@ -10,6 +10,7 @@ _WORDS = {
     # Problems
     "did_not_start": "it does not start, although another release does on this machine: {said}",
     "uninstallable": "it cannot be installed with the project's Python and packages: {said}",
+    "fails_before_too": "it fails before this change too, so the change was not tested: {said}",
     "other_device": "ran on {0}, not on {1}",
     "placement_unproven": "it ran, but nothing could prove that {0} took any of it",
     "no_node": "{0} took no node; all of them ran on {1}",
@@ -68,7 +69,6 @@ _WORDS = {
     "app_other_python": "it loaded {0} in another Python than this target's; have it start python by that name",
     "app_other_device": "none of its sessions ran on {0}; the application chooses its own providers and devices",
     "app_no_output": "it wrote no file that matches {0}; mend that entry of outputs",
-    "app_fails_before_too": "it fails before this change too, so the change was not tested: {said}",
     "app_own_settings": "an application makes its own sessions, so the runtime entry's settings are not used",
     "pin_overridden": "{0} asks for {1}; this release was put in its place",
     "failed_once": "it failed in one run and not in the others: {0}",

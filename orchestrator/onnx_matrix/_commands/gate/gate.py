@@ -13,6 +13,7 @@ from pathlib import Path
 
 import tomli
 
+from onnx_matrix._commands.gate.apps import changed_models, requirements_of, with_before
 from onnx_matrix._commands.gate.models import OldModels, unheld_files
 from onnx_matrix._commands.gate.project import Pinned, Project
 from onnx_matrix._commands.gate.refusals import lost_pins, unread_files, untested_pins
@@ -21,6 +22,7 @@ from onnx_matrix._commands.gate.runtimes import Names, Side, pairs_of
 from onnx_matrix._commands.gate.targets import Sides
 from onnx_matrix._commands.gate.weights import write_hashes
 from onnx_matrix._commands.run import Options, execute, new_run
+from onnx_matrix._plan.apps import AppSpec, app_specs
 from onnx_matrix._plan.left_out import left_out
 from onnx_matrix._plan.lockfile import lock_path
 from onnx_matrix._plan.matrix_file import MatrixFile
@@ -28,6 +30,7 @@ from onnx_matrix._plan.model_files import model_specs
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._reports import comment
 from onnx_matrix._reports.publish import withdraw
+from onnx_matrix._reports.remarks import message_of
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._store.documents import write_file
 from onnx_matrix._store.folder import ResultsFolder
@@ -36,7 +39,7 @@ from onnx_matrix._system.files import cache_folder, digest
 from onnx_matrix._system.progress import Progress
 from onnx_matrix._system.text import decoded
 from onnx_matrix._verdict.preexisting import fails_given_answers, there_before
-from onnx_matrix._verdict.verdicts import kinds_of
+from onnx_matrix._verdict.verdicts import BROKEN, kinds_of, with_verdict
 from onnx_matrix_schemas.cells import Cell, Remark
 from onnx_matrix_schemas.matrix import Matrix, Runtime
 from onnx_matrix_schemas.results import Gate, Report
@@ -64,8 +67,15 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         olds, entries = OldModels(repository, old, Path(scratch)), file.matrix.model
         models = [olds.with_before(spec, entries) for spec in model_specs(entries, file.folder, 2)]
         sides = Sides(file, repository, Path(scratch), progress)
-        refused = [*_compared(sides, (old, file), repository, change.pins, bool(olds.touched)), *olds.refused]
-        plan = Plan(file, sides.targets, models, sides.baselines, only=sides.cells(models, olds.touched, olds.new))
+        entered = [(entry, Names.of(entry, file.folder)) for entry in file.matrix.runtime]
+        project = _project(file, repository, entered, change.pins)
+        apps = app_specs(file.matrix.app, file.folder, {spec.name for spec in models})
+        touched = {*olds.touched, *_touched_apps(apps, old, project, repository, entered, sides)}
+        refused = [*_compared(sides, (old, file), repository, project, entered, apps, bool(touched))]
+        refused += [*olds.refused, *olds.replacements()]
+        only = sides.cells([*(spec.name for spec in models), *(app.name for app in apps)], touched)
+        apps = [with_before(app, repository, project.read, Path(scratch)) if app.name in only else app for app in apps]
+        plan = Plan(file, sides.targets, models, sides.baselines, only=only, apps=apps)
         plan.warnings = left_out(models)
         refused += _moved_on_the_hub(plan, olds, progress)
         again = [*options.command, "--base", change.base, *(word for p in change.pins for word in ("--pins", str(p)))]
@@ -110,39 +120,69 @@ def _old_matrix(file: MatrixFile, repository: Repository) -> MatrixFile:
     if not (name and name in repository.changed and (was := repository.old_name(name))):
         return file
     try:
-        return dataclasses.replace(file, matrix=Matrix.model_validate(tomli.loads(decoded(repository.old_bytes(was)))))
+        matrix = Matrix.model_validate(tomli.loads(decoded(repository.old_bytes(was))))
+        matrix.runtime = matrix.runtime or file.matrix.runtime
+        return dataclasses.replace(file, matrix=matrix, folder=repository.root / was.parent)
     except ValueError:
         repository.notes.append(f"{was} cannot be read at {repository.commit[:10]}, so today's serves for both sides.")
         return file
+
+
+Entries = Sequence[tuple[Runtime, Names]]
+
+
+def _project(file: MatrixFile, repository: Repository, entries: Entries, pins: Sequence[Path]) -> Project:
+    home = (repository.name_of(file.folder / "matrix") or Name()).parent
+    wanted = {name for _, names in entries for name in names.every}
+    return Project(repository, home, wanted, pins, lambda name: _is_ignored(name, file))
+
+
+def _touched_apps(
+    apps: Sequence[AppSpec], old: MatrixFile, project: Project, repository: Repository, entries: Entries, sides: Sides
+) -> Iterator[str]:
+    """Any of an application's packages may matter, and any model that it may load."""
+    every = {name for _, names in entries for name in names.every}
+    for app in apps:
+        own = requirements_of(app, repository)
+        before, after = project.of_files([own]) if own else project.around_the_matrix(every)
+        reasons = {
+            "is new, or has another entry": app.entry not in old.matrix.app,
+            "has other packages": before != after,
+            "may load a model that changed": any(not _is_ignored(name, old) for name in changed_models(repository)),
+        }
+        for reason in (reason for reason, holds in reasons.items() if holds):
+            sides.changes[f"{app.name} {reason}"] = None
+            yield app.name
 
 
 def _compared(
     sides: Sides,
     files: tuple[MatrixFile, MatrixFile],
     repository: Repository,
-    pins: Sequence[Path],
+    project: Project,
+    entries: Entries,
+    apps: Sequence[AppSpec],
     has_changed_models: bool,
 ) -> Iterator[Remark]:
     """Gives ``sides`` every pair of pins, and yields what is left untested."""
     old, file = files
-    entries = [(entry, Names.of(entry, file.folder)) for entry in file.matrix.runtime]
-    home = (repository.name_of(file.folder / "matrix") or Name()).parent
-    project = Project(repository, home, {name for _, names in entries for name in names.every}, pins)
-    folders = [
-        pair for pair in project.changed_folders() if not all(_is_ignored(name, file) for name in pair[1].demands)
-    ]
+    of_apps = [name for app in apps if (name := requirements_of(app, repository))]
+    folders = [*project.changed_folders(), *(project.of_files([name]) for name in of_apps)]
     homes = []
     for entry, names in entries:
         both = _old_entry(entry, old.matrix), entry
         if entry.interpreter:
             sides.add(Side(both[0] if both[0].interpreter else entry, ""), Side(entry, ""), has_changed_models)
             continue
-        homes.append(at_home := project.at_home(names.every))
+        is_by_apps = of_apps and len(of_apps) == len(apps) and not file.matrix.model
+        homes.append(at_home := project.of_files(of_apps) if is_by_apps else project.at_home(names.every))
         if not entry.versions:
             yield from lost_pins(repository, *at_home, names.every)
         repository.notes += _assumptions(both, names, *at_home)
         for pair in pairs_of(both, names, *at_home):
             sides.add(*pair, has_changed_models)
+        for before, after in (pair for pair in folders if pair != at_home):
+            yield from (lost for lost in lost_pins(repository, before, after, names.own) if _is_there(lost, repository))
         for before, after in (pair for pair in folders if pair[1].names_any(names.own) and pair != at_home):
             # A folder that had no pin is set against what ships.
             for pair in pairs_of(both, names, before if before.names_any(names.every) else at_home[0], after):
@@ -152,6 +192,10 @@ def _compared(
         yield from untested_pins(before, after, tested, sides.needed if after.names_any(tested) else ())
     own = [repository.name_of(path) for path in (file.path, file.path and lock_path(file.path)) if path]
     yield from unread_files(repository, {*project.read, *filter(None, own)}, project.foreign)
+
+
+def _is_there(remark: Remark, repository: Repository) -> bool:
+    return (repository.root / remark.details[0]).exists()
 
 
 def _assumptions(entries: tuple[Runtime, Runtime], names: Names, before: Pinned, after: Pinned) -> Iterator[str]:
@@ -190,12 +234,22 @@ def _old_entry(entry: Runtime, old: Matrix) -> Runtime:
     return min(alike, key=lambda other: (other != entry, other.label != entry.label), default=entry)
 
 
+def _neither_ran(cell: Cell, old: Cell) -> bool:
+    """A model that neither side loads is a known fault. Where neither even starts, nothing was tested."""
+    return cell is not old and all(
+        side.status in BROKEN and (side.app or side.stage in ("install", "import")) for side in (cell, old)
+    )
+
+
 def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: list[Cell]) -> list[Cell]:
     """Marks as known what the change did not bring."""
     by_key = {(cell.model, cell.target): cell for cell in cells}
 
     def excused(cell: Cell) -> Cell:
         old = by_key.get((cell.model, baselines[cell.target]))
+        if old and _neither_ran(cell, old):
+            update = {"status": "env_error", "problem": Remark.of("fails_before_too"), "message": message_of(cell)}
+            return with_verdict(cell.model_copy(update=update))
         is_comparable = old is not None and cell.model not in olds.new
         kinds = kinds_of(cell) if old is cell else there_before(cell, old) if old and is_comparable else []
         if old is not cell and cell.model in olds.retested and fails_given_answers(cell):

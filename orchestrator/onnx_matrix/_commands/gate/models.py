@@ -38,15 +38,33 @@ class OldModels:
         """All that must run, even where no runtime changed."""
         self.retested: set[str] = set()
         """Those with other data or limits. Their old selves were never held to these."""
+        self._matched: list[Model] = []
+        self._unmatched: list[ModelSpec] = []
+        self._restored: set[Name] = set()
+
+    def replacements(self) -> Iterator[Remark]:
+        """A model that comes as another goes is most likely its next version, and was not compared with it."""
+        repository, olds = self._repository, self._matrix.matrix.model
+        gone = [old.path for old in olds if old not in self._matched and not old.not_tested]
+        gone += [str(name) for name in self._removed() if name not in self._restored]
+        for spec in self._unmatched if gone else ():
+            yield Remark.of("model_replaced", repository.name_of(Path(spec.source)) or spec.source, gone[0])
 
     def with_before(self, spec: ModelSpec, entries: list[Model]) -> ModelSpec:
         if spec.entry.not_tested:
-            return spec
+            is_changed = (
+                self._repository.name_of(resolved_path(spec.entry.path, spec.folder)) in self._repository.changed
+            )
+            return self._noted(spec, "is another file") if is_changed else spec
         old = self._old_entry(spec.entry, entries)
         try:
             source = self._old_source(spec, old) if old else None
         except BadInput:  # The run meets it again, and reports it.
             source = None
+        if old and source:
+            self._matched.append(old)
+        elif not _has_a_test(spec):
+            self._unmatched.append(spec)
         if not self._is_vouched_for(spec):
             source = None
         if old is None or source is None:
@@ -64,29 +82,44 @@ class OldModels:
     def _is_vouched_for(self, spec: ModelSpec) -> bool:
         """False where a recorded hash has changed, so that its old self is not to be had."""
         states = {key: self.records.state(key, path) for key, path in unheld_files(spec, self._repository)}
-        # Its own expected outputs or labels can judge it with no old self.
-        has_a_test = (
-            spec.expected
-            or spec.data_sets
-            or (spec.entry.agreement and spec.entry.agreement.at_least and spec.entry.labels)
-        )
         for key, state in states.items():
-            if state != "unchanged" and not (state == "changed" and has_a_test):
+            if state != "unchanged" and not (state == "changed" and _has_a_test(spec)):
                 name = "://" not in key and self._repository.name_of(spec.folder / key)
                 self.refused.append(Remark.of(f"weights_{state}", name or key))
         return "changed" not in states.values()
 
     def _has_another_test(self, spec: ModelSpec, old: Model) -> bool:
-        entry, repository, apart = spec.entry, self._repository, {"path", "name", *TABLES}
+        entry, repository, files = (
+            spec.entry,
+            self._repository,
+            ("inputs", "expected", "samples", "tokenizer", "against"),
+        )
+        apart = {"path", "name", *TABLES, *files}
         if entry.model_dump(exclude=apart) != old.model_dump(exclude=apart):
             return True
-        texts = [entry.samples and loader_of(entry.samples)[0], entry.tokenizer, entry.against]
-        paths = [spec.inputs, spec.expected, *spec.data_sets, *(resolved_path(t, spec.folder) for t in texts if t)]
-        names = [name for path in paths if path and (name := repository.name_of(path))]
-        return any(
+        moved = {key for key in files if self._was_only_moved(getattr(old, key), getattr(entry, key), spec.folder)}
+        if any(getattr(entry, key) != getattr(old, key) for key in files if key not in moved):
+            return True
+        texts = [loader_of(text)[0] for key in files if key not in moved and (text := getattr(entry, key))]
+        paths = [*spec.data_sets, *(resolved_path(text, spec.folder) for text in texts)]
+        paths += [] if entry.inputs or not spec.inputs else [spec.inputs]
+        names = {name for path in paths for place in (path, path.resolve()) if (name := repository.name_of(place))}
+        # DVC holds a file or its folder, and git only its hash.
+        pointers = {Name(f"{part}.dvc") for name in names for part in (name, *name.parents)}
+        pointers |= {parent / "dvc.lock" for name in names if name not in repository.files for parent in name.parents}
+        return not pointers.isdisjoint(repository.changed) or any(
             name == changed or name in changed.parents or fnmatchcase(str(changed), str(name))
             for name in names
             for changed in repository.changed
+        )
+
+    def _was_only_moved(self, old: str | None, new: str | None, folder: Path) -> bool:
+        if not (old and new) or (old, self._matrix.folder) == (new, folder):
+            return False
+        repository, path = self._repository, resolved_path(new, folder)
+        name = repository.name_of(resolved_path(old, self._matrix.folder))
+        return (
+            name in repository.old_files and path.is_file() and _is_same_content(self._written(repository, name), path)
         )
 
     def _noted(self, spec: ModelSpec, what: str) -> ModelSpec:
@@ -107,7 +140,10 @@ class OldModels:
 
     def _old_source(self, spec: ModelSpec, old: Model) -> str | None:
         """The spec's own where it is unchanged, and None where there was none."""
-        repository, is_moved = self._repository, spec.alone and old.path != spec.entry.path
+        repository, is_moved = (
+            self._repository,
+            spec.alone and (old.path, self._matrix.folder) != (spec.entry.path, spec.folder),
+        )
         if "://" in old.path or builtin_name(old.path):
             return old.path if is_moved else spec.source
         path = resolved_path(old.path, self._matrix.folder) if is_moved else Path(spec.source)
@@ -124,6 +160,7 @@ class OldModels:
             return str(path) if name not in repository.files and path.is_file() else None
         if not is_moved and was == real and real not in repository.changed and not self._has_changed_data(path, real):
             return spec.source
+        self._restored.add(was)
         copy = self._written(repository, was)
         return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
 
@@ -142,7 +179,12 @@ class OldModels:
         repository = self._repository
         alike = (old for old in repository.changed if re.sub(r"\d+", "", str(old)) == re.sub(r"\d+", "", str(name)))
         gone = [old for old in alike if old in repository.old_files and not (repository.root / old).exists()]
+        gone = gone or [old for old in self._removed() if old.name == name.name]
         return gone[0] if len(gone) == 1 else None
+
+    def _removed(self) -> list[Name]:
+        root = self._repository.root
+        return [name for name in self._repository.changed if name.suffix == ".onnx" and not (root / name).exists()]
 
     def _has_changed_data(self, path: Path, name: Name) -> bool:
         beside = {changed for changed in self._repository.changed if name.parent in changed.parents}
@@ -174,6 +216,12 @@ def unheld_files(spec: ModelSpec, repository: Repository | None) -> Iterator[tup
             names = [repository.name_of(path), repository.name_of(path.resolve())] if repository else []
             if not repository or any(name and not _is_held(name, repository) for name in names):
                 yield Path(os.path.relpath(path, spec.folder)).as_posix(), path
+
+
+def _has_a_test(spec: ModelSpec) -> bool:
+    """Its own expected outputs or labels can judge it with no old self."""
+    agreement = spec.entry.agreement
+    return bool(spec.expected or spec.data_sets or (agreement and agreement.at_least and spec.entry.labels))
 
 
 def _is_held(name: Name, repository: Repository) -> bool:

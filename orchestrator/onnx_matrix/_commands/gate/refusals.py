@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -20,39 +21,32 @@ _MANIFEST = re.compile(
     r"|^(pubspec|environment|conda|meta)[^/]*\.ya?ml$|^(cargo|pixi|pyproject|libs\.versions)\.toml$|^(build|workspace|module)\b"
     r"|\.(csproj|fsproj|vcxproj|props|targets|config|gradle|gradle\.kts|cmake|nix|def|podspec|bzl|gitmodules)$"
 )
-_PROSE_OR_SOURCE = {".md", ".rst", ".adoc", ".tex", ".ipynb", ".html", ".svg", ".csv", ".tsv", ".log", ".jsonl"}
-_PROSE_OR_SOURCE |= {".py", ".pyi", ".pyx", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".vue", ".cs", ".java", ".kt"}
-_PROSE_OR_SOURCE |= {
-    ".c",
-    ".cc",
-    ".cpp",
-    ".cu",
-    ".h",
-    ".hpp",
-    ".m",
-    ".mm",
-    ".rs",
-    ".go",
-    ".swift",
-    ".rb",
-    ".php",
-    ".dart",
-}
-_PROSE_NAME = re.compile(r"readme|change(log|s)|licen[cs]e|notice|authors|news|notes|todo|history")
+_PROSE = re.compile(
+    r"(readme|change(log|s)|licen[cs]e|notice|authors|news|notes|todo|history)(\.txt)?"
+    r"|.*\.(md|rst|adoc|tex|ipynb|html|svg|csv|tsv|log|jsonl|onnx|ort|np[yz])"
+)
+_SOURCE = re.compile(r".*\.(py[ix]?|[mc]?js|[jt]sx?|vue|cs|java|kt|cc?|cpp|cu|h|hpp|mm?|rs|go|swift|rb|php|dart)")
+_CONTAINER = re.compile(r"dockerfile|containerfile")
+# What a container file says of the Python and the packages that the runtime has beside it.
+_BESIDE = re.compile(
+    r"python:?3\.\d+|[\w./-]*(?:requirements|constraints)[\w./-]*|(?:numpy|protobuf) ?[=<>~!][^\s\"']*"
+)
+_VARIABLE = re.compile(r"\$\W{0,3}(?:cat |env\.|matrix\.)?([\w./-]+)")
 _MANIFESTS_IN_CODE = re.compile(r"(setup|conanfile|noxfile)\.py|package\.swift")
 _SCRIPT_PINS = re.compile(r"(?ms)^# /// script$.*?^# ///$")
-_VERSION = r"\d+\.\d+"
+_VERSION = r"\d+\.\d+[.\d]*"
 
 
 def unread_files(repository: Repository, read: Collection[Name], foreign: Collection[Name]) -> Iterator[Remark]:
     """Any changed file that may pin a runtime in a way that is not read, however little of it changed."""
     spelling = re.compile(any_spelling(), re.I | re.M)
+    variables = _variables_that_pin(repository, spelling) if repository.changed else set()
     for name in repository.changed:
         if name in read or not {*foreign}.isdisjoint(name.parents):
             continue
         if name in repository.submodules:
             yield from _of_submodule(repository, name, spelling)
-        elif _may_pin(repository, name, spelling):
+        elif _may_pin(repository, name, spelling, variables):
             yield Remark.of("unread_file", name)
 
 
@@ -66,23 +60,38 @@ def _of_submodule(repository: Repository, name: Name, spelling: re.Pattern[str])
         yield Remark.of("submodule", name)
 
 
-def _may_pin(repository: Repository, name: Name, spelling: re.Pattern[str]) -> bool:
+def _variables_that_pin(repository: Repository, spelling: re.Pattern[str]) -> set[str]:
+    """Those by which a container file chooses a runtime. Another file may set them."""
+    paths = (repository.root / name for name in repository.files if _CONTAINER.search(name.name.lower()))
+    lines = (line for path in paths if path.is_file() for line in path.read_text(errors="replace").splitlines())
+    return {Name(found).name for line in lines if spelling.search(line) for found in _VARIABLE.findall(line)}
+
+
+def _may_pin(repository: Repository, name: Name, spelling: re.Pattern[str], variables: Collection[str]) -> bool:
     lower, suffix = name.name.lower(), name.suffix.lower()
     if suffix in (".whl", ".so", ".dll", ".dylib", ".jar", ".aar", ".nupkg", ".tgz") or ".so." in lower:
         return bool(spelling.search(lower))
-    is_code = suffix in _PROSE_OR_SOURCE and not _MANIFESTS_IN_CODE.fullmatch(lower)
-    if (is_code and suffix != ".py") or _PROSE_NAME.match(lower) or suffix in (".onnx", ".ort", ".npz", ".npy"):
+    is_code = _SOURCE.fullmatch(lower) and not _MANIFESTS_IN_CODE.fullmatch(lower)
+    if (is_code and suffix != ".py") or _PROSE.fullmatch(lower):
         return False
     old, new = _texts(repository, name)
     if is_code:
         old, new = ("".join(_SCRIPT_PINS.findall(text)) for text in (old, new))
-    if old == new or not spelling.search(new):
+    if old == new or (suffix == ".toml" and "[[runtime]]" in new):  # Another matrix pins nothing that ships.
         return False
-    if _MANIFEST.search(lower) or is_code:
+    if (is_code or _MANIFEST.search(lower)) and spelling.search(f"{old}\n{new}"):
         return True
-    # In a file of any other kind, the runtime must stand beside a version or a variable, and a version must change.
-    is_pinned = re.search(rf"(?:{spelling.pattern})(?:.*\n){{0,2}}.*?(?:{_VERSION}|\$|{{{{)", new, re.I | re.M)
-    return bool(is_pinned) and re.findall(rf"{_VERSION}[.\d]*", old) != re.findall(rf"{_VERSION}[.\d]*", new)
+    if old and _CONTAINER.search(lower) and {*_BESIDE.findall(old)} != {*_BESIDE.findall(new)}:
+        return True
+    if (spelling.search(lower) and not is_code) or name.name in variables:
+        return re.findall(_VERSION, old) != re.findall(_VERSION, new)
+    # In a file of any other kind, a line must change that has the runtime beside a version, or such a variable.
+    naming = "|".join([spelling.pattern, *(rf"\b{re.escape(variable)}\b" for variable in variables)])
+    lines = rf"^.*(?:{naming}).*(?:\n\W*(?:version|rev|tag|ref|\d).*)*"
+    was, now = ([found[0] for found in re.finditer(lines, text, re.I | re.M)] for text in (old, new))
+    if any(re.search(r"\$|{{", line) for line in now) and re.findall(_VERSION, old) != re.findall(_VERSION, new):
+        return True
+    return any(re.search(_VERSION, line) for line in {*was} ^ {*now})
 
 
 def _texts(repository: Repository, name: Name) -> list[str]:
@@ -108,6 +117,13 @@ def untested_pins(before: Pinned, after: Pinned, tested: Collection[str], needed
     def is_for_other_pythons(demand: Demand) -> bool:
         return any(demand.holds_on(f"3.{minor}") for minor in range(6, 20))
 
+    if after.names_any(tested) and {*itertools.chain(*after.indexes.values())} != {
+        *itertools.chain(*before.indexes.values())
+    }:
+        files = (
+            file for file in {**after.indexes, **before.indexes} if before.indexes.get(file) != after.indexes.get(file)
+        )
+        yield from (Remark.of("other_index", file) for file in files if before.demands)
     for file, demand in (item for item in now if item[1] not in was):
         is_runtime = is_runtime_package(demand.name) and demand.name not in unused
         alike = [other for _, other in now if other.name == demand.name]
@@ -121,7 +137,7 @@ def untested_pins(before: Pinned, after: Pinned, tested: Collection[str], needed
         if is_runtime and demand.name not in tested:
             yield Remark.of("other_wheel", file, demand)
         elif (is_runtime or demand.name in needed) and not (holds_here(demand) or is_for_other_pythons(demand)):
-            if not any(other.versions == demand.versions and holds_here(other) for other in alike):
+            if not any(other.versions == demand.versions and holds_here(other) for other in alike if other not in was):
                 yield Remark.of("other_platform", file, demand, " or ".join(demand.markers))
         elif _is_from_elsewhere(demand, was) and (not demand.wheel if is_runtime else demand.name in needed):
             yield Remark.of("other_source", file, demand.name)

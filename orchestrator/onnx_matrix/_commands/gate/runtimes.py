@@ -68,16 +68,24 @@ def pairs_of(
     """Each file of a folder may be what is installed, on each Python, so each is looked at in turn."""
     old, new = entries
     usual = before.pythons()[0]
-    for python in [new.python] if new.python and not after.python else after.pythons():
+    own = [new.python] if new.python and not after.python else after.pythons()
+    for python in (*own, *after.other_pythons(names.every)):
         was = before.python or old.python or (python if python in before.pythons() else usual)
-        for file in after.demands or [None]:
-            olds = _sides(old, names, before, file if file in before.demands else None, was)
-            for side in _sides(new, names, after, file, python):
+        was = was if python in own else python
+        for file in list[Name | None](after.files_that_name(names.every)) or [None]:
+            olds = _sides(old, names, before, file if file in before.installed_with else None, was)
+            news = _sides(new, names, after, file, python)
+            for side in news:
                 yield next((item for item in olds if item.wanted == side.wanted), olds[0]), side
+            # Whatever had a release that is gone now has one of those that are left.
+            gone = (item for item in olds if all(item.wanted != side.wanted for side in news))
+            yield from ((item, side) for item in gone for side in news)
 
 
 def _sides(entry: Runtime, names: Names, pinned: Pinned, first: Name | None, python: str) -> list[Side]:
-    ordered = sorted(pinned.demands.items(), key=lambda item: item[0] != first)
+    first = first or next(iter(pinned.files_that_name(names.every)), None)
+    files = pinned.installed_with[first] if first else [*pinned.demands]
+    ordered = [(file, pinned.demands.get(file, [])) for file in files]
     every = [(file, demand) for file, listed in ordered for demand in listed]
     holding: dict[str, list[tuple[Name, Demand]]] = {}
     for file, demand in (item for item in every if item[1].holds_on(python)):

@@ -16,7 +16,6 @@ from onnx_matrix._commands.gate.runtimes import Side
 from onnx_matrix._envs.project import ProjectEnvironment
 from onnx_matrix._envs.pythons import OURS
 from onnx_matrix._plan.matrix_file import MatrixFile
-from onnx_matrix._plan.model_files import ModelSpec
 from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import Resolver, Target, can_run, catalogue_of
 from onnx_matrix._runtimes import runtimes
@@ -85,20 +84,9 @@ class Sides:
         after = next(target for target in itertools.chain([after], numbered) if target.id not in {*taken, *olds})
         self._pairs.append(Pair(before, after, bool(what)))
 
-    def cells(
-        self, models: Sequence[ModelSpec], touched: Collection[str], new: Collection[str]
-    ) -> dict[str, list[str]]:
-        """A new model has no old self, but where the release moves it can still be set against the old one."""
-        chosen = {
-            spec.name: [
-                target.id
-                for before, after, is_moved in self._pairs
-                if is_moved or spec.name in touched
-                for target in ((before, after) if is_moved or spec.name not in new else (after,))
-            ]
-            for spec in models
-        }
-        return {name: targets for name, targets in chosen.items() if targets}
+    def cells(self, rows: Sequence[str], touched: Collection[str]) -> dict[str, list[str]]:
+        pairs = {name: [pair for pair in self._pairs if pair.is_moved or name in touched] for name in rows}
+        return {name: [t.id for pair in own for t in (pair.before, pair.after)] for name, own in pairs.items() if own}
 
     def as_flags(self) -> list[str]:
         named = dict.fromkeys(f"{t.info.runtime}@{t.info.version}" for t in self.targets if not t.entry.interpreter)
@@ -107,7 +95,16 @@ class Sides:
     def _resolved(self, side: Side, when: str) -> list[Target]:
         """Each device's target, in the release's own environment."""
         entry, wheel = side.entry, self._wheel(side, when == "before")
-        key = repr([entry, side.wanted, side.beside, wheel, entry.packages and side.pins, side.is_range and when])
+        key = repr(
+            [
+                entry,
+                side.wanted,
+                side.beside,
+                wheel,
+                entry.packages and side.pins,
+                side.is_range and [when, side.python],
+            ]
+        )
         if key not in self._plain:
             if not entry.interpreter:
                 # Where the matrix and the project both pin a package, the project says what ships.
@@ -137,7 +134,8 @@ class Sides:
     def _newest_in(self, side: Side, when: str) -> str:
         kind = runtimes()[side.entry.name]
         provider = kind.provider_on(side.entry, kind.devices_of(side.entry)[0])
-        version = catalogue_of(side.entry, provider, self._file.folder, platform_name()).newest_in(side.wanted)
+        entry = side.entry.model_copy(update={"python": side.python}) if side.is_python_named else side.entry
+        version = catalogue_of(entry, provider, self._file.folder, platform_name()).newest_in(side.wanted)
         if version is None:
             raise EnvError(
                 f"{_unlocked(side)}, and the index has no such release; check the range and your index settings"

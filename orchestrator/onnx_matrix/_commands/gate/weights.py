@@ -41,10 +41,12 @@ class Records:
         if key in self.now:
             if path and path.is_file() and file_sha256(path) != self.now[key]:
                 return "stale"
-            # The change that first records a file does not change it.
-            return "unchanged" if self._old.get(key, self.now[key]) == self.now[key] else "changed"
+            if key in self._old:
+                return "unchanged" if self._old[key] == self.now[key] else "changed"
         name = self._repository.name_of(path) if path else None
-        return self._by_dvc(name) if name else "unrecorded"
+        by_dvc = self._by_dvc(name) if name else "unrecorded"
+        # The change that first records a file does not change it.
+        return "unchanged" if by_dvc == "unrecorded" and key in self.now else by_dvc
 
     def _by_dvc(self, name: Name) -> str:
         for owner in (name, *name.parents[:-1]):
