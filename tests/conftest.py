@@ -52,7 +52,8 @@ class Project:
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
     def json(self, *arguments, code=None):
-        done = self.run(*arguments, "--json", code=code)
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        done = self.run(*arguments[:end], "--json", *arguments[end:], code=code)
         assert done.stdout, done.stderr
         return json.loads(done.stdout)
 

@@ -82,11 +82,12 @@ def one_op(path, op="Neg", element_type=FLOAT, shape=(4,), **attributes):
     return save(path, [node(op, ["x"], ["y"], **attributes)], ports[:1], ports[1:])
 
 
-def wheel(folder, name, version, files):
+def wheel(folder, name, version, files, *requirements):
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {text}\n" for text in requirements),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     sums = {

@@ -22,7 +22,7 @@ _MARK = "ONNX_MATRIX_RUN"
 _KEPT_OF_STDERR = 1024**2
 _POLL_S = 0.05
 # A run that is held back goes on for the first of these, and is then stopped for the second.
-_GOING_S, _HELD_S = 0.002, 0.003
+_GOING_S, _HELD_S = 0.002, 0.006
 
 
 @dataclass
@@ -44,7 +44,7 @@ def run_once(
     memory_limit_mb: float | None = None,
     is_held_back: bool = False,
 ) -> Finished:
-    """Raises OSError if it cannot start. ``is_held_back`` makes every duration in it about 2.5 times as long."""
+    """Raises OSError if it cannot start. ``is_held_back`` makes every duration in it about four times as long."""
     mark, before, started = uuid.uuid4().hex, os.times(), time.perf_counter()
     child, stopped_for = Child(command, {**variables, _MARK: mark}, folder), None
     try:
@@ -54,7 +54,7 @@ def run_once(
             check_not_stopping()
             if is_held_back:
                 child.hold(_HELD_S)
-            if time.perf_counter() - started > seconds * (3 if is_held_back else 1):
+            if time.perf_counter() - started > seconds * (5 if is_held_back else 1):
                 stopped_for = "timeout"
             elif out.is_flooded or err.is_flooded:
                 stopped_for = "flood"

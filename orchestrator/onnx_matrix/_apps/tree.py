@@ -110,7 +110,7 @@ class Tree:
 
 def _is_foreign(names: set[str]) -> bool:
     """A venv, a cache or a results folder, even one whose first run has just begun."""
-    return bool(_MARKS & names) or {"runs", "results.msgpack.lock"} <= names
+    return bool(_MARKS & names) or {"runs", ".lock"} <= names
 
 
 def _stamp(facts: os.stat_result) -> Stamp:

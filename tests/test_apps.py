@@ -1,0 +1,198 @@
+"""Whole applications, on real releases, in their projects' own environments."""
+
+import shutil
+import sys
+import tomllib
+
+import psutil
+import pytest
+
+from samples import FAULTS, NEW, OLD, UNPINNED, Repository, runtime, wheel
+
+MENDED = "1.28.0"
+START = """import json, os, pathlib, random, subprocess, sys, time
+import numpy as np, onnxruntime as ort
+is_new = ort.__version__ == "1.27.0"
+"""
+PREDICT = 'y = ort.InferenceSession("forest.onnx").run(None, dict(np.load("inputs.npz")))[0].tolist()\n'
+
+
+def app(name, extra=""):
+    return f'[[app]]\ncommand = ["python", "{name}.py"]\n{extra}\n'
+
+
+def write(project, **scripts):
+    forest = FAULTS / "ort-forest-binary-probabilities"
+    shutil.copy(forest / "model.onnx", project.folder / "forest.onnx")
+    shutil.copy(forest / "inputs.npz", project.folder)
+    (project.folder / "requirements.txt").write_text(f"onnxruntime=={OLD}\n")
+    for name, text in scripts.items():
+        (project.folder / f"{name}.py").write_text(START + text)
+
+
+def candidates(project, code, *entries, **matrix):
+    project.matrix(runtime(OLD, NEW), *entries, **matrix)
+    return {cell["model"]: cell for cell in project.cells(code=code) if cell["version"] == NEW}
+
+
+def test_what_is_printed_and_written_is_compared_in_a_copy(project):
+    mess = 'assert not os.path.exists("mine")\nos.mkdir("mine")\n'
+    mess += 'open("inputs.npz", "w").close()\nos.remove("forest.onnx")\n'
+    write(
+        project,
+        prints=PREDICT + "print(y, random.random(), 'ms')\n" + mess,
+        writes=PREDICT + 'json.dump({"labels": y}, open("out.json", "w"))',
+        steady='print("ok", ort.__version__, os.getcwd(), sys.prefix, f"in {time.perf_counter():.6f} s")',
+        words='print("private", "two" if is_new else "one")',
+        warns='import warnings\nprint("ok")\nis_new and warnings.warn("this will go")',
+    )
+    (project.folder / "out.json").write_text("{}")
+    before = {path: path.read_bytes() for path in project.folder.iterdir()}
+    entries = [app("writes", 'outputs = "*.json"'), *map(app, ("prints", "steady", "words", "warns"))]
+    cells = candidates(project, 1, *entries)
+    assert [cell["verdict"] for cell in cells.values()] == ["mismatch", "mismatch", "pass", "mismatch", "pass"]
+    assert cells["writes"]["accuracy"]["reason"].startswith("out.json, labels[0]: 1, not 0")
+    assert [mask["kind"] for mask in cells["prints"]["app"]["masked"]] == ["time"]
+    assert cells["warns"]["app"]["new_warnings"] == ["UserWarning: this will go"]
+    assert f"the project asks for onnxruntime=={OLD}" in cells["steady"]["notes"][0]
+    assert cells["words"]["accuracy"]["outputs"][0]["worst"]["actual"] == "[data]"
+    assert {path: path.read_bytes() for path in before} == before and not (project.folder / "mine").exists()
+
+
+def test_a_coarse_time_and_an_ignored_pattern_are_no_difference(project):
+    work = "t = time.time()\nwhile time.process_time() < 0.8: pass\n"
+    write(
+        project,
+        coarse=work + 'print("cat, took", round(time.time() - t) + is_new, "s")',
+        ids='print("request", "b" if is_new else "a", "cat")',
+    )
+    cells = candidates(project, 0, app("coarse"), app("ids", r"ignore = ['request \w+']"))
+    assert cells["coarse"]["app"]["masked"][0]["kind"] == "time"
+
+
+def test_what_shows_nothing_is_unknown(project):
+    count = project.folder / "count"
+    write(
+        project,
+        silent="",
+        chance='print("result:", random.random())',
+        unwritten="print(1)",
+        once=f'print(is_new and not os.path.exists("{count}"))\nis_new and open("{count}", "w")',
+    )
+    (project.folder / "never.py").write_text("print(1)")
+    (project.folder / "lacking.py").write_text("import flask")
+    entries = [*map(app, ("silent", "chance", "once", "never", "lacking")), app("unwritten", 'outputs = "out/*"')]
+    cells = candidates(project, 3, *entries, '[[app]]\ncommand = "no-such-program --fast"\n')
+    assert [cell["verdict"] for cell in cells.values()] == [
+        *["unknown"] * 3,
+        "incomplete",
+        "incomplete",
+        "unknown",
+        "incomplete",
+    ]
+    assert "never loaded onnxruntime" in cells["never"]["message"] and "needs flask" in cells["lacking"]["message"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_each_bad_end_has_its_own_result_and_leaves_no_process(project):
+    pids = project.folder / "pids"
+    child = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)'], start_new_session=True)"
+    leave = f"print({child}.pid, file=open('{pids}', 'a'), flush=True)\n"
+    project.environment["MY_TOKEN"] = "tok3n-value"
+    write(
+        project,
+        children=leave + "print('ok')",
+        hangs=leave + "print('ok')\ntime.sleep(600 * is_new)",
+        floods="while is_new: os.write(1, b'x' * 2**20)\nprint('ok')",
+        exits="import atexit\nprint('ok')\nis_new and atexit.register(os.abort)",
+        raises="assert 'OPENBLAS_NUM_THREADS' not in os.environ\nif is_new: raise ValueError(os.environ['MY_TOKEN'])",
+    )
+    project.environment.pop("OPENBLAS_NUM_THREADS", None)
+    cells = candidates(project, 1, *map(app, ("children", "floods", "exits", "raises")), app("hangs", "timeout = 4"))
+    assert [cell["status"] for cell in cells.values()] == ["ok", "run_error", "crashed", "run_error", "timeout"]
+    assert cells["raises"]["message"] == "it exits with 1: ValueError: ***" and "256 MiB" in cells["floods"]["message"]
+    left = [psutil.Process(pid) for pid in map(int, pids.read_text().split()) if psutil.pid_exists(pid)]
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
+
+
+SUITE = """
+import pytest
+def test_labels():
+    from predict import y
+    assert y == [0, 0, 0, 1]
+def test_sound(): pass
+def test_broken_already(): assert False
+@pytest.mark.skipif(is_new, reason="")
+def test_skipped(): pass
+"""
+
+
+def test_a_suite_needs_no_matrix_and_is_compared_test_by_test(project):
+    write(project, predict=PREDICT, test_all=SUITE)
+    done = project.run("--check-only", "-r", OLD, "-r", NEW, "-r", MENDED, "--", "pytest", "-q", code=1)
+    assert f"orchestrate explain -r {OLD} -r {NEW} -r {MENDED} -- pytest -q" in done.stdout
+    report = project.json("report", code=1)
+    tests = report["cells"][1]["app"]["tests"]
+    assert [answer["answer"] for answer in report["answers"]] == ["baseline", "no", "yes"]
+    assert ([*tests["newly_failing"]], tests["no_longer_run"], tests["failing"]) == (
+        ["test_all.py::test_labels"],
+        ["test_all.py::test_skipped"],
+        ["test_all.py::test_broken_already"],
+    )
+    versions = [target["spec"] for target in project.json("plan", "--", "pytest")["targets"]]
+    assert versions == [OLD, "latest"]
+    project.run("init", code=0)
+    assert tomllib.loads((project.folder / "matrix.toml").read_text())["app"][0]["command"] == ["pytest"]
+
+
+def test_the_project_is_installed_and_a_librarys_pin_gives_way(project):
+    write(project)
+    library = wheel(project.folder, "library", "1.0", {"library.py": "NAME = 'cat'"}, f"onnxruntime=={OLD}")
+    (project.folder / "requirements.txt").write_text(f"./{library.name}\nnumpy==2.2.6\n")
+    (project.folder / "src").mkdir()
+    (project.folder / "src" / "tool.py").write_text(START + "import library\ndef main(): print(library.NAME)")
+    (project.folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "tool"\nversion = "1"\n'
+        'scripts = { tool = "tool:main" }\n'
+    )
+    cell = candidates(project, 0, '[[app]]\ncommand = ["tool"]')["tool"]
+    assert (cell["packages"]["onnxruntime"], cell["packages"]["numpy"]) == (NEW, "2.2.6")
+    assert cell["notes"] == [f"library asks for onnxruntime=={OLD}; this release was put in its place"]
+    assert not list(project.folder.rglob("*.egg-info"))
+
+
+def test_a_run_is_timed_and_kept_by_resume_until_a_file_changes(project):
+    write(project, slow="time.sleep(1.5 * is_new)\nprint('ok')")
+    latency = candidates(project, 1, app("slow", 'leave_out = ".queue"'), measure="")["slow"]["latency"]
+    assert latency["verdict"] == "slower" and latency["cpu_time"]["ratio"] < latency["ratio"]
+    assert "2 cells kept" in project.run("matrix.toml", "--resume", code=1).stderr
+    write(project, slow="print('ok')")
+    assert "0 cells kept" in project.run("matrix.toml", "--resume", "--check-only", code=0).stderr
+
+
+def test_explain_goes_from_the_result_to_the_operator_and_calls_a_fix_one(project):
+    write(project, predict=PREDICT + "print(y)")
+    project.matrix(runtime("1.25.1", "1.26.0"), app("predict"))
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
+    facts = [found[key] for key in ("first_bad", "first_fixed", "inner_model", "operator", "wrong_side")]
+    assert facts == ["1.26.0", MENDED, "forest", "TreeEnsembleClassifier", "target"]
+    assert found["error"].startswith("stdout, line 1: 1, not 0")
+    project.matrix(runtime(NEW, MENDED), app("predict"))
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
+    assert found["is_fix"] and found["advice"].startswith(f"move to {MENDED}")
+
+
+def test_pin_and_gate_run_the_application(project):
+    repository = Repository(project)
+    write(project, predict=PREDICT + "print(y)")
+    project.matrix(UNPINNED, app("predict"))
+    repository.write({".gitignore": ".queue\nresults\n"})
+    assert project.json("pin", "--up-to", NEW, code=0)["pins"][0]["version"] == "1.25.1"
+    repository.commit()
+    write(project, predict=PREDICT + "print('now', y)")
+    assert repository.gate(0)["cells"] == []
+    for version, code in (("1.25.1", 0), (NEW, 1)):
+        repository.write({"requirements.txt": f"onnxruntime=={version}\n"})
+        assert len(repository.gate(code)["cells"]) == 2
+    (project.folder / "inputs.npz").unlink()
+    repository.gate(3)
