@@ -39,7 +39,7 @@ def write_matrix(*parts: str, measure: str = "") -> Path:
 
 def orchestrate(*arguments: object) -> dict:
     done = subprocess.run([ORCHESTRATE, *map(str, arguments), "--json"], capture_output=True, text=True)
-    if done.returncode not in (0, 1) or not done.stdout:
+    if done.returncode not in (0, 1, 3) or not done.stdout:
         sys.exit(done.stderr or done.stdout[:2000])
     return json.loads(done.stdout)
 

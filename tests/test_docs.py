@@ -68,7 +68,7 @@ def test_the_published_schemas_are_current(name):
 
 def test_every_key_and_command_is_documented_and_every_link_leads_somewhere():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    tables = (matrix.Measure, matrix.Runtime, matrix.Model, matrix.Known, matrix.Tune)
+    tables = (matrix.Measure, matrix.Runtime, matrix.Model, matrix.App, matrix.Gate, matrix.Known, matrix.Tune)
     assert [key for table in tables for key in table.model_fields if f"`{key}`" not in manual] == []
     assert [name for name in orchestrate.commands if f"`orchestrate {name}" not in manual] == []
     for page in (ROOT / "README.md", *PAGES):
