@@ -488,6 +488,9 @@ class Cell(Record):
     version: str
     device: str
     provider: str | None = None
+    processor: str = "native"
+    emulated: bool = False
+    """It is then never timed."""
     app: AppInfo | None = None
     """Set where the row is an application."""
     status: Status

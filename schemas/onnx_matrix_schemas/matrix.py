@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -22,6 +22,9 @@ from pydantic import (
 Scalar = bool | int | float | str
 ALIASES = {"ort": "onnxruntime", "ov": "openvino", "winml": "windowsml", "dml": "directml", "trt": "tensorrt"}
 _PRECISION_ALIASES = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16"}
+ProcessorName = Literal["native", "nehalem", "haswell", "cortex-a72", "neoverse-n1", "neoverse-v1", "arm-max"]
+_PROCESSOR_ALIASES = {"sse4": "nehalem", "avx2": "haswell", "raspberry-pi-4": "cortex-a72"}
+_PROCESSOR_ALIASES |= {"graviton2": "neoverse-n1", "graviton3": "neoverse-v1"}
 
 
 def _listed(value: Any) -> Any:
@@ -56,6 +59,14 @@ def _metric_name(value: Any) -> Any:
 
 def _precision_name(value: Any) -> Any:
     return _PRECISION_ALIASES.get(_word(value), _word(value)) if isinstance(value, str) else value
+
+
+def _processor_name(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    plain = {re.sub(r"[\s_.-]", "", name): name for name in (*get_args(ProcessorName), *_PROCESSOR_ALIASES)}
+    name = plain.get(re.sub(r"[\s_.-]", "", value.lower()), value)
+    return _PROCESSOR_ALIASES.get(name, name)
 
 
 def _quoted(value: Any) -> Any:
@@ -127,6 +138,7 @@ Options = Annotated[dict[str, Scalar | list[str]], BeforeValidator(_flattened)]
 Finding = Annotated[Literal["broken", "mismatch", "slower", "leaks", "heavier", "fragile", "unknown"], Word]
 Device = Annotated[Literal["cpu", "gpu", "npu", "auto"], Word]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_precision_name)]
+Processor = Annotated[ProcessorName, BeforeValidator(_processor_name)]
 VersionSpec = Annotated[str, BeforeValidator(_quoted), AfterValidator(_version_spec)]
 Range = Annotated[list[int | float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 
@@ -187,6 +199,10 @@ class Runtime(Table):
     """"1.24" (its newest patch), "1.24.4", "latest" (the default), "pre" or a range (each release in it)."""
     devices: Annotated[list[Device], Listed, Field(min_length=1)] | None = None
     """Default: cpu, or the provider's usual device."""
+    processors: Annotated[list[Processor], Listed, Field(min_length=1)] = ["native"]
+    """Where this host is not that processor, qemu-user emulates it."""
+    sysroot: Text | None = None
+    """A folder with the libraries and the Python of the other architecture. Default: one is fetched."""
     provider: Annotated[str, BeforeValidator(_provider_name), Field(pattern=r"^[a-z][a-z0-9_]*$")] | None = None
     """An ONNX Runtime execution provider."""
     packages: Annotated[list[Text], Listed] = []

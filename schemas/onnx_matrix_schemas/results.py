@@ -41,6 +41,7 @@ Reservation = Literal[
     "probes_left_out",
     "near_tie",
     "simulated",
+    "emulated",
     "unknown_optimizer",
     "probe_unconfirmed",
     "lower_precision",
@@ -57,6 +58,8 @@ class TargetInfo(Record):
     version: str
     device: str
     provider: str | None = None
+    processor: str = "native"
+    emulated: bool = False
     label: str | None = None
     spec: str = ""
     entry: int = 0
@@ -68,7 +71,18 @@ class TargetInfo(Record):
     """The error is that it cannot be installed in the project's environment."""
 
     def cell(self, model: str, status: Status, message: str | None = None) -> Cell:
-        shared = ("target", "label", "runtime", "version", "device", "provider", "python", "packages")
+        shared = (
+            "target",
+            "label",
+            "runtime",
+            "version",
+            "device",
+            "provider",
+            "processor",
+            "emulated",
+            "python",
+            "packages",
+        )
         return Cell(model=model, status=status, message=message, **{name: getattr(self, name) for name in shared})
 
 
@@ -177,6 +191,8 @@ class Reason(Record):
     kind: Literal[Kind, Gap, Reservation]
     known: bool = Field(default=False, exclude_if=lambda known: not known)
     """The matrix accepts it."""
+    processor: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """In a pin over several, the one that it shows on."""
 
 
 class TriedRelease(Record):
@@ -205,6 +221,7 @@ class Pin(Record):
     runtime: str
     device: str
     provider: str | None = None
+    processors: list[str] = ["native"]
     label: str | None = None
     version: str | None = None
     """The baseline's where no newer one will do. None where that is another runtime, or nothing could be tried."""

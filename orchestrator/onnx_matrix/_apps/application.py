@@ -24,14 +24,14 @@ from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import TEMPORARY
 from onnx_matrix._compare.written import Written, written
 from onnx_matrix._envs.project_files import ProjectFiles, read_project
-from onnx_matrix._envs.venvs import DoesNotWork
 from onnx_matrix._plan.apps import AppSpec
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._runtimes import telemetry_off
-from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.lab import Lab, failure_to_build
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_root, file_sha256, resolved_path
+from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
 from onnx_matrix._verdict.applications import STDOUT, AppRun
 from onnx_matrix_schemas.cells import Remark
@@ -78,7 +78,7 @@ class Application(contextlib.ExitStack):
         root = self._root()
         self.tree = Tree(root, self._scratch / "project" / root.name, leave_out, [cache_root(), self._scratch])
         self._sides: dict[tuple[str, str, bool], Side] = {}
-        self._projects: dict[tuple[bool, str], tuple[ProjectFiles, list[str]]] = {}
+        self._projects: dict[tuple[bool, str, str], tuple[ProjectFiles, list[str]]] = {}
 
     def _root(self) -> Path:
         """The repository; or else the matrix's folder, with whatever the entry names above it."""
@@ -103,9 +103,9 @@ class Application(contextlib.ExitStack):
             side = Side(target, is_before)
             try:
                 self._build(side)
-            except DoesNotWork as error:
-                side.runs.append(AppRun(Failure("load_error", str(error), "import")))
-            except (EnvError, OSError) as error:
+            except EnvError as error:
+                side.runs.append(AppRun(failure_to_build(error, side.target)))
+            except OSError as error:
                 side.runs.append(AppRun(Failure("env_error", str(error))))
             self._sides[key] = side
         return self._sides[key]
@@ -127,14 +127,15 @@ class Application(contextlib.ExitStack):
             side.remarks.append(Remark.of("app_own_settings"))
 
     def _project(self, side: Side) -> tuple[ProjectFiles, list[str]]:
-        tree, key = self.tree, (side.is_before, side.target.info.runtime)
+        machine = host_processor().machine_of(side.target.info.processor)
+        tree, key = self.tree, (side.is_before, side.target.info.runtime, machine)
         with self.guard:
             if key not in self._projects:
                 # Messages should name the user's own files, so only an old side is read in the copy.
                 place = tree.inside if side.is_before else Path
                 self._restore(side)
                 chosen = self._requirements and place(self._requirements)
-                project = read_project(place(self._folder), names_of(side.target), chosen, place(tree.root))
+                project = read_project(place(self._folder), names_of(side.target), chosen, place(tree.root), machine)
                 wheels = [self._wheel(side, project, *package) for package in project.packages]
                 self._projects[key] = project, wheels
         return self._projects[key]

@@ -10,9 +10,10 @@ from typing import Any
 from onnx_matrix._apps.application import Application, Side
 from onnx_matrix._apps.timing import timed
 from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._envs.emulator import SLOWER_BY
 from onnx_matrix._execute.cells import unavailable_cell, unrun_cell
 from onnx_matrix._plan.targets import Target, can_run
-from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sessions.lab import EMULATED_PATIENCE, Lab
 from onnx_matrix._system import host
 from onnx_matrix._system.files import digest
 from onnx_matrix._system.process import in_parallel
@@ -38,8 +39,12 @@ class AppCheck:
         with self._app.guard:
             self._check()
             facts: dict[str, dict[str, Any]] = {}
-            if self._lab.settings.latency and self._is_sound(self._baseline):
-                sound = [side for side in self._others if self._is_sound(side)]
+            if (
+                self._lab.settings.latency
+                and self._is_sound(self._baseline)
+                and not self._baseline.target.info.emulated
+            ):
+                sound = [side for side in self._others if self._is_sound(side) and not side.target.info.emulated]
                 facts = timed(self._lab, self._run, self._baseline, sound, comparisons)
                 self._confirm()
         return [self._cell(side, facts.get(side.target.id, {})) for side in self._sides]
@@ -80,8 +85,7 @@ class AppCheck:
     def _run(self, side: Side, is_held_back: bool = False) -> AppRun:
         app, baseline = self._app, self._baseline
         self._lab.progress.status(f"running {app.spec.name} on {side.target.id}")
-        usual_s = max((run.wall_ms / 1e3 for run in baseline.runs[:1] if not run.failure), default=app.timeout)
-        seconds = app.spec.entry.timeout or min(app.timeout, max(self._lab.settings.timeout, _HANG * usual_s))
+        seconds = app.spec.entry.timeout or self._patience(side)
         run = app.run(side, seconds, is_held_back)
         if side is baseline and not run.failure and (unwritten := self._unwritten(run)):
             run.failure, run.problem = Failure("bad_input", ""), Remark.of("app_no_output", unwritten)
@@ -93,6 +97,14 @@ class AppCheck:
         if not (is_held_back and (run.failure or run.exit_code != side.runs[0].exit_code)):
             side.runs.append(run)
         return run
+
+    def _patience(self, side: Side) -> float:
+        first, most_s = self._baseline.runs[:1], self._app.timeout
+        usual_s = max((run.wall_ms / 1e3 for run in first if not run.failure), default=most_s)
+        if side.target.info.emulated:
+            most_s *= EMULATED_PATIENCE
+            usual_s *= 1 if first and self._baseline.target.info.emulated else SLOWER_BY
+        return min(most_s, max(self._lab.settings.timeout, _HANG * usual_s))
 
     def _unwritten(self, run: AppRun) -> str | None:
         def is_met(pattern: str) -> bool:

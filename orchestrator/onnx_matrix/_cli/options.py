@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 COMMAND = "onnx_matrix.command"
 """The key, in the context's meta, of the words after --."""
+_PROCESSORS = "onnx_matrix.processors"
 PATH = click.Path(path_type=Path)
 SECONDS = click.FloatRange(0, 7 * 86400, min_open=True)
 
@@ -37,6 +38,14 @@ only_new = click.option("--fail-on-new", "only_new", is_flag=True, help="Fail on
 
 def matrix(command: Function) -> Function:
     for decorate in (
+        click.option(
+            "--processor",
+            multiple=True,
+            expose_value=False,
+            callback=lambda context, _, names: context.meta.update({_PROCESSORS: names}),
+            metavar="NAME",
+            help="In place of the matrix's, such as native, haswell or graviton2. Repeat it.",
+        ),
         click.option(
             "-d", "--device", "devices", multiple=True, metavar="DEVICE", help="With -r: cpu, gpu, npu or auto."
         ),
@@ -84,18 +93,21 @@ def named_matrix(
     sources: Sequence[str], runtimes: Sequence[str], devices: Sequence[str], out: Path | None = None, **measure: Any
 ) -> Named:
     """``measure`` overrides that table's keys; None leaves one alone."""
-    from onnx_matrix._plan.overrides import matrix_for, matrix_of
+    from onnx_matrix._plan.overrides import matrix_for, matrix_of, on_processors
 
-    app = click.get_current_context().meta.get(COMMAND, [])
+    meta = click.get_current_context().meta
+    app, processors = meta.get(COMMAND, []), meta.get(_PROCESSORS, ())
     sources = [os.path.expanduser(source) for source in sources or ([] if app else ["matrix.toml"])]
     file = matrix_for(app, sources, runtimes, devices) if app else matrix_of(sources, runtimes, devices)
+    file = on_processors(file, processors) if processors else file
+    flags = (("-r", runtimes), ("-d", devices), ("--processor", processors))
     settings = file.matrix.measure.model_copy(
         update={key: value for key, value in measure.items() if value is not None}
     )
     file = dataclasses.replace(file, matrix=file.matrix.model_copy(update={"measure": settings}))
     command = [
         *sources,
-        *(word for flag, values in (("-r", runtimes), ("-d", devices)) for value in values for word in (flag, value)),
+        *(word for flag, values in flags for value in values for word in (flag, value)),
     ]
     folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
     return Named(file, folder, [*command, *(["--out", str(out)] if out else []), *(["--", *app] if app else [])])

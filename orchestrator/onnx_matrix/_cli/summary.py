@@ -138,7 +138,7 @@ def _matrix(report: Report) -> None:
         return
     for start in range(0, len(columns) if models else 0, across):
         part = columns[start : start + across]
-        names = [[c.runtime, c.version, " ".join(filter(None, [c.provider, c.device, c.label]))] for c in part]
+        names = [[c.runtime, c.version, wording.place_of(c)] for c in part]
         if start:
             click.echo()
         rows = ([model, *(_label(cells.get((model, column.target))) for column in part)] for model in models)

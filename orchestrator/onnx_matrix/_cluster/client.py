@@ -26,6 +26,7 @@ from onnx_matrix._sweep.fingerprints import of_subject, of_targets
 from onnx_matrix._sweep.sweep import Store, Sweep, Work
 from onnx_matrix._system.errors import BadInput, EnvError, Error, MatrixError
 from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.processors import NATIVE, host_processor
 from onnx_matrix._system.text import counted, one_line, scrub
 from onnx_matrix_schemas.cells import Cell, Status
 from onnx_matrix_schemas.secrets import redact
@@ -80,7 +81,7 @@ class Dispatcher:
         self._waiting: list[_Model] = []
         self._absent: set[tuple[Abilities, str]] = set()
         """Targets whose runtime found no device on such a worker, as where the GPU is of another maker."""
-        self._by_platform = {platform_name(): {target.id: target for target in plan.targets}}
+        self._by_platform = {(platform_name(), host_processor()): {target.id: target for target in plan.targets}}
 
     def run(self, work: Work) -> None:
         self._waiting = [_Model(spec, list(targets)) for spec, targets in work if isinstance(spec, ModelSpec)]
@@ -128,15 +129,23 @@ class Dispatcher:
 
     def _on(self, able: Abilities, target: Target) -> Target | None:
         """The target as resolved for a worker's platform, if the worker can run it."""
-        if able.platform not in self._by_platform:
-            resolver = Resolver(self._plan.file, able.platform, read_lock(self._plan.file.path), for_this_host=False)
-            self._by_platform[able.platform] = {other.id: other for other in resolver.targets()}
-        found = self._by_platform[able.platform].get(target.id)
+        if (kind := (able.platform, able.processor)) not in self._by_platform:
+            lock = read_lock(self._plan.file.path)
+            resolver = Resolver(self._plan.file, able.platform, lock, for_this_host=False, processor=able.processor)
+            self._by_platform[kind] = {other.id: other for other in resolver.targets()}
+        found = self._by_platform[kind].get(target.id)
         is_able = able.suit(target) and (able, target.id) not in self._absent
         return found if found and can_run(found) and is_able else None
 
+    def _takes(self, able: Abilities, target: Target) -> bool:
+        """A worker emulates a processor only if none is that processor, and only on Linux."""
+        if not (found := self._on(able, target)) or not found.info.emulated:
+            return bool(found)
+        real = (other for other in self._usable() if not other.processor.emulates(target.info.processor))
+        return able.platform == "linux" and not any(self._on(other, target) for other in real)
+
     def _fits(self, target: Target, workers: list[Abilities]) -> bool:
-        return any(self._on(able, target) for able in workers)
+        return any(self._takes(able, target) for able in workers)
 
     def _dispatch(self) -> None:
         measure = self._plan.matrix.measure
@@ -150,7 +159,7 @@ class Dispatcher:
             ):
                 continue
             if model := next(
-                (item for item in self._waiting if any(self._on(able, target) for target in item.left)), None
+                (item for item in self._waiting if any(self._takes(able, target) for target in item.left)), None
             ):
                 self._waiting.remove(model)
                 self._send(model, address, able)
@@ -169,7 +178,7 @@ class Dispatcher:
         wanted = {
             name
             for target in model.left
-            if self._on(able, target)
+            if self._takes(able, target)
             for name in (target.id, self._plan.baselines[target.id])
         }
         targets = [found for target in self._plan.targets if target.id in wanted and (found := self._on(able, target))]
@@ -255,6 +264,5 @@ class Dispatcher:
                 needs = f"{target.catalogue.platform if target.catalogue else ''} {target.info.device}".strip()
                 needs += f" that {target.info.provider or target.info.runtime} can use"
                 why = f"no worker has {needs}; available: {', '.join(there) or 'no worker'}"
-                self._give_up(
-                    model, [target], "skipped" if there and not target.entry.require_device else "env_error", why
-                )
+                is_needed = target.entry.require_device or target.info.processor != NATIVE
+                self._give_up(model, [target], "skipped" if there and not is_needed else "env_error", why)

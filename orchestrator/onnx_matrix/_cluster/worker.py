@@ -21,6 +21,7 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sweep.sweep import Sweep
 from onnx_matrix._system import host
 from onnx_matrix._system.files import cache_folder, file_sha256
+from onnx_matrix._system.processors import HostProcessor, host_processor
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.matrix import Known, Measure
@@ -34,6 +35,7 @@ class Abilities:
     devices: frozenset[str]
     has_nvidia_gpu: bool
     runtimes: frozenset[str]
+    processor: HostProcessor
 
     def suit(self, target: Target) -> bool:
         has_device = self.has_nvidia_gpu if target.needs_nvidia else target.info.device in self.devices
@@ -89,7 +91,9 @@ class Outcome:
 def abilities() -> Abilities:
     loaded = frozenset(name for name, kind in runtimes().items() if not kind.problem)
     where = host.this_host().name, host.platform_name()
-    return Abilities(metadata.version("onnx-matrix"), *where, host.devices(), host.has_nvidia_gpu(), loaded)
+    return Abilities(
+        metadata.version("onnx-matrix"), *where, host.devices(), host.has_nvidia_gpu(), loaded, host_processor()
+    )
 
 
 def lacking(parcels: list[Parcel]) -> list[Parcel]:

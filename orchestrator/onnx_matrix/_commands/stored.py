@@ -17,7 +17,7 @@ from onnx_matrix._store.join import newest_of_each
 from onnx_matrix._store.recorder import merge_into_latest
 from onnx_matrix._sweep.resume import StoredCells
 from onnx_matrix._system.progress import Progress
-from onnx_matrix._verdict.verdicts import kinds_of
+from onnx_matrix._verdict.verdicts import can_be_timed, kinds_of
 from onnx_matrix_schemas.results import Report
 
 _RUNS_SEARCHED = 20
@@ -35,7 +35,8 @@ def stored_run(plan: Plan, options: Options, specs: Sequence[RowSpec], progress:
             stored = StoredCells(run.cells, plan, lab)
             holding = {(c.model, c.target): c for spec in specs for c in stored.holding(spec, plan.targets)}
         # A run without timings says nothing of slowdowns, but its own findings stand.
-        is_enough = not plan.matrix.measure.latency or any(cell.latency or kinds_of(cell) for cell in run.cells)
+        wants_times = plan.matrix.measure.latency and any(map(can_be_timed, run.cells))
+        is_enough = not wants_times or any(cell.latency or kinds_of(cell) for cell in run.cells)
         if is_enough and needed <= holding.keys():
             run.cells = list((stored.cells | holding).values())
             return report_of(run, folder)

@@ -45,6 +45,7 @@ class Asked:
     provider: str | None = None
     allow_partial: bool = True
     require_device: bool = False
+    processor: str = "native"
 
     def needs_the_same_as(self, other: Asked) -> bool:
         return (self.implementation, self.device, self.provider) == (other.implementation, other.device, other.provider)

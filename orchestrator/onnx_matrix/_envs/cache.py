@@ -42,6 +42,7 @@ def cached_environments() -> list[Cached]:
             continue
         packages = marker.get("packages", {})
         runtime = headline(packages) if marker else "unfinished"
+        runtime += f" as {marker['emulated']}" if marker.get("emulated") else ""
         found.append(
             Cached(home.name, runtime, marker.get("python"), packages, size // MEGABYTE, days, is_leased(home))
         )

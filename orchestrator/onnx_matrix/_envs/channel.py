@@ -38,6 +38,8 @@ class Environment:
     python: Path
     side_folder: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    launcher: tuple[str, ...] = ()
+    """The command that starts its Python, where that is not the file itself."""
 
 
 class Launch(NamedTuple):
@@ -47,7 +49,14 @@ class Launch(NamedTuple):
 
 
 def runner_launch(environment: Environment) -> Launch:
-    command = [str(environment.python), "-I", "-X", "utf8", str(_installed_runner()), str(os.getpid())]
+    command = [
+        *(environment.launcher or [str(environment.python)]),
+        "-I",
+        "-X",
+        "utf8",
+        str(_installed_runner()),
+        str(os.getpid()),
+    ]
     command += [str(environment.side_folder)] if environment.side_folder else []
     # A native library may print its environment when it fails.
     variables = {name: value for name, value in os.environ.items() if not is_secret_name(name)}

@@ -63,8 +63,9 @@ class Demand:
         equal = (item.version for item in self.versions if item.operator in ("==", "===") and "*" not in item.version)
         return next(map(Version, equal), None)
 
-    def holds_on(self, python: str | None) -> bool:
+    def holds_on(self, python: str | None, machine: str | None = None) -> bool:
         own = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python} if python else {}
+        own |= {"platform_machine": machine} if machine else {}
         # Any extra or group may be the one that is deployed.
         plain = (text for text in self.markers if not re.search(r"\b(extras?|dependency_groups)\b", text))
         return len(tested := [Marker(text).evaluate(own) for text in plain]) < len(self.markers or "1") or any(tested)

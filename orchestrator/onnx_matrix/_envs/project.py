@@ -16,6 +16,7 @@ from packaging.version import Version
 from onnx_matrix._envs import uv
 from onnx_matrix._envs.index_settings import index_identity
 from onnx_matrix._envs.recipe import Recipe
+from onnx_matrix._envs.sysroot import wheel_platform
 from onnx_matrix._runtimes.kind import Packaging
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
@@ -51,13 +52,14 @@ class ProjectEnvironment:
         wanted = [*runtime, "msgpack", *needs, *others(self.requirements)]
         # A library's pin of the runtime gives way, and so does its wish for another wheel of it.
         omit = sorted({*packaging.never_installed, *(packaging.rivals - {packaging.distribution})})
-        asked = [wanted, python, others(self.pins), omit, plain.wheel_hashes, index_identity(), date.today()]
+        platform = plain.foreign_machine and wheel_platform(plain.foreign_machine)
+        asked = [wanted, python, platform, others(self.pins), omit, plain.wheel_hashes, index_identity(), date.today()]
         remembered, lines = cache_folder("resolved") / f"project-{digest(asked)[:24]}.json", None
         with contextlib.suppress(OSError, ValueError):
             lines = json.loads(remembered.read_bytes())
-        wheels_of = packaging.distribution if self.requirements else ":all:"
+        wheels_of = packaging.distribution if self.requirements and not platform else ":all:"
         pins = [*map(Requirement, lines or ())] or uv.compiled(
-            wanted, python, None, omit=omit, constraints=others(self.pins), overrides=swapped, wheels_of=wheels_of
+            wanted, python, platform, omit=omit, constraints=others(self.pins), overrides=swapped, wheels_of=wheels_of
         )
         direct = {str(canonicalize_name(pin.name)): pin.url for pin in pins if pin.url}
         # A URL may hold a password, and the cache gets shared.

@@ -36,7 +36,11 @@ class ProjectFiles:
 
 
 def read_project(
-    folder: Path, names: Collection[str], chosen: Path | None = None, top: Path | None = None
+    folder: Path,
+    names: Collection[str],
+    chosen: Path | None = None,
+    top: Path | None = None,
+    machine: str | None = None,
 ) -> ProjectFiles:
     """From the nearest folder that has such files, up to ``top`` or the repository's root. Raises MatrixError."""
     folder = folder.absolute()
@@ -56,7 +60,7 @@ def read_project(
     project.python = named or (None if pythons.OURS in allowed else allowed[0])
     is_only_a_lock = all(only_pins for _, _, only_pins in read)
     for file, pins, only_pins in read:
-        _take(project, file, pins, only_pins and not is_only_a_lock)
+        _take(project, file, pins, only_pins and not is_only_a_lock, machine)
     if _is_a_package(root) and root.resolve() not in [path for path, _ in project.packages]:
         project.packages.append((root.resolve(), ""))
     return project
@@ -71,8 +75,8 @@ def runtime_pinned_in(folder: Path) -> str:
     return next((name for name in in_order if packages[name] & named), DEFAULT_RUNTIME)
 
 
-def _take(project: ProjectFiles, file: Path, pins: PinFile, only_pins: bool) -> None:
-    for demand in (demand for demand in pins.demands if demand.holds_on(project.python or pythons.OURS)):
+def _take(project: ProjectFiles, file: Path, pins: PinFile, only_pins: bool, machine: str | None) -> None:
+    for demand in (demand for demand in pins.demands if demand.holds_on(project.python or pythons.OURS, machine)):
         place = file.parent / demand.source if demand.source and "://" not in demand.source else None
         if place and place.is_dir():
             project.packages += [(place.resolve(), "")] if _is_a_package(place) else []

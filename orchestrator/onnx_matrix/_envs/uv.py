@@ -74,13 +74,25 @@ def create_venv(folder: Path, python: str) -> None:
 
 
 def install(
-    python: Path, pins: Sequence[str], *, into: Path | None = None, fresh: bool = False, may_build: bool = False
+    python: Path,
+    pins: Sequence[str],
+    *,
+    into: Path | None = None,
+    fresh: bool = False,
+    may_build: bool = False,
+    elsewhere: tuple[str, str] | None = None,
 ) -> None:
+    """``elsewhere`` is the platform and the Python that the wheels are for, where those are not this Python's."""
     arguments = ["pip", "install", "-r", "-", "--python", str(python), "--no-deps"]
+    arguments += ["--python-platform", elsewhere[0], "--python-version", elsewhere[1]] if elsewhere else []
     arguments += [*index_flags(), *(["--target", str(into)] if into else []), *(["--no-cache"] if fresh else [])]
     _call([*arguments, *(() if may_build else ("--only-binary", ":all:"))], [pin for pin in pins if not _is_stub(pin)])
     if stubs := [*filter(_is_stub, pins)]:
         _call(arguments, stubs)
+
+
+def install_python(name: str, into: Path) -> None:
+    _call(["python", "install", "--no-bin", "--install-dir", str(into), name])
 
 
 def build_wheel(source: Path, into: Path, python: str) -> None:
@@ -125,6 +137,8 @@ def _call(
             variables = {"MACOSX_DEPLOYMENT_TARGET": _MACOS} if "macos" in arguments else {}
             # A copy of a project has no git history to take its version from.
             variables |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0+copy"} if arguments[0] == "build" else {}
+            # Where its builds cannot be reached there is another source, which need not wait for retries.
+            variables |= {"UV_HTTP_RETRIES": "0"} if arguments[:2] == ["python", "install"] else {}
             code, out, err = run_to_end(
                 command, variables | uv_environment(), Path(folder), "\n".join(requirements).encode(), _LONGEST_CALL_S
             )

@@ -9,10 +9,12 @@ envs/KEY/*.lease       locked by each run that uses it
 from __future__ import annotations
 
 import base64
+import compileall
 import contextlib
 import csv
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -26,15 +28,19 @@ from filelock import BaseFileLock, FileLock
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.channel import Environment
+from onnx_matrix._envs.emulator import emulator_for, launcher_for
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
+from onnx_matrix._envs.sysroot import Sysroot, sysroot_for, wheel_platform
 from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_folder, digest, file_sha256, write_atomic
 from onnx_matrix._system.locks import held, is_held
+from onnx_matrix._system.process import run_to_end
 from onnx_matrix._system.progress import Progress
+from onnx_matrix._system.text import one_line, scrub
 from onnx_matrix_schemas import wire
 
 READY = "ready.json"
@@ -43,6 +49,10 @@ _PROOF_TIMEOUT_S = 300
 
 class DoesNotWork(EnvError):
     """The packages were installed, and cannot run an inference together."""
+
+    def __init__(self, message: str, signal: str | None = None) -> None:
+        super().__init__(message)
+        self.signal = signal
 
 
 class Environments:
@@ -68,14 +78,16 @@ class Environments:
                 try:
                     self._known[key] = own_interpreter(recipe.interpreter) if recipe.interpreter else self._venv(recipe)
                 except (EnvError, OSError) as error:
-                    kind = DoesNotWork if isinstance(error, DoesNotWork) else EnvError
-                    self._known[key] = kind(f"the environment could not be built: {error}")
+                    said = f"the environment could not be built: {error}"
+                    self._known[key] = error if isinstance(error, DoesNotWork) else EnvError(said)
             found = self._known[key]
         if isinstance(found, EnvError):
             raise found
         return found
 
     def _venv(self, recipe: Recipe) -> Environment:
+        if recipe.emulated:
+            emulator_for(recipe.emulated)  # Before anything is fetched for it.
         home = cache_folder("envs") / recipe.key
         with held(home.with_suffix(".lock"), lambda: self._progress.status("waiting for another run's install")):
             home.mkdir(exist_ok=True)
@@ -90,7 +102,19 @@ class Environments:
             lease.acquire()
             self._leases.append(lease)
             os.utime(home)
-        return Environment(_python_in(venv), variables=recipe.variables)
+            return self._environment(recipe, venv)
+
+    def _sysroot(self, recipe: Recipe) -> Sysroot | None:
+        machine = recipe.foreign_machine
+        return sysroot_for(machine, pythons.minor(recipe.python), recipe.sysroot, self._progress) if machine else None
+
+    def _environment(self, recipe: Recipe, venv: Path) -> Environment:
+        launcher: tuple[str, ...] = ()
+        if recipe.emulated:
+            sysroot = self._sysroot(recipe)
+            real = sysroot.python if sysroot else _home_of(venv) / f"python{pythons.minor(recipe.python)}"
+            launcher = launcher_for(recipe.emulated, venv, real, sysroot)
+        return Environment(_python_in(venv), variables=recipe.variables, launcher=launcher)
 
     def _build(self, recipe: Recipe, home: Path, fresh: bool) -> Path:
         self._progress.status(f"installing {headline(recipe.packages)}")
@@ -99,17 +123,45 @@ class Environments:
             shutil.rmtree(leftover, ignore_errors=True)
         venv = home / uuid.uuid4().hex[:6]
         try:
-            uv.create_venv(venv, pythons.executable(recipe.python))
-            uv.install(_python_in(venv), recipe.pins(), fresh=fresh, may_build=recipe.is_of_project)
+            if sysroot := self._sysroot(recipe):
+                _install_foreign(recipe, venv, sysroot, fresh)
+            else:
+                uv.create_venv(venv, pythons.executable(recipe.python))
+                uv.install(_python_in(venv), recipe.pins(), fresh=fresh, may_build=recipe.is_of_project)
             if not fresh and _first_damaged_file(venv, 0):
                 return self._build(recipe, home, fresh=True)
-            _prove(Environment(_python_in(venv), variables=recipe.variables), recipe)
+            environment = self._environment(recipe, venv)
+            if recipe.emulated:
+                _prepare_for_emulation(environment, recipe, venv)
+            _prove(environment, recipe)
         except EnvError:
             shutil.rmtree(venv, ignore_errors=True)
             raise
-        marker = {"venv": venv.name, "python": recipe.python, "packages": recipe.packages}
+        marker = {"venv": venv.name, "python": recipe.python, "packages": recipe.packages, "emulated": recipe.emulated}
         write_atomic(home / READY, json.dumps(marker).encode(), durable=True)
         return venv
+
+
+def _install_foreign(recipe: Recipe, venv: Path, sysroot: Sysroot, fresh: bool) -> None:
+    """uv fills a venv of this host's Python with the other wheels, and it is then handed to the other Python."""
+    version = pythons.minor(recipe.python)
+    uv.create_venv(venv, pythons.executable(pythons.OURS))
+    uv.install(
+        _python_in(venv), recipe.pins(), fresh=fresh, elsewhere=(wheel_platform(str(recipe.foreign_machine)), version)
+    )
+    (venv / "lib" / f"python{pythons.OURS}").rename(venv / "lib" / f"python{version}")
+    (venv / "pyvenv.cfg").write_text(f"home = {sysroot.python.parent}\ninclude-system-site-packages = false\n", "utf-8")
+
+
+def _prepare_for_emulation(environment: Environment, recipe: Recipe, venv: Path) -> None:
+    """Raises EnvError if even Python does not run, so that a later crash is known to be the runtime's."""
+    ended = run_to_end([*environment.launcher, "-I", "-c", "import ctypes"], os.environ, venv, b"", _PROOF_TIMEOUT_S)
+    if ended.code:
+        said = one_line(scrub(ended.err), 300) or f"exit code {ended.code}"
+        raise EnvError(f"Python does not run as {recipe.emulated} ({said}); check the emulator and the sysroot")
+    if pythons.minor(recipe.python) == pythons.OURS:  # The emulator would take a hundred times as long over it.
+        for folder in venv.glob("lib/*/site-packages/numpy"):
+            compileall.compile_dir(folder, quiet=2, rx=re.compile("/(tests|f2py|distutils|testing)/"))
 
 
 def headline(packages: dict[str, str]) -> str:
@@ -176,7 +228,8 @@ def _prove(environment: Environment, recipe: Recipe) -> None:
             if "error" in ran:
                 raise runner.refusal(ran["error"], ran["message"])
     except Failure as failure:
-        raise DoesNotWork(f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()) from failure
+        said = f"it failed a trial inference: {failure}\n{(failure.log or '')[-600:]}".strip()
+        raise DoesNotWork(said, failure.signal) from failure
     if ran["outputs"] != [[wire.tensor(1, [1], b"\0\0\x80\xbf")]]:
         raise DoesNotWork("it gave a wrong answer in a trial inference")
 
@@ -185,10 +238,14 @@ def _python_in(venv: Path) -> Path:
     return venv / "Scripts" / "python.exe" if sys.platform == "win32" else venv / "bin" / "python"
 
 
+def _home_of(venv: Path) -> Path:
+    return Path((venv / "pyvenv.cfg").read_text(encoding="utf-8").partition("home = ")[2].splitlines()[0])
+
+
 def _marked_ready(home: Path) -> Path | None:
     try:
         venv = home / str(json.loads((home / READY).read_bytes())["venv"])
-        base = (venv / "pyvenv.cfg").read_text(encoding="utf-8").partition("home = ")[2].splitlines()[0]
+        base = _home_of(venv)
     except (OSError, ValueError, LookupError, TypeError):
         return None
     return venv if os.path.isdir(base) else None

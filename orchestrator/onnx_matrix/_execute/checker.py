@@ -20,6 +20,7 @@ from onnx_matrix._execute.runners import FirstLook, Runners
 from onnx_matrix._inputs.probes import Probe, probes_for
 from onnx_matrix._inputs.subject import Subject, with_same_draws
 from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.saturation import can_saturate
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target, slowest_first
 from onnx_matrix._sessions.lab import Lab
@@ -27,6 +28,7 @@ from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.process import result_of
+from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._verdict.conclusion import (
     is_better_by_labels,
     is_running,
@@ -86,8 +88,16 @@ class Check:
             reference = self._reference(name)
             theirs = None if reference is seen else reference.case
             keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
+        self._note_saturation()
         if any(draft.ledger.policy.random for draft in self.drafts.values()):
             self._compare_with_same_draws()
+
+    def _note_saturation(self) -> None:
+        native = [target for target in self._targets if (target.info.processor, target.info.device) == (NATIVE, "cpu")]
+        exposed = [t for t in native if not (safe := t.kind.without_saturation) or t.settings != t.settings | safe]
+        if exposed and all(t.info.processor != "haswell" for t in self._targets) and can_saturate(self.subject.model):
+            for target in exposed:
+                self.drafts[target.id].ledger.remarks.append(Remark.of("can_saturate"))
 
     def _compare_with_same_draws(self) -> None:
         """The file itself has run, and is what is timed. Where it showed nothing, a copy's ledger takes its place."""

@@ -28,10 +28,12 @@ from onnx_matrix._verdict.conclusion import problem_of
 from onnx_matrix._verdict.judge import Ruling, after_the_first, judge, where_it_ran
 from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
 from onnx_matrix._verdict.truth import Truth, dispute_in, with_precedent
+from onnx_matrix_schemas.cells import Remark
 
 _SPREAD, _SPREAD_BYTES = 16, 64 * 1024**2
 # Each takes a new process. Later refusals are taken at their word, and count against the answer all the same.
 _REFUSALS_CHECKED = 8
+_EMULATED_S = {"quick": 20, "default": 120, "rigorous": 1200}
 _WINDOW_ROWS, _WINDOW_BYTES = 1024, 32 * 1024**2
 
 
@@ -125,6 +127,7 @@ class Executor:
             return
         with contextlib.ExitStack() as stack:
             sessions = [stack.enter_context(RestartingSession(self._lab, side.opening)) for side in sides]
+            self._keep_to_the_budget(sides, sessions)
             if subject.entry.generate:
                 rows = generated(subject, sessions, [side.ledger for side in sides])
             else:
@@ -133,6 +136,17 @@ class Executor:
             for row in rows:
                 self._lab.progress.status(f"checking {subject.model.name}: {row.place:,} of {len(samples):,} samples")
                 yield row
+
+    def _keep_to_the_budget(self, sides: Sequence[Side], sessions: Sequence[RestartingSession]) -> None:
+        """Emulated targets all stop at the same sample."""
+        settings, subject = self._lab.settings, self._subject
+        slow = [pair for pair in zip(sides, sessions, strict=True) if pair[0].opening.case.target.info.emulated]
+        calls = subject.entry.generate.tokens if subject.entry.generate else 1
+        sample_s = max((sum(side.opening.evidence.ms) * calls / 1e3 for side, _ in slow), default=0)
+        fitting = max(1, int((settings.budget or _EMULATED_S[settings.preset]) / max(sample_s, 1e-6)))
+        for side, session in slow if fitting < len(subject.workload.samples) else ():
+            session.most_samples = fitting - (self._first is not None)
+            side.ledger.remarks.append(Remark.of("emulation_budget", f"{fitting:,}"))
 
     def _keep_findings_of_openings(self, sides: Sequence[Side]) -> None:
         """They are none of the workload's rows, but only they were called twice."""

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from onnx_matrix._compare.evidence import Evidence, Policy
+from onnx_matrix._envs.emulator import SLOWER_BY
 from onnx_matrix._execute.witnesses import Witnesses
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
@@ -109,7 +110,7 @@ class Referee:
         return None
 
     def _is_too_large(self, sample: Sample, seen: Sequence[Observation]) -> bool:
-        seconds = min(sum(item.evidence.ms) for item in seen) / 1e3
+        seconds = min(sum(s.evidence.ms) / (SLOWER_BY if s.case.target.info.emulated else 1) for s in seen) / 1e3
         is_bulky = self._case.model.size > _LARGEST_MODEL or sample.size + seen[0].output_bytes > _LARGEST_CALL
         return is_bulky or seconds * _SLOWER_BY > self._witnesses.left_s
 
@@ -143,13 +144,18 @@ class Referee:
         """The cheapest first."""
         firsts = {item.case.target.kind.implementation: item.case.target for item in reversed(seen)}
         present = {item.case.target.id for item in seen}
-        yield from (target for target in self._voters if target.id not in present)
-        yield from filter(None, (target.unoptimised() for target in firsts.values()))
-        for target in firsts.values():
-            if self._policy.traits.quantised and target.kind.without_saturation:
-                yield target.with_settings(target.kind.without_saturation)
+        native = [target for target in firsts.values() if not target.info.emulated]
+        yield from (target for target in self._voters if target.id not in present and not target.info.emulated)
+        yield from filter(None, (target.unoptimised() for target in native))
+        yield from self._unsaturated(native)
         for own in (False, True):
             yield from (target for target in witness_releases(firsts, own) if target.id not in present)
+        yield from self._unsaturated(witness_releases(firsts, True))
+
+    def _unsaturated(self, targets: Iterable[Target]) -> Iterator[Target]:
+        for target in targets if self._policy.traits.quantised else ():
+            if target.kind.without_saturation:
+                yield target.with_settings(target.kind.without_saturation)
 
     def _of_two_runtimes(
         self, sample: Sample, names: set[str], seen: Sequence[Observation], policy: Policy

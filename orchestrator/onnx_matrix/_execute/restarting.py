@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from typing import Self
 
@@ -25,6 +26,9 @@ class RestartingSession:
         self._restarts_left, self._taken = _RESTARTS, int(session is not None)
         self._batch: Sequence[Sample] = ()
         self._unopened: Failure | None = None
+        self.most_samples = sys.maxsize
+        """Those past so many are not run."""
+        self._over = 0
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +43,11 @@ class RestartingSession:
 
     def begin(self, batch: Sequence[Sample]) -> None:
         """The runner works while the caller does something else."""
+        taken = batch[: self.most_samples]
+        self.most_samples, self._over = self.most_samples - len(taken), len(batch) - len(taken)
+        self._send(taken)
+
+    def _send(self, batch: Sequence[Sample]) -> None:
         self._batch, self._unopened = batch, None
         if batch and self._restarts_left > 0:
             try:
@@ -52,8 +61,8 @@ class RestartingSession:
         while self._batch and self._restarts_left > 0:
             done = self._collect()
             results += done
-            self.begin(self._batch[len(done) :])
-        return results + [None] * len(self._batch)
+            self._send(self._batch[len(done) :])
+        return results + [None] * (len(self._batch) + self._over)
 
     def run(self, sample: Sample) -> Evidence | None:
         self.begin([sample])

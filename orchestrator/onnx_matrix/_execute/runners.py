@@ -95,7 +95,11 @@ class Runners:
             settings.warmup is None and not settings.memory_limit_mb and info.device == "cpu" and not info.provider
         )
         return (
-            settings.latency and is_plain and self._targets <= _KEPT_AT_MOST and needed_mb < host.free_memory_mb() / 2
+            settings.latency
+            and not info.emulated
+            and is_plain
+            and self._targets <= _KEPT_AT_MOST
+            and needed_mb < host.free_memory_mb() / 2
         )
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:

@@ -11,7 +11,7 @@ from onnx import TypeProto, ValueInfoProto
 
 from onnx_matrix._models.graph import Graph, all_tensors
 
-_TOKENS, _PIXELS, _TABLE_ROWS, _AUDIO_FRAME = 128, 224, 16, 512
+_TOKENS, _FEW_TOKENS, _PIXELS, _TABLE_ROWS, _AUDIO_FRAME = 128, 32, 224, 16, 512
 # Some exporters write these for any free dimension, so two of them need not be equal.
 _PLACEHOLDERS = {"None", "?", "-1", "*"}
 _SCALED = re.compile(
@@ -37,8 +37,8 @@ def dimension_names(graph: Graph) -> set[str]:
 
 
 class Dimensions:
-    def __init__(self, graph: Graph, given: dict[str, int]) -> None:
-        self._graph, self._given = graph, given
+    def __init__(self, graph: Graph, given: dict[str, int], is_short: bool = False) -> None:
+        self._graph, self._given, self._usual_tokens = graph, given, _FEW_TOKENS if is_short else _TOKENS
         self.chosen: dict[str, int] = {}
         # A forecaster's past_values is no cache of keys and values.
         pasts = [port for port in graph.inputs if re.search("past|cache", port.name.lower())]
@@ -153,7 +153,7 @@ class Dimensions:
         return self._tokens() if rank < 5 else 16
 
     def _tokens(self) -> int:
-        return min(_TOKENS, self.most_tokens or _TOKENS)
+        return min(self._usual_tokens, self.most_tokens or _TOKENS)
 
     @functools.cached_property
     def most_tokens(self) -> int | None:

@@ -77,7 +77,7 @@ def _read(feed: Feed, path: Path, spec: ModelSpec, graph: Graph, remarks: list[R
 
 
 def _agreeing_with(feed: Feed, spec: ModelSpec, graph: Graph) -> Dimensions:
-    dimensions, shapes = Dimensions(graph, spec.dims), spec.entry.shapes
+    dimensions, shapes = Dimensions(graph, spec.dims, spec.is_only_emulated), spec.entry.shapes
     for port in (*graph.inputs, *graph.overridable):
         shape = list(value.shape) if isinstance(value := feed.values.get(port.name), np.ndarray) else None
         if port.name in feed.values:

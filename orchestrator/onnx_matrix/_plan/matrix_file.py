@@ -37,6 +37,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "serve": schema.Serve,
 }
 _PATH_KEYS = (
+    "sysroot",
     "requirements",
     "outputs",
     "path",

@@ -57,6 +57,8 @@ class ModelSpec:
     family: str = ""
     """The name of the float32 row. A family is checked together, on one host."""
     before: Before | None = None
+    is_only_emulated: bool = False
+    """Generated inputs are then shorter."""
     compares_releases: bool = False
     """The second row of an entry that has ``against``: its own file on each target, against the baseline."""
 

@@ -49,6 +49,12 @@ def matrix_for(
     return dataclasses.replace(file, matrix=file.matrix.model_copy(update=rows))
 
 
+def on_processors(file: MatrixFile, processors: Sequence[str]) -> MatrixFile:
+    entries = [entry.model_dump(exclude_unset=True) | {"processors": list(processors)} for entry in file.matrix.runtime]
+    chosen = validated({"runtime": entries, "model": [{"path": "builtin:cnn"}]}, file.folder).matrix.runtime
+    return dataclasses.replace(file, matrix=file.matrix.model_copy(update={"runtime": chosen}))
+
+
 def _entry(text: str, devices: Sequence[str], default: str) -> dict[str, object]:
     is_version = text.strip().lower() in ("latest", "pre") or not text.strip().lstrip("v")[:1].isalpha()
     name, _, version = (default, "", text) if is_version else text.replace("==", "@", "@" not in text).partition("@")

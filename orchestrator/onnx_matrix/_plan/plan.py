@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx_matrix._plan.apps import AppSpec, app_specs
@@ -103,7 +103,7 @@ def make_plan(resolver: Resolver) -> Plan:
     # Before resolving, so that too large a matrix is refused at once.
     model_specs(file.matrix.model, file.folder, sum(len(entry.versions or "1") for entry in file.matrix.runtime))
     targets = resolver.targets()
-    models = model_specs(file.matrix.model, file.folder, len(targets))
+    models = sized_for(model_specs(file.matrix.model, file.folder, len(targets)), targets)
     apps = app_specs(file.matrix.app, file.folder, {model.name for model in models})
     names = [*(model.name for model in models), *(app.name for app in apps)]
     idle = [
@@ -120,6 +120,11 @@ def make_plan(resolver: Resolver) -> Plan:
         *(f"T{problem[1:]}." for problem in unused),
     ]
     return Plan(file, targets, models, _baselines(file, targets), warnings, apps=apps)
+
+
+def sized_for(models: Sequence[ModelSpec], targets: Sequence[Target]) -> list[ModelSpec]:
+    """Beside a native target they stay whole, so that adding a processor hides nothing."""
+    return [replace(spec, is_only_emulated=all(target.info.emulated for target in targets)) for spec in models]
 
 
 def names_model(mark: Known, model: str) -> bool:

@@ -17,6 +17,7 @@ from packaging.version import Version
 from onnx_matrix._envs import pythons, uv
 from onnx_matrix._envs.index_settings import index_identity
 from onnx_matrix._envs.recipe import Recipe
+from onnx_matrix._envs.sysroot import wheel_platform
 from onnx_matrix._runtimes.kind import Packaging
 from onnx_matrix._system.errors import EnvError, MatrixError
 from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
@@ -50,6 +51,11 @@ class Catalogue:
     user_packages: tuple[Requirement, ...]
     python: str | None
     platform: str
+    emulated: str | None = None
+    sysroot: str | None = None
+    """These two are as in Recipe."""
+    machine: str | None = None
+    """The architecture, where it is not this host's."""
 
     def releases(self, spec: str, *, refresh: bool = False) -> list[Release]:
         if is_exact(spec):
@@ -81,7 +87,15 @@ class Catalogue:
     def since(self, oldest: Version) -> list[str]:
         """Oldest first, and perhaps none. uv names one release a call, so it is asked only for those not seen today."""
         rows = [(row.distribution, row.oldest) for row in self.packagings]
-        key = [rows, [*map(str, self.user_packages)], self.python, self.platform, index_identity(), date.today()]
+        key = [
+            rows,
+            [*map(str, self.user_packages)],
+            self.python,
+            self.platform,
+            self.machine,
+            index_identity(),
+            date.today(),
+        ]
         remembered, seen = cache_folder("resolved") / f"list-{digest(key)[:24]}.json", []
         with contextlib.suppress(OSError, ValueError):
             seen = json.loads(remembered.read_bytes())
@@ -98,6 +112,7 @@ class Catalogue:
             [str(item) for item in self.user_packages],
             self._wheel_hashes(),
             self.platform,
+            *filter(None, [self.machine]),
         ]
         identity += [
             self.python or pythons.OURS,
@@ -122,7 +137,16 @@ class Catalogue:
         direct = {str(canonicalize_name(item.name)): item.url for item in self.user_packages if item.url}
         packaging = next((row for row in self.packagings if row.plugin == release.plugin), self.packagings[0])
         variables = packaging.variables(release.version)
-        return Recipe(self.adapter, release.python, release.packages, direct, self._wheel_hashes(), variables)
+        return Recipe(
+            self.adapter,
+            release.python,
+            release.packages,
+            direct,
+            self._wheel_hashes(),
+            variables,
+            emulated=self.emulated,
+            sysroot=self.sysroot,
+        )
 
     def _wheel_hashes(self) -> tuple[str, ...]:
         urls = [item.url for item in self.user_packages if item.url]
@@ -132,6 +156,8 @@ class Catalogue:
         return [self.python] if self.python else pythons.in_order()
 
     def _uv_platform(self) -> str | None:
+        if self.machine and self.platform == "linux":
+            return wheel_platform(self.machine)
         return None if self.platform == platform_name() else self.platform
 
     def _newest(self, packaging: Packaging, clause: str, python: str) -> str | None:
@@ -218,7 +244,7 @@ class Catalogue:
                     [theirs] = self._walk(packaging, "latest", [])[-1:] or ["no release"]
                     mend += f", and {pins[0]} with {theirs}; remove the pin"
             return MatrixError(f"{pins[0]} does not go with {name} {spec}: {mend}")
-        where = f"{self.platform} and Python {self.python}" if self.python else self.platform
+        where = " ".join(filter(None, [self.platform, self.machine, self.python and f"and Python {self.python}"]))
         what = f"with a released {partner} partner" if partner else f"with wheels for {where}"
         return uv.NoSolution(f"the index has no {name} {spec} {what}; check the version and your index settings")
 

@@ -14,6 +14,7 @@ from onnx_matrix._runtimes.kind import Problems, RuntimeKind
 from onnx_matrix._runtimes.settings import TABLES, is_module
 from onnx_matrix._system.errors import spelling_hint
 from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.processors import NATIVE
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.secrets import remember_credentials
 
@@ -27,8 +28,9 @@ def runtime_problems(entry: Runtime, folder: Path) -> Problems:
     yield from _setting_problems(entry, kind)
     for device in sorted(set(entry.devices or ()) - set(kind.devices)):
         yield ("devices",), f"{entry.name} has no {device}; choose from {', '.join(kind.devices)}"
+    yield from _processor_problems(entry, kind, folder)
     if entry.interpreter:
-        for key in sorted(entry.model_fields_set & {"versions", "packages", "python"}):
+        for key in sorted(entry.model_fields_set & {"versions", "packages", "python", "processors"}):
             yield (key,), "an interpreter is used as it is; remove this key or interpreter"
         if interpreter_path(entry.interpreter, folder) is None:
             yield ("interpreter",), f"no Python at {entry.interpreter}; give the path of the executable or its venv"
@@ -42,6 +44,18 @@ def runtime_problems(entry: Runtime, folder: Path) -> Problems:
         except ValueError as error:
             yield ("packages", index), str(error)
     yield from kind.entry_problems(entry, requirements)
+
+
+def _processor_problems(entry: Runtime, kind: RuntimeKind, folder: Path) -> Problems:
+    is_named = entry.processors != [NATIVE]
+    if is_named and kind.devices_of(entry) != ["cpu"]:
+        yield ("processors",), "only the device cpu has these; give the other devices an entry of their own"
+    if is_named and "linux" not in kind.packaging.platforms:
+        yield ("processors",), f"these need Linux, where {entry.name} does not run; remove this key"
+    if entry.sysroot and not is_named:
+        yield ("sysroot",), 'nothing is emulated, so this would be ignored; add processors = ["neoverse-n1"]'
+    elif entry.sysroot and not os.path.isdir((path := resolved_path(entry.sysroot, folder)) / "lib"):
+        yield ("sysroot",), f"{path} has no folder lib; name the root of the other architecture's files"
 
 
 def _setting_problems(entry: Runtime, kind: RuntimeKind) -> Problems:

@@ -19,6 +19,7 @@ from onnx_matrix._envs.project import ProjectEnvironment
 from onnx_matrix._envs.project_files import read_project
 from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.runner import Runner
+from onnx_matrix._envs.sysroot import usual_python
 from onnx_matrix._envs.uv import NoSolution
 from onnx_matrix._envs.venvs import own_interpreter
 from onnx_matrix._plan.lockfile import Pins
@@ -32,6 +33,7 @@ from onnx_matrix._system import host
 from onnx_matrix._system.errors import EnvError, Error, MatrixError
 from onnx_matrix._system.files import resolved_path
 from onnx_matrix._system.process import in_parallel
+from onnx_matrix._system.processors import NATIVE, HostProcessor, host_processor
 from onnx_matrix._system.toml_text import assignments
 from onnx_matrix_schemas.matrix import ALIASES, Model, Runtime
 from onnx_matrix_schemas.results import TargetInfo
@@ -61,6 +63,11 @@ class Target:
         return runtimes().get(self.info.runtime, REFERENCE)
 
     @property
+    def line(self) -> tuple[int, str, str]:
+        """The same for targets that differ only in release."""
+        return self.info.entry, self.info.device, self.info.processor
+
+    @property
     def where(self) -> Where:
         return Where(self.info.version, self.info.device, self.info.provider, self.plugin, self.dims, self.shapes)
 
@@ -68,7 +75,13 @@ class Target:
     def asked(self) -> Asked:
         info, entry = self.info, self.entry
         return Asked(
-            self.id, self.kind.implementation, info.device, info.provider, entry.allow_partial, entry.require_device
+            self.id,
+            self.kind.implementation,
+            info.device,
+            info.provider,
+            entry.allow_partial,
+            entry.require_device,
+            info.processor,
         )
 
     @property
@@ -97,6 +110,7 @@ class Target:
     def matrix_entry(self, label: str) -> str:
         """An entry that gives this very target, with its settings."""
         entry = {"name": self.info.runtime, "versions": [self.info.version], "devices": [self.info.device]}
+        entry["processors"] = [self.info.processor] if self.info.processor != NATIVE else []
         entry |= self.entry.model_dump(exclude_defaults=True, exclude={*entry, *vars(self.settings)})
         entry |= {"provider": self.info.provider or "", "packages": [*map(redact, self.entry.packages)], "label": label}
         kept = {
@@ -129,6 +143,12 @@ class Target:
             return dataclasses.replace(self, info=info, recipe=None)
         info = self.info.model_copy(update={"python": recipe.python, "packages": recipe.packages})
         return dataclasses.replace(self, info=info, recipe=recipe)
+
+    def on_the_processor_of(self, other: Target) -> Target:
+        """This release, with its settings and label."""
+        moved = other if other.info.version == self.info.version else other.released_as(self.info.version)
+        info = _named(moved.info, self.info.version, label=self.info.label)
+        return dataclasses.replace(moved, info=info, settings=self.settings)
 
     def labelled(self, word: str) -> Target:
         label = "-".join(filter(None, [self.info.label, word]))
@@ -178,14 +198,18 @@ class Resolver:
     lock: Pins | None = None
     refresh: bool = False
     for_this_host: bool = True
+    processor: HostProcessor = field(default_factory=host_processor)
+    """Of the host that will run the targets."""
     pins: Pins = field(default_factory=dict)
     """What was resolved, in the form of a lock."""
     warnings: list[str] = field(default_factory=list)
 
     def targets(self) -> list[Target]:
         wanted = [
-            (index, spec, device)
+            (index, spec, device, processor)
             for index, entry in enumerate(self.file.matrix.runtime)
+            # This host comes first, so that the baseline is one that can be timed.
+            for processor in sorted(dict.fromkeys(entry.processors), key=lambda name: name != NATIVE)
             for spec in dict.fromkeys(entry.versions or self._by_default(entry))
             for device in runtimes()[entry.name].devices_of(entry)
         ]
@@ -217,17 +241,18 @@ class Resolver:
         catalogue = catalogue_of(entry, kind.provider_on(entry, kind.devices_of(entry)[0]), folder, self.platform)
         return [*filter(None, [catalogue.newest_in(str(pinned.versions))]), "latest"]
 
-    def _expand_or_refuse(self, index: int, spec: str, device: str) -> list[Target] | str:
+    def _expand_or_refuse(self, index: int, spec: str, device: str, processor: str) -> list[Target] | str:
         try:
-            return self._expand(index, spec, device)
+            return self._expand(index, spec, device, processor)
         except MatrixError as error:
             return self.file.problem(("runtime", index, "packages"), str(error))
 
-    def _expand(self, index: int, spec: str, device: str) -> list[Target]:
+    def _expand(self, index: int, spec: str, device: str, processor: str) -> list[Target]:
         entry = self.file.matrix.runtime[index]
         provider = runtimes()[entry.name].provider_on(entry, device)
         info = TargetInfo(target="", runtime=entry.name, version="", device=device, provider=provider)
-        info = _named(info, spec, label=entry.label, spec=spec, entry=index)
+        info = _named(info, spec, label=entry.label, spec=spec, entry=index, processor=processor)
+        info.emulated = self.processor.emulates(processor)
         settings = Settings.of(entry, self.file.matrix.measure.threads, self.file.folder)
         if problem := runtimes()[entry.name].problem:
             return [Target(_named(info, spec, error=problem), entry, settings)]
@@ -237,7 +262,7 @@ class Resolver:
             info.skipped, info.error = (None, absent) if entry.require_device else (absent, None)
         if entry.interpreter:
             return [_own_interpreter_target(Target(info, entry, settings), self.file.folder)]
-        catalogue = catalogue_of(entry, provider, self.file.folder, self.platform)
+        catalogue = catalogue_of(entry, provider, self.file.folder, self.platform, processor, self.processor)
         if catalogue.platform != self.platform:
             what = provider if provider in runtimes()[entry.name].providers else entry.name
             info.skipped, info.error = f"{what} runs only on {_PLATFORM_NAMES[catalogue.platform]}", None
@@ -251,33 +276,51 @@ class Resolver:
     def _releases(self, catalogue: Catalogue, entry: Runtime, provider: str | None, spec: str) -> list[Release]:
         python = entry.python and f"python {entry.python}"
         packages = [redact(text).rpartition("/")[2] for text in entry.packages]
-        key = " ".join(filter(None, [f"{catalogue.platform}:", entry.name, spec, provider, python, *packages]))
+        key = " ".join(
+            filter(None, [f"{catalogue.platform}:", catalogue.machine, entry.name, spec, provider, python, *packages])
+        )
         if self.lock is not None and key not in self.lock:
             self.warnings.append(f'The lock file has no entry for "{key}"; run `orchestrate lock` again.')
         self.pins[key] = (self.lock or {}).get(key) or catalogue.releases(spec, refresh=self.refresh)
         return self.pins[key]
 
 
-def catalogue_of(entry: Runtime, provider: str | None, folder: Path, platform: str) -> Catalogue:
+def catalogue_of(
+    entry: Runtime,
+    provider: str | None,
+    folder: Path,
+    platform: str,
+    processor: str = NATIVE,
+    on: HostProcessor | None = None,
+) -> Catalogue:
     requirements = tuple(requirement_of(text, folder) for text in entry.packages)
     packagings = runtimes()[entry.name].packagings(provider, {canonicalize_name(item.name) for item in requirements})
     platforms = packagings[0].platforms
+    on, sysroot = on or host_processor(), entry.sysroot and str(resolved_path(entry.sysroot, folder))
+    machine = on.machine_of(processor)
     return Catalogue(
-        entry.name, packagings, requirements, entry.python, platform if platform in platforms else platforms[0]
+        entry.name,
+        packagings,
+        requirements,
+        entry.python or (usual_python(sysroot) if machine != on.machine else None),
+        platform if platform in platforms else platforms[0],
+        processor if on.emulates(processor) else None,
+        sysroot if machine != on.machine else None,
+        machine if machine != host_processor().machine else None,
     )
 
 
 def _named(info: TargetInfo, version: str, **changes: Any) -> TargetInfo:
     info = info.model_copy(update={"version": version, **changes})
-    info.target = "-".join(filter(None, [info.runtime, version, info.provider, info.device, info.label]))
+    processor = None if info.processor == NATIVE else info.processor
+    info.target = "-".join(filter(None, [info.runtime, version, info.provider, info.device, processor, info.label]))
     return info
 
 
 def _same_but_for_spec(first: Target, second: Target) -> bool:
     # "latest" may well be a release that another entry names.
-    alike = first.entry.model_dump(exclude={"versions", "devices"}) == second.entry.model_dump(
-        exclude={"versions", "devices"}
-    )
+    apart = {"versions", "devices", "processors"}
+    alike = first.entry.model_dump(exclude=apart) == second.entry.model_dump(exclude=apart)
     return alike and first.info.spec != second.info.spec
 
 

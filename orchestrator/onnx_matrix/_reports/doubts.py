@@ -36,6 +36,10 @@ def remedy(report: Report, reason: Reason, cell: Cell) -> str:
         return own
     if reason.kind == "speed_undecided":
         return f"Time it for longer: {wording.rerun_command(report, cell, '--rigorous')}"
+    if reason.kind == "samples_not_run" and any(remark.kind == "emulation_budget" for remark in cell.remarks):
+        return f"Give it fewer samples, or more time: {wording.rerun_command(report, cell, '--budget', '3600')}"
+    if reason.kind == "not_compared" and cause == "open":
+        return "Keep its values within what the standard defines, as with a Clip before a Cast"
     if reason.kind == "samples_rejected" and cell.workload and cell.workload.first_rejected:
         first = cell.workload.first_rejected[0].source
         return f"Mend or remove the samples that the baseline refuses, starting with {first}"

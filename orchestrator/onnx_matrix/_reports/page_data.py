@@ -132,7 +132,7 @@ def _release_lines(report: Report) -> list[list[int]]:
     lines = defaultdict(list)
     for number, cell in enumerate(report.cells):
         try:
-            lines[cell.model, cell.runtime, cell.provider, cell.device, cell.label].append(
+            lines[cell.model, cell.runtime, cell.provider, cell.device, cell.processor, cell.label].append(
                 (Version(cell.version), number)
             )
         except InvalidVersion:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx_matrix._reports.answers import PHRASES, listed
 from onnx_matrix._reports.remarks import message_of
+from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._system.toml_text import described
 from onnx_matrix_schemas.cells import Cell, Remark
@@ -45,13 +46,14 @@ def with_obstacle(pin: Pin, obstacle: Remark | Cell | None) -> Pin:
 
 
 def title(pin: Pin) -> str:
-    return f"{pin.runtime} on {' '.join(filter(None, [pin.provider, pin.device, pin.label]))}"
+    processors = f" ({', '.join(pin.processors)})" * (pin.processors != [NATIVE])
+    return f"{pin.runtime} on {' '.join(filter(None, [pin.provider, pin.device, pin.label]))}{processors}"
 
 
 def blockers(reasons: Sequence[Reason]) -> str:
     models = defaultdict(list)
     for reason in reasons:
-        models[PHRASES[reason.kind]].append(reason.model)
+        models[PHRASES[reason.kind] + f" on {reason.processor}" * bool(reason.processor)].append(reason.model)
     return "; ".join(f"{listed(names)}: {phrase}" for phrase, names in models.items())
 
 

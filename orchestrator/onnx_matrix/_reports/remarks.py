@@ -40,7 +40,10 @@ _WORDS = {
     "cast": "{0} was cast from {1} to {2}",
     "nothing_quantised": "the quantiser found nothing to turn into int8, so this variant computes as the original does",
     # Of where it ran
-    "simulated": "simulated on the CPU: its times say nothing about real hardware",
+    "simulated": "simulated on the CPU, so it is not timed",
+    "not_served": "an emulated target is too slow to be served, so leaks and concurrent callers were not tried",
+    "can_saturate": "its int8 weights can saturate on x86 with AVX2 and no VNNI; check that with --processor haswell",
+    "emulation_budget": "emulation is slow, so only {0} samples fitted the budget; --budget SECONDS allows more",
     "nodes_on_cpu": "partial offload: {0} of its nodes ran on the CPU provider",
     "lower_precision": "the device computes float32 in {0}, so the default tolerance is that of {0}",
     "device_unproven": "{0} may move any part to the CPU, and nothing shows whether it did",

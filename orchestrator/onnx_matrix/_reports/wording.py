@@ -11,6 +11,7 @@ from onnx_matrix._reports import applications
 from onnx_matrix._reports.causes import of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._runtimes.errors import gist
+from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import (
     KINDS,
@@ -27,7 +28,7 @@ from onnx_matrix._verdict.verdicts import (
     unconfirmed_probes,
 )
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, REFEREE, Accuracy, Cell, Kind, ProbeResult, Served
-from onnx_matrix_schemas.results import CellChange, Changes, Report
+from onnx_matrix_schemas.results import CellChange, Changes, Report, TargetInfo
 
 _WHAT_BROKE = {
     "load_error": "does not load",
@@ -53,6 +54,11 @@ def short_label(cell: Cell) -> tuple[str, str]:
     return _word(cell), figure + "?" * is_undecided(cell)
 
 
+def place_of(of: Cell | TargetInfo) -> str:
+    """What tells a target from others of its release."""
+    return " ".join(filter(None, [of.provider, of.device, None if of.processor == NATIVE else of.processor, of.label]))
+
+
 def _word(cell: Cell) -> str:
     if cell.verdict not in ("pass", "unknown"):
         return cell.verdict
@@ -60,8 +66,10 @@ def _word(cell: Cell) -> str:
         return "random" if cell.accuracy and not cell.accuracy.deterministic else "unchecked"
     if gaps_in(cell):
         return "unknown"
-    if cell.simulated or is_undecided(cell):
-        return "simulated" if cell.simulated else "undecided"
+    if cell.simulated or cell.emulated:
+        return "simulated" if cell.simulated else "ok, emulated"
+    if is_undecided(cell):
+        return "undecided"
     return "faster" if cell.latency and cell.latency.verdict == "faster" else "ok"
 
 

@@ -23,7 +23,7 @@ _ANSWERS: dict[str, Literal["yes", "no", "unknown"]] = {"good": "yes", "bad": "n
 
 
 def lines_of(plan: Plan) -> list[list[Target]]:
-    """The matrix's targets, gathered where they differ only in release."""
+    """The matrix's targets, gathered where they differ only in release and processor."""
     lines: dict[tuple[str | None, ...], list[Target]] = {}
     for target in plan.targets:
         info = target.info
@@ -37,8 +37,9 @@ class Search:
         self.baseline = supply.plan.target(supply.plan.baselines[line[0].id])
         self._like = self.baseline if self.baseline in line else line[0]
         facts = self._like.info.model_dump(include={"runtime", "device", "provider", "label"})
-        self.pin = Pin(**facts, baseline=self.baseline.id, skipped=self._like.info.skipped)
-        self.question = Suits(supply, self.baseline)
+        likes = {target.info.processor: target for target in line}
+        self.pin = Pin(**facts, processors=[*likes], baseline=self.baseline.id, skipped=self._like.info.skipped)
+        self.question = Suits(supply, self.baseline, [*likes.values()])
         self._no_worse: Target | None = None
         self.obstacle: Remark | Cell | None = None
         """Why a newer release may have been missed. A cell is one that could not be tested."""
@@ -88,7 +89,7 @@ class Search:
             return
         if self._walk_down(are_newer=True):
             return
-        if self.baseline in self._line and any(reason.kind == "mismatch" for reason in pin.baseline_reasons):
+        if self.baseline in self._line and any(r.kind == "mismatch" or r.processor for r in pin.baseline_reasons):
             # What ships is wrong, so an older release that is right is better.
             assert self._like.catalogue
             published = self._like.catalogue.unpinned().since(Version("0"))

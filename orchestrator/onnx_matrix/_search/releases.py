@@ -46,7 +46,7 @@ class ReleaseSearch:
         self._states: dict[str, State] = {bad: BAD}
         self._targets: dict[str, Target] = {}
         baseline = fault.baseline
-        if baseline and (baseline.info.entry, baseline.info.device) == (fault.bad.info.entry, fault.bad.info.device):
+        if baseline and baseline.line == fault.bad.line:
             self._states[baseline.info.version], self._targets[baseline.info.version] = GOOD, baseline
 
     def run(self) -> None:

@@ -153,7 +153,8 @@ def _offer(fault: Fault, change: Settings, still_differs: Accuracy | None) -> No
     fault.say("timing the workaround")
     target, cost = fault.bad.with_settings(change), None
     against = fault.good if fault.kind == "broken" else fault.bad
-    if against and fault.has_time():
+    is_real = against and not (against.info.emulated or target.info.emulated or fault.seen.evidence.facts.simulated)
+    if against and is_real and fault.has_time():
         [cost] = fault.race(against, [target], PRESETS["quick"])
     shown = change.redacted().document()
     fault.found.workaround = described(shown)

@@ -23,7 +23,7 @@ from onnx_matrix._system.errors import Error
 from onnx_matrix._verdict.answers import answers, passes
 from onnx_matrix._verdict.fingerprint import Fingerprint, holds
 from onnx_matrix._verdict.preexisting import there_before
-from onnx_matrix._verdict.verdicts import is_as_on_baseline, is_undecided, kinds_of
+from onnx_matrix._verdict.verdicts import can_be_timed, is_as_on_baseline, is_undecided, kinds_of
 from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Answer
 
@@ -89,7 +89,7 @@ class CellSupply:
         key, subject = (spec.name, target.id), self._of_subject(spec)
         now, own = subject and subject | of_targets(target, baseline), self.used.get(key)
         for cell in reversed([*self._known.get(key, ()), *([own] if own else [])]):
-            needs_timing = timed and cell.status == "ok" and target is not baseline
+            needs_timing = timed and can_be_timed(cell) and target is not baseline and not baseline.info.emulated
             is_enough = not needs_timing or (cell.latency and not is_undecided(cell))
             # What a stand-in showed depends on which releases ran beside it.
             is_lasting = cell.status in _REPEATABLE and not (cell.ledger and cell.ledger.stand_in_for)
@@ -115,14 +115,31 @@ class Judged(NamedTuple):
 
 
 class Suits(Question[Judged]):
-    def __init__(self, supply: CellSupply, baseline: Target) -> None:
+    def __init__(self, supply: CellSupply, baseline: Target, likes: Sequence[Target] = ()) -> None:
+        """``likes`` has a target on each processor that a release must suit."""
         super().__init__()
-        self.supply, self.baseline = supply, baseline
+        self.supply, self.baseline, self._likes = supply, baseline, likes
 
     def fingerprint(self, target: Target) -> Fingerprint:
         return of_targets(target, self.baseline)
 
     def ask(self, target: Target) -> Trial[Judged]:
+        """The worst of its processors. Past one that is worse than the baseline, no other is tried."""
+        trials = [self._on_its_processor(target)]
+        for like in (like for like in self._likes if like.info.processor != target.info.processor):
+            if all(item.outcome != "bad" or item.found.is_no_worse for item in trials):
+                trials.append(self._on_its_processor(target.on_the_processor_of(like)))
+        worst = min(trials, key=lambda item: ("bad", "untestable", "good").index(item.outcome))
+        answers = [item.found.answer for item in trials]
+        facts = {
+            "reasons": [r for answer in answers if answer.answer == worst.found.answer.answer for r in answer.reasons],
+            "caveats": [caveat for answer in answers for caveat in answer.caveats],
+        }
+        is_no_worse = worst.found.is_no_worse and all(t.outcome == "good" or t.found.is_no_worse for t in trials)
+        cells = [cell for item in trials for cell in item.found.cells]
+        return Trial(worst.outcome, Judged(worst.found.answer.model_copy(update=facts), cells, is_no_worse))
+
+    def _on_its_processor(self, target: Target) -> Trial[Judged]:
         """As a run would answer. Only a target whose outputs pass is timed."""
         others = [] if target is self.baseline else [target]
         found = self.supply.cells(self.baseline, others)
@@ -130,11 +147,12 @@ class Suits(Question[Judged]):
         if others and self.supply.lab.settings.latency and self._is_no_worse(undoubted, found[self.baseline.id]):
             found = self.supply.cells(self.baseline, others, timed=True)
         answer = self._answer(cells := found[target.id])
+        for reason in (*answer.reasons, *answer.caveats) if self._likes[1:] else ():
+            reason.processor = target.info.processor
         is_good = passes(answer) and answer.answer != "skipped"
         outcome: Outcome = "good" if is_good else "bad" if answer.answer == "no" else "untestable"
-        return Trial(
-            outcome, Judged(answer, cells, outcome == "bad" and self._is_no_worse(cells, found[self.baseline.id]))
-        )
+        is_no_worse = outcome == "bad" and self._is_no_worse(cells, found[self.baseline.id])
+        return Trial(outcome, Judged(answer, cells, is_no_worse))
 
     def _is_no_worse(self, cells: list[Cell], baselines: list[Cell]) -> bool:
         def excused(cell: Cell, old: Cell) -> Cell:

@@ -73,12 +73,13 @@ class Workarounds:
         kind = next((kind for kind in KINDS if kind == reason.kind), None)
         if kind is None:
             return None
-        cell = next(cell for cell in cells if cell.model == reason.model)
+        cell = next(cell for cell in cells if cell.model == reason.model and reason.processor in (None, cell.processor))
         if cell.app:  # It makes its own sessions, so no setting of the matrix reaches them.
             return None
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
         try:
-            plan = dataclasses.replace(supply.plan, targets=[tried.with_settings(change), *supply.targets.values()])
+            changed = supply.targets[cell.target].with_settings(change)
+            plan = dataclasses.replace(supply.plan, targets=[changed, *supply.targets.values()])
             fault = replayed(supply.lab, plan, self._folder, cell, found, supply.deadline)
             more = cure(fault)[0] if fault else Settings()
         except Failure:

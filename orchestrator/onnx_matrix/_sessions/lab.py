@@ -18,15 +18,28 @@ from onnx_matrix._plan.targets import Target, slowest_first
 from onnx_matrix._runtimes import REFERENCE
 from onnx_matrix._system import host
 from onnx_matrix._system.errors import EnvError
+from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 
 _IDLE_TEMPLATES = 7
 _REFERENCE_MB = 4096
+EMULATED_PATIENCE = 10
+"""Timeouts are far above a native call's time already, so they need not grow as much as calls do."""
 
 
 def without_timing(settings: Measure) -> Measure:
     return settings.model_copy(update={"latency": False, "profile": False})
+
+
+def failure_to_build(error: EnvError, target: Target) -> Failure:
+    """It is a finding if the project chose the packages, or the release dies on the processor that was named."""
+    if isinstance(error, DoesNotWork) and target.recipe:
+        if error.signal and target.info.processor != NATIVE:
+            return Failure("crashed", str(error), "import", error.signal)
+        if target.recipe.is_of_project:
+            return Failure("load_error", str(error), "import")
+    return Failure("env_error", str(error), "import")
 
 
 class Lab:
@@ -65,7 +78,9 @@ class Lab:
     def _launched(self, target: Target, environment: Environment) -> Runner:
         assert target.recipe
         limit_mb = _REFERENCE_MB if target.kind is REFERENCE else self.settings.memory_limit_mb
-        runner = Runner(environment, self.settings.timeout, limit_mb)
+        runner = Runner(
+            environment, self.settings.timeout * (EMULATED_PATIENCE if target.info.emulated else 1), limit_mb
+        )
         runner.show_data = self.show_data
         runner.begin_start(target.recipe.adapter)
         return runner
@@ -78,8 +93,7 @@ class Lab:
             try:
                 environment = self.environments.get(target.recipe, suspect=suspect)
             except EnvError as error:
-                is_finding = isinstance(error, DoesNotWork) and target.recipe.is_of_project
-                raise Failure("load_error" if is_finding else "env_error", str(error), "import") from error
+                raise failure_to_build(error, target) from error
             try:
                 with contextlib.ExitStack() as on_failure:
                     runner = self._ahead.pop(target.id, None) or self._launched(target, environment)

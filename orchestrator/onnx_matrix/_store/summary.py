@@ -54,7 +54,7 @@ def summary_of(run: Run) -> Summary:
 
 def lineage(target: TargetInfo) -> tuple[str | None, ...]:
     """What stays the same when a new release takes a target's place."""
-    return target.runtime, target.spec, target.provider, target.device, target.label
+    return target.runtime, target.spec, target.provider, target.device, target.processor, target.label
 
 
 def row_of(cell: Cell, run: Run) -> Row:

@@ -15,7 +15,7 @@ from onnx_matrix._sweep.sweep import Work
 from onnx_matrix._system.errors import MatrixError, StoreError
 from onnx_matrix._system.text import counted
 from onnx_matrix._verdict.fingerprint import CIRCUMSTANCES, holds
-from onnx_matrix._verdict.verdicts import verdict_of
+from onnx_matrix._verdict.verdicts import can_be_timed, verdict_of
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import OtherCell, Run
 
@@ -68,7 +68,7 @@ def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -
 
 
 def _is_finished(cell: Cell, timed: bool) -> bool:
-    return verdict_of(cell) != "incomplete" and not (timed and cell.status == "ok" and cell.latency is None)
+    return verdict_of(cell) != "incomplete" and not (timed and can_be_timed(cell) and cell.latency is None)
 
 
 def rest_of_the_matrix(

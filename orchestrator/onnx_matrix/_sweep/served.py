@@ -13,7 +13,7 @@ from onnx_matrix._execute.soak import Soaked, soak
 from onnx_matrix._inputs.requests import Requests
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sweep.timed import discount_if_simulated, record_breakdown
+from onnx_matrix._sweep.timed import record_breakdown, timeable
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._timing.timed_case import TimedCase
@@ -31,6 +31,11 @@ def serve_cells(lab: Lab, check: Check, benchmark: Benchmark | None) -> None:
     counts = sorted(set(serve.callers))
     for baseline, others in check.groups().items():
         samples, names = check.subject.workload.samples, [baseline, *others]
+        for name in (name for name in names if check.drafts[name].blank.emulated):
+            check.drafts[name].ledger.probe_outcomes["not_run"] += 1
+            check.drafts[name].ledger.remarks.append(Remark.of("not_served"))
+        if not (names := [name for name in names if not check.drafts[name].blank.emulated]):
+            continue
         is_given = bool(check.subject.entry.samples)
         feeds = Requests(samples, serve.requests, lab.settings.seed) if is_given else _of_other_sizes(check, names)
         for name in names:
@@ -38,7 +43,14 @@ def serve_cells(lab: Lab, check: Check, benchmark: Benchmark | None) -> None:
             policy = dataclasses.replace(draft.ledger.policy, covered=frozenset())
             _write_down(lab, draft, policy, soak(lab, check.seen[name], policy, feeds, counts[-1], serve.requests))
         for callers in counts:
-            _time(lab, check, benchmark, names, check.timed_feeds[baseline] if is_given else feeds, callers)
+            _time(
+                lab,
+                check,
+                benchmark,
+                timeable(check, baseline, names),
+                check.timed_feeds[baseline] if is_given else feeds,
+                callers,
+            )
 
 
 def _of_other_sizes(check: Check, names: list[str]) -> list[Values]:
@@ -80,5 +92,4 @@ def _time(
     for draft, timed_case in zip(drafts, everyone, strict=True):
         record_breakdown(draft, timed_case)
         served = timed_case.served(everyone[0]) if benchmark and not everyone[0].failure else Served(callers=callers)
-        discount_if_simulated(draft, served)
         draft.facts["serving"].callers.append(served)

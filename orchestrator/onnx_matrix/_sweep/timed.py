@@ -13,15 +13,19 @@ from onnx_matrix._timing.profile import accounted, is_cheap, profile
 from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.ledger import Stop
-from onnx_matrix_schemas.cells import Comparison, Latency, Remark
+from onnx_matrix_schemas.cells import Latency, Remark
 
 
 def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
     for name, others in check.groups().items():
-        group = [check.seen[target] for target in (name, *others)]
+        group = [check.seen[target] for target in (name, *others) if not check.seen[target].case.target.info.emulated]
         everyone = [TimedCase(seen.case, check.timed_feeds[name], seen.evidence.peak_memory_mb) for seen in group]
         with quiet_host(lab.progress):
-            everyone = _raced(everyone, check, benchmark) if lab.settings.latency else everyone
+            real = timeable(check, name, [item.target.id for item in everyone])
+            raced = [item for item in everyone if item.target.id in real]
+            raced = _raced(raced, check, benchmark) if lab.settings.latency and raced else raced
+            # A simulator's profile still shows what ran where, for one who asks for it.
+            everyone = [*raced, *(item for item in everyone if item.target.id not in real and lab.settings.profile)]
             wanted = _worth_profiling([timed_case for timed_case in everyone if not timed_case.failure], lab)
             wanted = [timed_case for timed_case in wanted if timed_case.target.kind.has_profiler]
             profiles = profile(lab, wanted) if wanted else {}
@@ -37,10 +41,16 @@ def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
                 draft.ledger.remarks += [Remark.of("said", note) for note in mine.trace.notes]
 
 
+def timeable(check: Check, baseline: str, names: list[str]) -> list[str]:
+    """An emulator's or a simulator's speed says nothing about hardware, and nor does a ratio to it."""
+    real = [name for name in names if not (check.drafts[name].blank.emulated or check.drafts[name].facts["simulated"])]
+    return real if baseline in real else []
+
+
 def _worth_profiling(sound: list[TimedCase], lab: Lab) -> list[TimedCase]:
     """The baseline comes first."""
     asked = lab.settings.profile
-    if asked is not None or len(sound) == 1 or all(map(is_cheap, sound)):
+    if asked is not None or len(sound) <= 1 or all(map(is_cheap, sound)):
         return sound if asked is not False else []
     slower = [item for item in sound if item.comparison and item.comparison.verdict == "slower"]
     return [sound[0], *slower] if slower else []
@@ -81,16 +91,10 @@ def record_breakdown(draft: Draft, timed_case: TimedCase) -> None:
         draft.ledger.end(Stop(Ruling(failure.status), failure, Remark.of("while_timed")))
 
 
-def discount_if_simulated(draft: Draft, comparison: Comparison | None) -> None:
-    if comparison and comparison.verdict != "baseline" and draft.facts["simulated"]:
-        comparison.verdict, comparison.cause = "inconclusive", "simulated"
-
-
 def _record(draft: Draft, timed_case: TimedCase, baseline: TimedCase) -> None:
     record_breakdown(draft, timed_case)
     latency = draft.facts["latency"] = timed_case.latency(baseline)
-    discount_if_simulated(draft, latency)
-    if latency and timed_case.weighed and not draft.facts["simulated"]:
+    if latency and timed_case.weighed:
         draft.facts["heavier"] = timed_case.weighed.heavier
     remarks = {
         "no_gpu_readings": latency and draft.blank.device == "gpu" and lacks_gpu_readings(),

@@ -122,6 +122,7 @@ def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
         "probes_left_out": ledger.probes.not_run and (is_known(cell, "mismatch") or "mismatch" not in kinds_of(cell)),
         "near_tie": generation and generation.differing and all(item.near_tie for item in generation.divergences),
         "simulated": cell.simulated,
+        "emulated": cell.emulated,
         "lower_precision": cell.lower_precision,
         "device_unproven": cell.device_unproven,
         "unknown_optimizer": cell.unknown_optimizers,

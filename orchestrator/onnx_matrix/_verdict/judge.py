@@ -94,7 +94,10 @@ def _accuracy(
     )
     # A label that is drawn at random can come out the same twice, so one random output gives all of them away.
     random = policy.traits.random if policy.traits.random & {*unsteady, *theirs} else policy.random
-    outputs = []
+    outputs, open_ones = [], policy.open
+    if truth and reference and reference.asked.processor != evidence.asked.processor:
+        # Each processor settles what is open in its own way, and no release is to blame for that.
+        open_ones |= truth.open - {*sample.expected}
     for output in _against_references(evidence, reference, sample, policy):
         if output.name in random and not _is_no_draw(output, reference, policy):
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="random")
@@ -102,7 +105,7 @@ def _accuracy(
             output = unsteady[output.name]
         elif output.name in theirs - random and output.verdict == "mismatch":
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="unsteady_reference")
-        elif output.name in policy.open and output.verdict == "mismatch":
+        elif output.name in open_ones and output.verdict == "mismatch":
             output = OutputAccuracy(name=output.name, verdict="unchecked", cause="open")
         is_hollow = truth and output.cause == "no_reference" and _is_all_nan(evidence.calls[-1][output.name])
         output = under_truth(output, evidence, reference, None if is_hollow else truth, policy)

@@ -145,6 +145,10 @@ def is_unchecked(cell: Cell) -> bool:
     return not is_baseline(cell) or bool(is_random or (accuracy and accuracy.outputs))
 
 
+def can_be_timed(cell: Cell) -> bool:
+    return cell.status == "ok" and not (cell.emulated or cell.simulated)
+
+
 def is_undecided(cell: Cell) -> bool:
     return any(speed.verdict == "inconclusive" for speed in speeds_of(cell)) or _was_timed_without_baseline(cell)
 

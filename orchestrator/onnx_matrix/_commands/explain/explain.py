@@ -104,12 +104,12 @@ def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation
 
 def _covers(plan: Plan, found: Explanation, cell: Cell, kind: Kind) -> bool:
     """Whether the cell is another release in a span that is explained already."""
-    one, other = plan.target(found.target).info, plan.target(cell.target).info
-    alike = (found.model, found.kind, one.entry, one.device) == (cell.model, kind, other.entry, other.device)
+    one = plan.target(found.target)
+    alike = (found.model, found.kind, one.line) == (cell.model, kind, plan.target(cell.target).line)
     order = list(found.tried)
     if not alike or found.is_fix or found.tried.get(cell.version) != str(BAD):
         return False
-    start, end = sorted((order.index(cell.version), order.index(one.version)))
+    start, end = sorted((order.index(cell.version), order.index(one.info.version)))
     return str(GOOD) not in [found.tried[version] for version in order[start:end]]
 
 
@@ -134,7 +134,7 @@ class _Investigator:
         """``feeds`` is the results folder that the findings come from, if it is not ``out``."""
         self._plan, self._lab, self._out, self._request = plan, lab, out, request
         self._feeds, self._cells = feeds or out, cells
-        self._published: dict[tuple[int, str], list[str]] = {}
+        self._published: dict[tuple[int, str, str], list[str]] = {}
 
     def explain(self, cell: Cell, kind: Kind, deadline: float) -> Explanation:
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)
@@ -201,7 +201,7 @@ class _Investigator:
 
     def _releases(self, fault: Fault | AppFault) -> None:
         bad = fault.bad
-        key = (bad.info.entry, bad.info.device)
+        key = bad.line
         if bad.catalogue is None:
             fault.missed("own_interpreter")
             return
@@ -211,9 +211,7 @@ class _Investigator:
                 self._published[key] = bad.catalogue.unpinned().since(Version("0"))
             except Error as error:
                 fault.missed("release_list", error)
-                self._published[key] = [
-                    t.info.version for t in self._plan.targets if t.info.entry == key[0] and t.recipe
-                ]
+                self._published[key] = [t.info.version for t in self._plan.targets if t.line == key and t.recipe]
         ReleaseSearch(fault, self._published[key]).run()
 
     def _shrink(self, fault: Fault, workaround: Settings | None, scratch: Path) -> None:

@@ -189,7 +189,7 @@ def _compared(
                 sides.add(*pair, False)
     tested = {name for entry, names in entries if not entry.interpreter for name in (*names.own, *names.beside)}
     for before, after in (*homes, *folders):
-        yield from untested_pins(before, after, tested, sides.needed if after.names_any(tested) else ())
+        yield from untested_pins(before, after, tested, sides.needed if after.names_any(tested) else (), sides.machines)
     own = [repository.name_of(path) for path in (file.path, file.path and lock_path(file.path)) if path]
     yield from unread_files(repository, {*project.read, *filter(None, own)}, project.foreign)
 

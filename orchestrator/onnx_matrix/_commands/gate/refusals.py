@@ -105,14 +105,16 @@ def _texts(repository: Repository, name: Name) -> list[str]:
     return [side.replace(b"\0", b"").decode(errors="replace") for side in sides]
 
 
-def untested_pins(before: Pinned, after: Pinned, tested: Collection[str], needed: Collection[str]) -> Iterator[Remark]:
+def untested_pins(
+    before: Pinned, after: Pinned, tested: Collection[str], needed: Collection[str], machines: Collection[str]
+) -> Iterator[Remark]:
     """``tested`` holds the runtimes' packages that the matrix installs, and ``needed`` what those depend on."""
     was = {demand for listed in before.demands.values() for demand in listed}
     now = [(file, demand) for file, listed in after.demands.items() for demand in listed]
     unused = {name for kind in runtimes().values() for name in kind.packaging.never_installed}
 
     def holds_here(demand: Demand) -> bool:
-        return any(map(demand.holds_on, after.pythons()))
+        return any(demand.holds_on(python, machine) for python in after.pythons() for machine in machines)
 
     def is_for_other_pythons(demand: Demand) -> bool:
         return any(demand.holds_on(f"3.{minor}") for minor in range(6, 20))

@@ -17,7 +17,10 @@ from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.processors import ARM, host_processor
 from onnx_matrix_schemas.matrix import Runtime
+
+_USUAL_ARM = "neoverse-n1"
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,27 @@ def pairs_of(
     entries: tuple[Runtime, Runtime], names: Names, before: Pinned, after: Pinned
 ) -> Iterator[tuple[Side, Side]]:
     """Each file of a folder may be what is installed, on each Python, so each is looked at in turn."""
-    old, new = entries
+    for processor in processors_for(entries[1], names, after):
+        update = {"processors": [processor]}
+        yield from _pairs_on(
+            entries[0].model_copy(update=update), entries[1].model_copy(update=update), names, before, after
+        )
+
+
+def processors_for(entry: Runtime, names: Names, pinned: Pinned) -> list[str]:
+    """The entry's; and one for ARM if the project pins that apart, and the entry names none."""
+    own = [demand for listed in pinned.demands.values() for demand in listed if demand.name in names.own]
+
+    def pins_on(machine: str) -> set[str]:
+        return {str(demand) for demand in own if any(demand.holds_on(python, machine) for python in pinned.pythons())}
+
+    machines = {host_processor().machine_of(name) for name in entry.processors}
+    is_apart = pins_on(ARM) - set().union(*map(pins_on, machines))
+    is_on_the_cpu = runtimes()[entry.name].devices_of(entry) == ["cpu"]
+    return [*entry.processors, *[_USUAL_ARM] * bool(is_apart and is_on_the_cpu)]
+
+
+def _pairs_on(old: Runtime, new: Runtime, names: Names, before: Pinned, after: Pinned) -> Iterator[tuple[Side, Side]]:
     usual = before.pythons()[0]
     own = [new.python] if new.python and not after.python else after.pythons()
     for python in (*own, *after.other_pythons(names.every)):
@@ -83,12 +106,13 @@ def pairs_of(
 
 
 def _sides(entry: Runtime, names: Names, pinned: Pinned, first: Name | None, python: str) -> list[Side]:
+    machine = host_processor().machine_of(entry.processors[0])
     first = first or next(iter(pinned.files_that_name(names.every)), None)
     files = pinned.installed_with[first] if first else [*pinned.demands]
     ordered = [(file, pinned.demands.get(file, [])) for file in files]
     every = [(file, demand) for file, listed in ordered for demand in listed]
     holding: dict[str, list[tuple[Name, Demand]]] = {}
-    for file, demand in (item for item in every if item[1].holds_on(python)):
+    for file, demand in (item for item in every if item[1].holds_on(python, machine)):
         holding.setdefault(demand.name, []).append((file, demand))
     chosen = {name: _chosen(found)[0][1] for name, found in holding.items() if name not in (*names.own, *names.rivals)}
     own_pins = tuple(f"{name}=={chosen[name].exact}" for name in names.beside if name in chosen and chosen[name].exact)
@@ -103,7 +127,7 @@ def _sides(entry: Runtime, names: Names, pinned: Pinned, first: Name | None, pyt
     words += [[item for item in every if item[1].name == name] for name in (*names.own, *names.rivals)]
     sides = []
     for file, demand in _chosen(next(filter(None, words), [])):
-        wheel = demand.wheel if demand.name in names.own and demand.holds_on(python) else None
+        wheel = demand.wheel if demand.name in names.own and demand.holds_on(python, machine) else None
         place = wheel if not wheel or "://" in wheel else beside(file, wheel)
         sides.append(
             side(in_full(demand.exact), False, place, file)

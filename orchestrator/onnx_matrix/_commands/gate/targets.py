@@ -21,6 +21,7 @@ from onnx_matrix._plan.targets import Resolver, Target, can_run, catalogue_of
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.host import platform_name
+from onnx_matrix._system.processors import NATIVE, host_processor
 from onnx_matrix._system.progress import Progress
 
 
@@ -37,6 +38,8 @@ class Sides:
         self.changes: dict[str, None] = {}
         self.needed: set[str] = set()
         """The packages that the runtimes need, as far as they were resolved."""
+        self.machines = {host_processor().machine}
+        """The architectures whose pins were looked at."""
         self._pairs: list[Pair] = []
         self._plain: dict[str, list[Target]] = {}
         self._seen: set[str] = set()
@@ -50,6 +53,7 @@ class Sides:
         return {target.id: old.id for old, new, _ in self._pairs for target in (old, new)}
 
     def add(self, old: Side, new: Side, has_changed_models: bool) -> None:
+        self.machines |= {host_processor().machine_of(name) for name in new.entry.processors}
         is_wheel_changed = new.wheel in self._repository.changed
         if _content(old) == _content(new) and not (has_changed_models or is_wheel_changed):
             if new.is_range:
@@ -73,6 +77,7 @@ class Sides:
 
     def _add_pair(self, before: Target, after: Target, new: Side) -> None:
         if what := _what_moved(before, after):
+            what += f" on {after.info.processor}" * (after.info.processor != NATIVE)
             self.changes[what + (f", in {new.file}" if new.file and before.id != after.id else "")] = None
         before = before.labelled("before") if before.id == after.id else before
         olds = {pair.before.id: pair.before for pair in self._pairs}
@@ -90,7 +95,11 @@ class Sides:
 
     def as_flags(self) -> list[str]:
         named = dict.fromkeys(f"{t.info.runtime}@{t.info.version}" for t in self.targets if not t.entry.interpreter)
-        return [word for text in named for word in ("-r", text)]
+        processors = dict.fromkeys(target.info.processor for target in self.targets)
+        flags = [("-r", text) for text in named] + [
+            ("--processor", name) for name in processors if {*processors} - {NATIVE}
+        ]
+        return [word for pair in flags for word in pair]
 
     def _resolved(self, side: Side, when: str) -> list[Target]:
         """Each device's target, in the release's own environment."""
@@ -135,7 +144,9 @@ class Sides:
         kind = runtimes()[side.entry.name]
         provider = kind.provider_on(side.entry, kind.devices_of(side.entry)[0])
         entry = side.entry.model_copy(update={"python": side.python}) if side.is_python_named else side.entry
-        version = catalogue_of(entry, provider, self._file.folder, platform_name()).newest_in(side.wanted)
+        version = catalogue_of(entry, provider, self._file.folder, platform_name(), entry.processors[0]).newest_in(
+            side.wanted
+        )
         if version is None:
             raise EnvError(
                 f"{_unlocked(side)}, and the index has no such release; check the range and your index settings"

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from onnx_matrix._commands.run import Options, new_run
 from onnx_matrix._inputs.names import check_named_models
 from onnx_matrix._plan.model_files import model_specs
-from onnx_matrix._plan.plan import Plan
+from onnx_matrix._plan.plan import Plan, sized_for
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports.pins import with_obstacle
 from onnx_matrix._reports.publish import UNFINISHED, publish, withdraw
@@ -69,7 +69,9 @@ def pin_matrix(plan: Plan, options: Options, wanted: Wanted, progress: Progress)
 
 
 def pin_lines(lab: Lab, plan: Plan, options: Options, wanted: Wanted, lines: Sequence[Sequence[Target]]) -> Pinned:
-    plan = dataclasses.replace(plan, models=model_specs(plan.matrix.model, plan.file.folder, 2))
+    plan = dataclasses.replace(
+        plan, models=sized_for(model_specs(plan.matrix.model, plan.file.folder, 2), plan.targets)
+    )
     # Apart from the runs of the matrix, whose history and reports stay as they are.
     folder, results = ResultsFolder(options.out / "pin"), ResultsFolder(options.out)
     stored = [

@@ -105,7 +105,9 @@ class _Tuner:
         """Returns each target that can run it rightly, with its best settings."""
         results = {}
         for target in map(subject.fitted, self._plan.targets):
-            if can_run(target):
+            if target.info.emulated:
+                self._tuning.tuned.append(_untuned(spec, target, EnvError("it is emulated, so it is never timed")))
+            elif can_run(target):
                 search = Search(self._lab, subject, target, self._reference(subject, target), self._budget_s)
                 result, change = search.run(self._plan.matrix.tune)
                 results[target.with_settings(change)] = result

@@ -87,6 +87,7 @@ function setupPart(cell) {
     facts([
       ["Device asked for", cell.device],
       ["Device used", (cell.device_used ?? "none") + (cell.simulated ? " (simulated)" : "")],
+      ["Processor", cell.processor !== "native" && cell.processor + (cell.emulated ? " (emulated, so not timed)" : "")],
       ["Placement", cell.placement?.map(placed).join("; ")],
       ["Computed in", cell.compute_precision],
       ["Settings", JSON.stringify(cell.settings)],

@@ -34,7 +34,7 @@ function drawMatrix(state) {
   Object.assign(map, { rows, columns: everyTarget.filter((column) => targets.has(column.target)), drawn: 0, of: wanted });
   const heading = (column) => html("th", { scope: "col" },
     html("span", { class: "quiet" }, column.runtime), html("b", {}, column.version),
-    html("span", { class: "quiet" }, [column.provider, column.device, column.label, data.baselines.includes(column.target) && "· baseline"].filter(Boolean).join(" ")));
+    html("span", { class: "quiet" }, [column.provider, column.device, column.processor !== "native" && column.processor, column.emulated && "(emulated)", column.label, data.baselines.includes(column.target) && "· baseline"].filter(Boolean).join(" ")));
   byId("map").tHead.replaceChildren(html("tr", {}, html("th", { scope: "col" }, "Model"), map.columns.map(heading)));
   byId("map").tBodies[0].replaceChildren();
   drawMoreRows();
