@@ -51,7 +51,7 @@ def test_what_is_printed_and_written_is_compared_in_a_copy(project):
     entries = [app("writes", 'outputs = "*.json"'), *map(app, ("prints", "steady", "words", "warns"))]
     cells = candidates(project, 1, *entries)
     assert [cell["verdict"] for cell in cells.values()] == ["mismatch", "mismatch", "pass", "mismatch", "pass"]
-    assert cells["writes"]["accuracy"]["reason"].startswith("out.json, labels[0]: 1, not 0")
+    assert cells["writes"]["accuracy"]["reason"].startswith("out.json: 1, not 0")
     assert [mask["kind"] for mask in cells["prints"]["app"]["masked"]] == ["time"]
     assert cells["warns"]["app"]["new_warnings"] == ["UserWarning: this will go"]
     assert f"the project asks for onnxruntime=={OLD}" in cells["steady"]["notes"][0]
@@ -77,14 +77,19 @@ def test_what_shows_nothing_is_unknown(project):
         silent="",
         chance='print("result:", random.random())',
         unwritten="print(1)",
+        filed='print("saved")\nprint(is_new, file=open("y.csv", "w"))',
+        logged='print("loading")\nprint("label", int(is_new), file=sys.stderr)',
         once=f'print(is_new and not os.path.exists("{count}"))\nis_new and open("{count}", "w")',
     )
     (project.folder / "never.py").write_text("print(1)")
     (project.folder / "lacking.py").write_text("import flask")
-    entries = [*map(app, ("silent", "chance", "once", "never", "lacking")), app("unwritten", 'outputs = "out/*"')]
+    entries = [
+        *map(app, ("silent", "chance", "once", "filed", "logged", "never", "lacking")),
+        app("unwritten", 'outputs = "out/*"'),
+    ]
     cells = candidates(project, 3, *entries, '[[app]]\ncommand = "no-such-program --fast"\n')
     assert [cell["verdict"] for cell in cells.values()] == [
-        *["unknown"] * 3,
+        *["unknown"] * 5,
         "incomplete",
         "incomplete",
         "unknown",
@@ -143,6 +148,32 @@ def test_a_suite_needs_no_matrix_and_is_compared_test_by_test(project):
     assert versions == [OLD, "latest"]
     project.run("init", code=0)
     assert tomllib.loads((project.folder / "matrix.toml").read_text())["app"][0]["command"] == ["pytest"]
+
+
+def test_a_script_around_pytest_is_compared_and_a_suite_that_stops_early_is_unknown(project):
+    write(
+        project,
+        predict=PREDICT + "print(y)",
+        exits="sys.exit(is_new)",
+        test_a="def test_a(): pass\ndef test_b(): 1 / 0",
+    )
+    (project.folder / "requirements.txt").write_text("pytest\n")
+    commands = {"prints": "pytest; python predict.py", "exits": "pytest; python exits.py", "stops": "pytest -x"}
+    entries = (f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items())
+    assert [cell["verdict"] for cell in candidates(project, 1, *entries).values()] == ["mismatch", "broken", "unknown"]
+
+
+def test_no_data_or_secret_is_stored_and_a_variable_leads_into_the_copy(project):
+    logs = 'print("patient Ada", file=sys.stderr)\n'
+    logs += "print(\"warning: low score for 'Ada'\", file=sys.stderr) if is_new else 0\n"
+    fails = 'open(os.environ["OUT"], "w")\nif is_new: raise OSError(open(".env").read())'
+    write(project, fails=logs + fails, keys=logs + 'print(json.dumps({"Ada": int(is_new)}))')
+    (project.folder / ".env").write_text("DB_PASSWORD=from-a-file\n")
+    project.environment["OUT"] = str(project.folder / "mine.txt")
+    cells = candidates(project, 1, app("keys"), '[[app]]\ncommand = "python fails.py --api-key from-a-flag"')
+    assert [cell["verdict"] for cell in cells.values()] == ["mismatch", "broken"]
+    stored = b"".join(path.read_bytes() for path in (project.folder / "results").rglob("*") if path.is_file())
+    assert b"Ada" not in stored and b"from-a-" not in stored and not (project.folder / "mine.txt").exists()
 
 
 def test_the_project_is_installed_and_a_librarys_pin_gives_way(project):

@@ -30,6 +30,7 @@ def differences(baseline, candidate, **limits):
         ("[1.5 2.5\n 3.5]", "[1.5\n 2.5\n 3.5]"),
         ('{"a": 1, "b": [0.30000001]}', '{\n "b": [0.3],\n "a": 1.0\n}'),
         ("a,b\r\n1,0.1000001\r\n", "a,b\n1,0.1\n"),
+        ("1.25\n" * 200 + "0.12", "1.25\n" * 200 + "0.13"),
         ("1.25 " * 200 + "0.12", "1.25 " * 200 + "0.13"),
     ],
 )
@@ -45,6 +46,8 @@ def test_last_digits_and_layout_are_no_difference(was, now):
         ("p 0.5", "p -0.5", ("0.5", "-0.5")),
         ("p 0.5", "p nan", ("0.5", "nan")),
         ("x 1000000.0 p 0.01", "x 1000000.0 p 0.02", ("0.01", "0.02")),
+        ("[281. 0.5]", "[282. 0.5]", ("281.", "282.")),
+        ("#1 @ 0", "#1 @ 1", ("0", "1")),
         ("the cat", "the dog", ("cat", "dog")),
         ("speech at 1.2 s", "speech at 3.4 s", ("1.2", "3.4")),
         ("a\nb", "a", ("b", "")),
@@ -66,6 +69,16 @@ def test_only_what_varies_is_masked():
     assert differences(runs, later) == []
     assert differences(runs, later.replace("cat", "dog")) == [("cat", "dog")]
     assert differences(runs, later.replace("0.9301", "0.1")) == [("0.9101", "0.1")]
+
+
+@pytest.mark.parametrize("label", ["sentiment", "time=0.52s acc=", "candidate"])
+def test_a_noisy_score_is_not_taken_for_a_time(label):
+    assert differences([f"{label} 0.901", f"{label} 0.903"], f"{label} 0.1") == [("0.901", "0.1")]
+
+
+def test_the_number_of_the_release_is_no_difference():
+    steady = Steady([read("needs 1.24.4\nnumpy 1.26.0\nruns v1.24.4 (1.24)")], Limits())
+    assert steady.differences(read("needs 1.24.4\nnumpy 1.26.0\nruns v1.26.0 (1.26)"), ("1.24.4", "1.26.0")) == {}
 
 
 def test_lines_that_come_in_any_order_are_still_compared():
@@ -99,7 +112,7 @@ def test_arrays_get_the_judges_tolerances():
     assert differences(saved(x=x, k=labels), saved(x=x)) == [("int64 [3]", "absent")]
 
 
-TEXT = st.text('ab 1.0e-:\n[{,"', max_size=30)
+TEXT = st.text('ab #@1.0e-:\n[{,"', max_size=30)
 
 
 @given(TEXT, TEXT)

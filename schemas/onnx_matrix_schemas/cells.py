@@ -45,12 +45,21 @@ OutputCause = Literal[
     "empty",
     "open",
     "wrong_baseline",
+    "unnamed",
 ]
 AccuracyCause = Literal[
     OutputCause, "unrepeatable", "changed_later", "rounding", "sensitive", "agreement", "unmeasured", "labels"
 ]
 Excuse = Literal[
-    "baseline", "no_reference", "random", "unsteady_reference", "all_nan", "empty", "sensitive", "wrong_baseline"
+    "baseline",
+    "no_reference",
+    "random",
+    "unsteady_reference",
+    "all_nan",
+    "empty",
+    "sensitive",
+    "wrong_baseline",
+    "unnamed",
 ]
 """The rules by which an output that was computed is not compared."""
 Rightness = Literal["right", "wrong"]

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import re
+from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 # Each ends a word: a tokenizer is no token. Nor is the place where a secret is kept.
@@ -24,6 +25,15 @@ def remember_credentials(url: str) -> None:
     for user in _URL_USER.findall(url):
         secret = user[:-1].rpartition(":")[2]
         _learned.update((secret, unquote(secret)))
+
+
+def remember_assigned(texts: Iterable[str]) -> None:
+    """Hide the values of those that read NAME=VALUE or --NAME=VALUE, where the name is a secret's."""
+    for name, _, value in (text.partition("=") for text in texts):
+        value = value.strip().strip("'\"")
+        remember_credentials(value)
+        if value and is_secret_name(name.strip()) and not _is_a_place(value):
+            _learned.update(_spellings(value))
 
 
 @functools.cache

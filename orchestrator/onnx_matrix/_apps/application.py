@@ -6,18 +6,18 @@ import contextlib
 import dataclasses
 import functools
 import glob
+import itertools
 import os
 import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
 from onnx_matrix._apps.hook import PYTEST_PLUGIN, install_hook, with_hook
-from onnx_matrix._apps.reading import events_in, read_run
+from onnx_matrix._apps.reading import around_pytest, events_in, logged, read_run
 from onnx_matrix._apps.running import run_once
 from onnx_matrix._apps.tree import Tree
 from onnx_matrix._compare.evidence import Failure
@@ -33,13 +33,17 @@ from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_root, file_sha256, resolved_path
 from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
-from onnx_matrix._verdict.applications import STDOUT, AppRun
+from onnx_matrix._verdict.applications import STDERR, STDOUT, AppRun
 from onnx_matrix_schemas.cells import Remark
+from onnx_matrix_schemas.secrets import remember_assigned
 
 _DEFAULT_TIMEOUT_S = 900
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 # These would put the project's own pin of the runtime back.
 _STARTERS = [[tool, "run"] for tool in ("uv", "poetry", "pdm", "pipenv")]
+_OF_SYNCING = ("--frozen", "--locked", "--no-sync", "--offline", "--quiet", "-q", "--")
+# Caches, logs, and the optimised graphs and profiles that each release writes in its own way.
+_NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(log|onnx|ort|blob|lock)$")
 
 
 @dataclass(eq=False)
@@ -71,12 +75,16 @@ class Application(contextlib.ExitStack):
         """Runs share one copy, and may bind one port, so they go one at a time."""
         entry = spec.entry
         self._requirements = resolved_path(entry.requirements, self._folder).resolve() if entry.requirements else None
-        self._command = entry.command[2:] if entry.command[:2] in _STARTERS and entry.command[2:] else entry.command
+        self._command = _without_its_starter(entry.command)
         scratch = tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True)
         self._scratch = Path(self.enter_context(scratch)).resolve()
         leave_out = [os.path.normpath(Path(glob.escape(str(self._folder)), text)) for text in entry.leave_out]
         root = self._root()
         self.tree = Tree(root, self._scratch / "project" / root.name, leave_out, [cache_root(), self._scratch])
+        for file in (place / ".env" for place in (self._folder, root) if (place / ".env").is_file()):
+            remember_assigned(file.read_text(errors="replace").splitlines())
+        # A link to where it writes would lead out of the copy.
+        self.tree.unlink_outwards([self._folder / text for text in entry.outputs])
         self._sides: dict[tuple[str, str, bool], Side] = {}
         self._projects: dict[tuple[bool, str, str], tuple[ProjectFiles, list[str]]] = {}
 
@@ -176,20 +184,17 @@ class Application(contextlib.ExitStack):
             stderr = self._as_the_users(done.stderr.decode(errors="replace"), venv)
             run = read_run(done, events_in(events), stderr, side.target, venv, self._lab.show_data)
             if not run.failure:
-                run.parts = {STDOUT: written(done.stdout, neutral)} if run.tests is None else {}
-                run.parts |= {name: _read(path, neutral) for name, path in self._outputs(folder)}
+                self._read_parts(run, around_pytest(done.stdout), stderr, neutral)
             run.tests = run.tests and {self._as_the_users(name, venv): ended for name, ended in run.tests.items()}
             return run
 
     def _variables(self, side: Side, folder: Path, events: Path) -> dict[str, str]:
         assert side.python and side.target.recipe
-        own = {name: value for name, value in users_variables().items() if name != "PYTHONHOME"}
+        own = {name: self._moved(value) for name, value in users_variables().items() if name != "PYTHONHOME"}
         # The order of a set would otherwise differ from run to run.
         variables = {"PYTHONHASHSEED": "0", **telemetry_off(), **own, **side.target.recipe.variables}
-        paths = [self._moved(text) for text in own.get("PYTHONPATH", "").split(os.pathsep)]
         variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._scratch / "tmp")) | {
             "PATH": os.pathsep.join([str(side.python.parent), own.get("PATH", os.defpath)]),
-            "PYTHONPATH": os.pathsep.join(paths),
             "VIRTUAL_ENV": str(side.python.parents[1]),
             "UV_PROJECT_ENVIRONMENT": str(side.python.parents[1]),
             "UV_NO_SYNC": "1",
@@ -200,9 +205,14 @@ class Application(contextlib.ExitStack):
         return with_hook(variables, self._scratch / "hook")
 
     def _moved(self, text: str) -> str:
-        """With each path into the user's tree leading into the copy."""
+        """With each path into the user's tree leading into the copy, unless it names what was not copied."""
+
+        def moved(found: re.Match[str]) -> str:
+            copied = str(self.tree.copy) + found[1]
+            return found[0] if os.path.exists(found[0]) and not os.path.lexists(copied) else copied
+
         roots = "|".join(re.escape(str(root)) for root in {self.tree.root, self._root_as_named})
-        return re.sub(rf"(?<![\w/.])(?:{roots})(?![\w.-])", lambda _: str(self.tree.copy), text)
+        return re.sub(rf"(?<![\w/.])(?:{roots})(?![\w.-])([^\s:;\"']*)", moved, text)
 
     @property
     def _root_as_named(self) -> Path:
@@ -231,20 +241,36 @@ class Application(contextlib.ExitStack):
         """Without what differs between targets by design, or what the entry ignores."""
         assert side.python
         text = self._as_the_users(text, side.python.parents[1])
-        text = re.sub(rf"(?<![\d.]){re.escape(side.target.info.version)}(?!\.?\d)", "<release>", text)
         for pattern in self.spec.entry.ignore:
             text = re.sub(pattern, "", text, flags=re.M)
         return text
 
-    def _outputs(self, folder: Path) -> Iterator[tuple[str, Path]]:
-        """A file that was there before, as from the user's own run, is no output."""
-        for pattern in self.spec.entry.outputs:
-            for found in (
-                folder / name for name in sorted(glob.glob(pattern.replace("\\", "/"), root_dir=folder, recursive=True))
-            ):
-                files = sorted(found.rglob("*")) if found.is_dir() else [found]
-                new = (path for path in files if path.is_file() and self.tree.was_written(path))
-                yield from ((Path(os.path.relpath(path, folder)).as_posix(), path) for path in new)
+    def _read_parts(self, run: AppRun, stdout: bytes, stderr: str, neutral: functools.partial[str]) -> None:
+        folder, patterns = self.tree.inside(self._folder), self.spec.entry.outputs
+        run.parts = {STDOUT: written(stdout, neutral)}
+        if STDERR in patterns or not patterns:
+            run.parts[STDERR] = written(logged(stderr), neutral)
+        if patterns:
+            found = (
+                folder / name
+                for text in patterns
+                for name in glob.glob(text.replace("\\", "/"), root_dir=folder, recursive=True)
+            )
+            files = [path for item in found for path in (item.rglob("*") if item.is_dir() else [item])]
+        else:
+            # Tests assert their own results.
+            files = [
+                path for path in self.tree.written() if run.tests is None and not _NO_RESULT.search(path.as_posix())
+            ]
+        # A file that was there before, as from the user's own run, is no output.
+        for path in sorted(path for path in files if path.is_file() and self.tree.was_written(path)):
+            run.parts[Path(os.path.relpath(path, folder)).as_posix()] = _read(path, neutral)
+        run.unnamed = set() if patterns else run.parts.keys() - {STDOUT}
+
+
+def _without_its_starter(command: list[str]) -> list[str]:
+    rest = [*itertools.dropwhile(_OF_SYNCING.__contains__, command[2:])]
+    return rest if command[:2] in _STARTERS and rest and not rest[0].startswith("-") else command
 
 
 def _read(path: Path, neutral: functools.partial[str]) -> Written:

@@ -92,6 +92,11 @@ class AppCheck:
         elif run.failure and run.problem and run.problem.kind in _OF_THE_COMMAND and self._is_sound(baseline):
             # The baseline shows that the command is right.
             run.failure.status, run.problem = "run_error", Remark.of("app_failed", run.exit_code)
+        elif run.exit_code and not run.failure and baseline.runs and _hides_failed_tests(baseline.runs[0]):
+            run.failure, run.problem = (
+                Failure("run_error", "no test accounts for that"),
+                Remark.of("app_failed", run.exit_code),
+            )
         side.was_held_back |= is_held_back
         # What goes wrong only when it is slowed down says nothing about the release.
         if not (is_held_back and (run.failure or run.exit_code != side.runs[0].exit_code)):
@@ -134,3 +139,8 @@ class AppCheck:
         if fields["status"] == "ok":
             fields |= facts | {"device_unproven": not fields["device_used"]}
         return unrun_cell(spec.name, target, "missing").model_copy(update={**fields, "baseline": baseline.target.id})
+
+
+def _hides_failed_tests(run: AppRun) -> bool:
+    """A script that goes on past pytest exits with a code of its own."""
+    return run.exit_code == 0 and any(outcome == "failed" for outcome, _ in (run.tests or {}).values())

@@ -15,12 +15,15 @@ from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._system import limits
 from onnx_matrix._system.process import signal_name
-from onnx_matrix._system.text import one_line, scrub
+from onnx_matrix._system.text import WITHHELD, one_line, scrub
 from onnx_matrix._verdict.applications import AppRun
 from onnx_matrix_schemas.cells import Remark, Status
 
 _WARNING = re.compile(r"(?i)warn|deprecat|\[[WE]:")
 _PLACE_OF_A_WARNING = re.compile(r"^\S+:\d+: |^.*?(?=\[[WE]:)")
+_OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
+_QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
+_PROGRESS = re.compile(r"\r|\d%\||it/s|s/it")
 _EXCEPTION = re.compile(r"(?m)^[\w.]+(?:Error|Exception|Fail|Argument|Graph|Implemented)\b.*")
 _LACKING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 _PYTEST_RAN = (0, 1, 2, 5)
@@ -37,10 +40,14 @@ def events_in(path: Path) -> Events:
 
 
 def read_run(done: Finished, events: Events, stderr: str, target: Target, venv: Path, show_data: bool) -> AppRun:
-    run = AppRun(exit_code=done.code, wall_ms=done.wall_ms, cpu_ms=done.cpu_ms)
+    run = AppRun(exit_code=done.code, wall_ms=done.wall_ms, cpu_ms=done.cpu_ms, import_ms=sum(events["imported"]))
     run.peak_memory_mb = max(filter(None, events["exiting"]), default=None)
     warned = (line for line in scrub(stderr).splitlines() if _WARNING.search(line) and not line.startswith(" "))
-    run.warnings = [one_line(_PLACE_OF_A_WARNING.sub("", line), 300) for line in (*warned, *events["warning"])][:1000]
+    for line in (*warned, *events["warning"])[:1000]:
+        run.warnings.append(
+            one_line(_PLACE_OF_A_WARNING.sub("", line if show_data else _QUOTED.sub(WITHHELD, line)), 300)
+        )
+    run.release, run.is_cut_short = target.info.version, bool(events["cut_short"])
     if events["suite"]:
         run.tests = {}
         for name, outcome, error in events["test"]:
@@ -49,6 +56,16 @@ def read_run(done: Finished, events: Events, stderr: str, target: Target, venv: 
     if not _note_failure(run, done, events, scrub(stderr), show_data):
         _note_where(run, events, target, venv)
     return run
+
+
+def around_pytest(stdout: bytes) -> bytes:
+    return _OF_PYTEST.sub(b"", stdout)
+
+
+def logged(stderr: str) -> bytes:
+    """Without warnings, which are a caveat, and progress bars."""
+    lines = (line for line in stderr.replace("\r\n", "\n").split("\n") if not line.startswith(" "))
+    return "\n".join(line for line in lines if not (_WARNING.search(line) or _PROGRESS.search(line))).encode()
 
 
 def _shown(error: str, show_data: bool) -> str:
@@ -86,7 +103,9 @@ def _note_failure(run: AppRun, done: Finished, events: Events, stderr: str, show
     else:
         status = "run_error" if events["sought"] else "bad_input"
         run.problem = Remark.of("app_failed" if events["sought"] else "app_failed_early", done.code)
-    log = stderr[-limits.LOG_BYTES :] if show_data or "AssertionError" not in stderr else ""
+    # What else it logs may be its data.
+    frames = (line for line in stderr.splitlines() if line.startswith(('  File "', "Fatal Python error")))
+    log = (stderr if show_data else "\n".join(frames))[-limits.LOG_BYTES :]
     run.failure = Failure(status, said[: limits.MESSAGE_CHARACTERS] or "nothing on stderr", stage, signal, log or None)
     return True
 

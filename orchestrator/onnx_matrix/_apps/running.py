@@ -44,7 +44,7 @@ def run_once(
     memory_limit_mb: float | None = None,
     is_held_back: bool = False,
 ) -> Finished:
-    """Raises OSError if it cannot start. ``is_held_back`` makes every duration in it about four times as long."""
+    """``folder`` must be its own. ``is_held_back`` makes its durations about four times as long. Raises OSError."""
     mark, before, started = uuid.uuid4().hex, os.times(), time.perf_counter()
     child, stopped_for = Child(command, {**variables, _MARK: mark}, folder), None
     try:
@@ -66,7 +66,7 @@ def run_once(
         code = child.wait(10)
         # One may start another as it is killed.
         for _ in range(5):
-            if not kill_strays(_MARK, mark):
+            if not kill_strays(_MARK, mark, folder):
                 break
     check_not_stopping()
     after, stdout, stderr = os.times(), out.content(), err.content()

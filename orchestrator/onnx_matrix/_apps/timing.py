@@ -21,7 +21,7 @@ from onnx_matrix_schemas.cells import Block, Comparison
 
 # Starting Python, reading files and the scheduler move a whole run by more than they move one call.
 _BETWEEN_RUNS = ProcessVariance(0.02, prior_blocks=0)
-# Releases differ by tens of milliseconds in their import alone, which a program pays once.
+# A tenth of a second in a whole run matters to nobody.
 _LEAST_MARGIN_MS = 100
 Pairs = list[tuple[AppRun, AppRun]]
 
@@ -34,8 +34,10 @@ def timed(
     order, own, pairs = random.Random(settings.seed), list[AppRun](), {side: Pairs() for side in others}
     active, fewest, is_spent = list(others), max(effort.fewest_blocks, _BETWEEN_RUNS.fewest_blocks), False
 
-    def design() -> Design:
-        margin = margin_for(_blocks(own), settings.margin, max(settings.margin_ms, _LEAST_MARGIN_MS))
+    def design(side: Side) -> Design:
+        # A slower import is paid once, however much work follows. As with a model's load, that is only heavier.
+        added_ms = statistics.median([mine.import_ms - theirs.import_ms for mine, theirs in pairs[side]] or [0])
+        margin = margin_for(_blocks(own), settings.margin, max(settings.margin_ms, _LEAST_MARGIN_MS) + max(0, added_ms))
         return Design(margin, _BETWEEN_RUNS, LOOKS, comparisons)
 
     with quiet_host(lab.progress):
@@ -49,10 +51,12 @@ def timed(
             spent_s = (time.monotonic() - started) * (count + 1) / count
             is_spent = spent_s > budget_s and (count >= fewest or bool(settings.budget))
             if count >= fewest:
-                active = [side for side in active if not is_settled(_wall(pairs[side], design()), design().margin)]
+                active = [
+                    side for side in active if not is_settled(_wall(pairs[side], design(side)), design(side).margin)
+                ]
             if is_spent or not active:
                 break
-    found = {side.target.id: _fields(pairs[side], design(), is_spent) for side in others if pairs[side]}
+    found = {side.target.id: _fields(pairs[side], design(side), is_spent) for side in others if pairs[side]}
     if own:
         found[baseline.target.id] = {"latency": summarise(_blocks(own), Comparison(verdict="baseline", ratio=1))}
     for side, runs in ((baseline, own), *((side, [mine for mine, _ in pairs[side]]) for side in others)):
@@ -65,7 +69,8 @@ def timed(
 
 def _blocks(runs: Sequence[AppRun]) -> list[Block]:
     return [
-        Block(load_ms=0, peak_memory_mb=run.peak_memory_mb, warmup_ms=[0], turns_ms=[[run.wall_ms]]) for run in runs
+        Block(load_ms=run.import_ms, peak_memory_mb=run.peak_memory_mb, warmup_ms=[0], turns_ms=[[run.wall_ms]])
+        for run in runs
     ]
 
 
@@ -81,6 +86,7 @@ def _fields(pairs: Pairs, design: Design, is_spent: bool) -> dict[str, Any]:
         is_spent and latency.verdict == "inconclusive",
         weighed.comparisons.get("memory"),
     )
+    latency.load = weighed.comparisons.get("load")
     if logs := [[math.log(one.cpu_ms / other.cpu_ms)] for one, other in pairs if one.cpu_ms and other.cpu_ms]:
         latency.cpu_time = compare_speed(logs, design)
     return {"latency": latency, "heavier": weighed.heavier}

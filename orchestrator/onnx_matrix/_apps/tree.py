@@ -82,6 +82,18 @@ class Tree:
             self._place(source, self.copy / name)
             self._placed[name] = source, _stamp((self.copy / name).lstat())
 
+    def unlink_outwards(self, outputs: Sequence[Path]) -> None:
+        """A link that these paths go through, and that leaves the tree, becomes an empty folder in the copy."""
+        for path in (part for output in outputs for part in (output, *output.parents)):
+            name = os.path.relpath(path, self.root).replace(os.sep, "/")
+            if name in self._files and path.is_symlink() and not path.resolve().is_relative_to(self.root):
+                del self._files[name]
+                self._folders += [f"{name}/"] if path.is_dir() else []
+
+    def written(self) -> list[Path]:
+        paths = (Path(at, name) for at, _, names in os.walk(self.copy) for name in names)
+        return [path for path in paths if self.was_written(path)]
+
     def was_written(self, path: Path) -> bool:
         """Since the copy was last put back."""
         name = os.path.relpath(path, self.copy).replace(os.sep, "/")

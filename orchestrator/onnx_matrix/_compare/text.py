@@ -16,14 +16,19 @@ from onnx_matrix._compare.floats import Rules, beyond_tolerance
 
 _TOKEN = re.compile(
     r"(?P<moment>\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?|\d+:\d\d:\d\d(?:[.,]\d+)?)"
-    r"|\d+(?:\.\d+){2,}"
+    r"|\d+(?:\.\d+){2,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     r"|(?P<number>(?:(?<![\w.])[-+])?(?:\d+\.?\d*|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?)(?=[a-zµ]{0,3}(?!\w))"
     r"|\w+|(?P<sign>\S)(?P=sign)*"
 )
-_UNITS = r"[nuµm]?s|secs?|seconds?|minutes?|min|it|fps"
-_TIME_WORDS = r"time|elaps|took|durat|latenc|second|speed|date|started|finished|_(?:m?s|at)\b"
-_UNIT_FOLLOWS, _TIME_PRECEDES = re.compile(rf"\s*(?:{_UNITS})\b"), re.compile(rf"(?i)(?:{_TIME_WORDS})[^,;]{{0,20}}$")
-_OF_A_TIMING = re.compile(rf"(?i)\w*(?:{_TIME_WORDS})\w*|{_UNITS}|in|at|done|total|inference")
+_UNITS = r"[nuµm]?s|secs?|seconds?|minutes?|min|fps|[a-z]+/s(?:ec)?|s/[a-z]+"
+_TIME_WORDS = r"time(?:s|stamp)?|elapsed?|took|duration|latency|seconds|speed|(?<![a-z])date|started|finished|_m?s|_at"
+_UNIT_FOLLOWS = re.compile(rf"\s*(?:{_UNITS})\b")
+_TIME_PRECEDES = re.compile(rf"(?i)(?:{_TIME_WORDS})(?![a-z])\W*(?:(?:m?s|at|in|is|was|taken)\W+)?$")
+_OF_A_TIMING = re.compile(rf"(?i)\w*(?:{_TIME_WORDS})|{_UNITS}|in|at|it|done|total|inference")
+_AN_ID = re.compile(r"0x[0-9a-f]+|(?=.*[a-f])(?=.*\d)[0-9a-f-]{16,}")
+_DECIMAL = re.compile(r"\d\.\d")
+NUMBER, MOMENT = "\0", "\1"
+"""The shapes of all numbers and of all moments. No text holds these."""
 TEMPORARY = "<temporary>"
 """Stands for the folder of a run's temporary files."""
 _MOST_ALIGNED = 20_000
@@ -54,7 +59,7 @@ def tokens_of(line: str, number: int = 0) -> list[Token]:
     """Spaces count between words, and not beside a number, which is padded to fit its neighbours."""
     tokens, follows_a_word = list[Token](), False
     for found in _TOKEN.finditer(line):
-        shape = {"number": "#", "moment": "@"}.get(found.lastgroup or "")
+        shape = {"number": NUMBER, "moment": MOMENT}.get(found.lastgroup or "")
         is_spaced = follows_a_word and line[found.start() - 1].isspace()
         text = found[0][0] if found.lastgroup == "sign" and len(found[0]) > 3 else found[0]
         tokens.append(Token(shape or " " * is_spaced + text, found[0], number, found.start()))
@@ -85,16 +90,19 @@ def text_changes(was: Sequence[str], now: Sequence[str], rules: Rules) -> dict[P
             continue
         decimals = []
         for one, other in _paired(*sides):
-            if other and one.shape == other.shape == "#" and not (_is_whole(one) and _is_whole(other)):
+            if other and one.shape == other.shape == NUMBER and not (_is_whole(one) and _is_whole(other)):
                 decimals.append((one, other))
             elif other is None or _said(one) != _said(other):
                 changes[one.line, one.start] = _change(was, one, other)
         rows["".join(_shapes(sides[0]))] += [decimals] if decimals else []
-    return changes | {(one.line, one.start): _change(was, one, other) for one, other in _off(rows, rules)}
+    return changes | {(one.line, one.start): _change(was, one, other) for one, other in _off(rows, rules, was)}
 
 
 def _said(token: Token) -> tuple[str, str]:
-    return token.shape, token.text if token.shape in ("#", "@") else ""
+    if token.shape == NUMBER:
+        whole = token.text.partition(".")[0].removeprefix("+")
+        return NUMBER, "0" if whole == "-0" else whole
+    return token.shape, token.text if token.shape == MOMENT else ""
 
 
 def _shapes(tokens: Sequence[Token]) -> list[str]:
@@ -134,23 +142,26 @@ def _paired(old: list[Token], new: list[Token]) -> Iterator[tuple[Token, Token |
 
 
 def _is_whole(token: Token) -> bool:
-    return token.text.lstrip("+-").isdigit()
+    """As a float too, since classes and ids are printed so; but a large float is whole only for lack of digits."""
+    return bool(re.fullmatch(r"[-+]?(\d+|\d{1,6}\.0?)", token.text))
 
 
-def _off(rows: dict[str, list[list[tuple[Token, Token]]]], rules: Rules) -> list[tuple[Token, Token]]:
+def _off(
+    rows: dict[str, list[list[tuple[Token, Token]]]], rules: Rules, lines: Sequence[str]
+) -> list[tuple[Token, Token]]:
     """Lines of one shape are the rows of a table, so each number is judged beside those that mean the same."""
-    off, flipped, count = [], [], 0
+    off, flipped = [], []
     for alike in filter(None, rows.values()):
         pairs = [pair for row in alike for pair in row]
         wanted, got = (np.array([float(pair[side].text) for pair in pairs]) for side in (0, 1))
         shape = (len(alike), -1) if len({*map(len, alike)}) == 1 else (-1,)
-        count += len(pairs)
         for index in np.flatnonzero(beyond_tolerance(got.reshape(shape), wanted.reshape(shape), rules)):
             step = min(_last_digit(token.text) for token in pairs[index])
-            if not abs(got[index] - wanted[index]) <= 1.001 * step:
+            if not abs(got[index] - wanted[index]) <= 1.001 * step < 1:
                 off.append(pairs[index])
             elif step > _LAST_DIGIT * abs(wanted[index]):
                 flipped.append(pairs[index])
+    count = sum(len(_DECIMAL.findall(line)) for line in lines) if flipped else 0
     return off + (flipped if len(flipped) > _LAST_DIGIT * count else [])
 
 
@@ -161,16 +172,16 @@ def _last_digit(text: str) -> float:
 
 def _change(lines: Sequence[str], one: Token, other: Token | None) -> Change:
     kind = _kind_of(lines[one.line], one)
-    size = abs(float(one.text) - float(other.text)) if other and one.shape == other.shape == "#" else math.inf
+    size = abs(float(one.text) - float(other.text)) if other and one.shape == other.shape == NUMBER else math.inf
     return Change(kind, one.text, other.text if other else "", one.line, math.inf if math.isnan(size) else size)
 
 
 def _kind_of(line: str, token: Token) -> Kind:
     """What it would be, if it varied by itself."""
     before, after = line[max(0, token.start - 200) : max(0, token.start)], line[token.start + len(token.text) :][:20]
-    if TEMPORARY in before.rpartition(" ")[2] or token.text.startswith("0x"):
+    if TEMPORARY in before.rpartition(" ")[2] or _AN_ID.fullmatch(token.text):
         return "path"
-    if token.shape != "#":
-        return "time" if token.shape == "@" else "text"
+    if token.shape != NUMBER:
+        return "time" if token.shape == MOMENT else "text"
     is_since_1970 = re.fullmatch(r"[12]\d{9}(\d{3}){0,3}(\.\d*)?", token.text)
     return "time" if is_since_1970 or _UNIT_FOLLOWS.match(after) or _TIME_PRECEDES.search(before) else "number"

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
+import gzip
 import hashlib
 import io
 import json
 import math
+import re
 import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from onnx import TensorProto
 
 from onnx_matrix._compare.floats import Rules, beyond_tolerance
-from onnx_matrix._compare.text import Change, Place, is_a_result, shape_of, text_changes, tokens_of
+from onnx_matrix._compare.text import MOMENT, NUMBER, Change, Place, is_a_result, shape_of, text_changes, tokens_of
 from onnx_matrix._compare.tolerance import precision_of
 from onnx_matrix._models.tensors import Array, element_type_of
 from onnx_matrix._system import limits
-from onnx_matrix._system.text import WITHHELD
 from onnx_matrix_schemas.matrix import Limits
 
 # A number that varies by itself may be so many times further off than it was seen to be. Beyond that, it changed.
@@ -44,12 +46,14 @@ ABSENT = Written("")
 def written(content: bytes, plain: Callable[[str], str]) -> Written:
     """``plain`` takes out of text what is not to be compared."""
     try:
+        if content.startswith(b"\x1f\x8b"):  # Its header holds a time.
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.APP_OUTPUT_BYTES)
         if content.startswith((b"\x93NUMPY", b"PK\x03\x04")):
             loaded = np.load(io.BytesIO(content))
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
             if all(isinstance(array, np.ndarray) for array in arrays.values()):
                 return Written(hashlib.sha256(content).hexdigest(), arrays=arrays)
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile):
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
         pass
     if len(content) > limits.APP_TEXT_BYTES or b"\0" in content:
         return Written(hashlib.sha256(content).hexdigest())
@@ -95,11 +99,18 @@ class Steady:
     def _changes(self, other: Written) -> dict[Place, Change]:
         return _changes(self.first, other, self._tolerance, self.is_unordered)
 
-    def differences(self, other: Written) -> dict[Place, Change]:
-        """Those that its own variation does not account for."""
+    def differences(self, other: Written, releases: tuple[str, str] = ("", "")) -> dict[Place, Change]:
+        """Those that neither its own variation nor the numbers of the two ``releases`` account for."""
         if ("whole",) in self.noise:
             return {}
-        return {place: change for place, change in self._changes(other).items() if not self._covers(place, change)}
+        if other.lines and self.first.lines and any(releases[1] in line for line in other.lines):
+            lines = as_on_the_baseline(other.lines, self.first.lines, releases)
+            other = replace(other, sha256=f"{other.sha256} {releases}", lines=lines)
+        series = tuple(".".join(version.split(".")[:2]) for version in releases)
+        found = (
+            (place, change) for place, change in self._changes(other).items() if change[1:3] != series or not series[0]
+        )
+        return {place: change for place, change in found if not self._covers(place, change)}
 
     def _covers(self, place: Place, change: Change) -> bool:
         own = self.noise.get(place)
@@ -121,7 +132,7 @@ class Steady:
         steady = Counter[bool]()
         for number, line in enumerate(lines):
             tokens = [] if varying["line"] and ("line", shape_of(line)) in loose else tokens_of(line, number)
-            steady.update(token.shape == "#" for token in tokens if is_a_result(token) and token[2:] not in loose)
+            steady.update(token.shape == NUMBER for token in tokens if is_a_result(token) and token[2:] not in loose)
             if steady[True] > varying.total():
                 break
         return not varying["whole"] and varying["number"] <= steady[True] and varying["text"] < steady.total()
@@ -133,7 +144,13 @@ class Steady:
             return None if self.is_unordered else f"line {change.line + 1}"
         lines = _in_order(self.first) if self.is_unordered else self.first.lines
         path = (change.now if not change.was and change.kind == "line" else lines[change.line]).partition(" = ")[0]
-        return path if show_data or not {"'", '"'} & {*path} else f"{path.partition('[')[0]}{WITHHELD}"
+        return path if show_data else None  # Keys may be data.
+
+
+def as_on_the_baseline(texts: Iterable[str], theirs: Iterable[str], releases: tuple[str, str]) -> list[str]:
+    """With the baseline's release in place of the candidate's, in each text that the baseline does not have."""
+    known, own = set(theirs), re.compile(rf"(?<![\d.]){re.escape(releases[1])}(?!\.?\d)")
+    return [text if text in known or not releases[1] else own.sub(releases[0], text) for text in texts]
 
 
 def _is_slight(change: Change) -> bool:
@@ -144,7 +161,10 @@ def _is_slight(change: Change) -> bool:
 
 
 def _in_order(text: Written) -> list[str]:
-    return sorted(text.lines or (), key=lambda line: (shape_of(line), line))
+    def key(line: str) -> tuple[str, list[str]]:
+        return shape_of(line), [token.text for token in tokens_of(line) if token.shape != MOMENT]
+
+    return sorted(text.lines or (), key=key)
 
 
 @functools.lru_cache(256)

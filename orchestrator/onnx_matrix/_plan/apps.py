@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._system.errors import MatrixError
 from onnx_matrix._system.files import resolved_path
 from onnx_matrix_schemas.matrix import App
+from onnx_matrix_schemas.secrets import remember_assigned
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,8 @@ def app_problems(entry: App, folder: Path) -> Problems:
 def app_specs(entries: Sequence[App], folder: Path, models: Collection[str]) -> list[AppSpec]:
     specs = list[AppSpec]()
     for number, entry in enumerate(entries, 1):
+        flags = (f"{one}={other}" for one, other in itertools.pairwise(entry.command) if one.startswith("-"))
+        remember_assigned([*entry.command, *(text for text in flags if text.count("=") == 1 and "=-" not in text)])
         taken = {*models, *(spec.name for spec in specs)}
         if entry.name in taken:
             raise MatrixError(f'app[{number}]: another row is called "{entry.name}" too; give it another name')

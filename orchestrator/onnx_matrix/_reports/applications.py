@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from onnx_matrix._reports.figures import milliseconds, with_interval
 from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.text import WITHHELD, counted, one_line
+from onnx_matrix._system.toml_text import toml_value
 from onnx_matrix_schemas.cells import Accuracy, AppInfo, Cell, Mask, OutputAccuracy, Tests
 
 _NAMED = 5
-_MASKED = {"time": "time", "path": "temporary name", "number": "number", "text": "word", "line": "line"}
+_MASKED = {"time": "time", "path": "random name", "number": "number", "text": "word", "line": "line"}
 _UNCHECKED = {
     "empty": "only its exit code could be compared",
     "unsteady_reference": "{0} varies between the baseline's own runs, so it cannot be compared",
     "random": "{0} varies between the baseline's own runs",
+    "unnamed": "{0} differs, and it is not known whether that is a result",
     "no_reference": "the baseline did not run it, so nothing was compared",
 }
 _REMEDIES = {
     "empty": 'Have it print its results, or name the files that it writes, under [[app]]: outputs = ["out/*"]',
     "unsteady_reference": "Give it a fixed seed, or name the text that may differ, under [[app]]: ignore = ['id \\w+']",
+    "unnamed": "Name what holds its results, under [[app]]: outputs = {0}; or else say that nothing but stdout does: "
+    'outputs = ["stdout"]',
     "no_reference": "Mend it on the baseline, or choose a baseline that runs it",
 }
 
@@ -40,7 +44,7 @@ def reason_of_part(output: OutputAccuracy, app: AppInfo) -> str | None:
     if output.verdict == "unchecked":
         is_of_tests = app.tests is not None and output.cause == "empty"
         return (
-            "no test passed that could be compared"
+            "no test passed, or pytest stopped before its last test"
             if is_of_tests
             else _UNCHECKED[str(output.cause)].format(output.name)
         )
@@ -122,4 +126,8 @@ def remedy(kind: str, cell: Cell) -> str | None:
     if kind == "unconfirmed":
         return "It varies from run to run on this release; give it a fixed seed, or an ignore pattern for that text"
     cause = "no_reference" if kind == "no_baseline" else cell.accuracy and cell.accuracy.cause
-    return _REMEDIES.get(str(cause)) if kind in ("not_compared", "no_baseline") else None
+    names = [item.name for item in cell.accuracy.outputs if item.cause == "unnamed"] if cell.accuracy else []
+    if cell.app and cell.app.tests and cause == "empty":
+        return "Mend the tests that stop it, or run pytest without -x"
+    said = _REMEDIES.get(str(cause)) if kind in ("not_compared", "no_baseline") else None
+    return said and said.replace("{0}", toml_value(names[:_NAMED]))

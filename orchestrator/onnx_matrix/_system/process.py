@@ -127,14 +127,18 @@ class Child:
         return self._process.returncode if self._ended.wait(seconds) else None
 
 
-def kill_strays(name: str, value: str) -> int:
-    """Kills the descendants that left their process group, which a variable gives away. Returns how many."""
+def kill_strays(name: str, value: str, folder: Path) -> int:
+    """Kills the descendants that left their process group, and returns how many.
+
+    They have this variable; or they work in a folder that was made for them, and have no terminal.
+    """
     import psutil
 
     count = 0
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(name) == value:
+            is_there = sys.platform != "win32" and Path(process.cwd()).is_relative_to(folder) and not process.terminal()
+            if is_there or process.environ().get(name) == value:
                 process.kill()
                 count += 1
     return count

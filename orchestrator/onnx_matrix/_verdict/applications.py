@@ -9,22 +9,22 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import Change, Place, shape_of
-from onnx_matrix._compare.written import ABSENT, Steady, Written
+from onnx_matrix._compare.written import ABSENT, Steady, Written, as_on_the_baseline
 from onnx_matrix._system.text import WITHHELD
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     Accuracy,
     AppInfo,
     Counts,
-    Excuse,
     LedgerTotals,
     Mask,
     OutputAccuracy,
+    OutputCause,
     OutputCounts,
     Remark,
     Tests,
@@ -32,7 +32,8 @@ from onnx_matrix_schemas.cells import (
 )
 from onnx_matrix_schemas.matrix import Limits
 
-STDOUT, TESTS = "stdout", "tests"
+STDOUT, STDERR, TESTS = "stdout", "stderr", "tests"
+TRACEBACK = "Traceback (most recent call last):"
 _KEPT = 50
 
 
@@ -42,11 +43,18 @@ class AppRun:
     problem: Remark | None = None
     exit_code: int | None = None
     parts: dict[str, Written] = field(default_factory=dict)
+    unnamed: set[str] = field(default_factory=set)
+    """The parts that nobody called results. They may be only logs, so a change in one is a doubt and no finding."""
+    release: str = ""
+    is_cut_short: bool = False
+    """pytest stopped before its last test."""
     tests: dict[str, tuple[str, str]] | None = None
     """Each test's outcome and error, where the command ran pytest."""
     warnings: list[str] = field(default_factory=list)
     device_used: str | None = None
     wall_ms: float = 0
+    import_ms: float = 0
+    """Of the runtime."""
     cpu_ms: float = 0
     peak_memory_mb: float | None = None
 
@@ -71,11 +79,15 @@ class AppComparison:
         self._steady = {
             name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
         }
-        self._found = {
-            name: [steady.differences(run.parts.get(name, ABSENT)) for run in self._own]
-            for name, steady in self._steady.items()
-        }
+        self._unnamed = {name for run in (*self._theirs, *self._own) for name in run.unnamed}
+        self._found = {name: [self._differences(name, run) for run in self._own] for name in self._steady}
         self._tests, self._wavering = _tests_of(self._own, self._theirs)
+
+    def _differences(self, name: str, run: AppRun) -> dict[Place, Change]:
+        found = self._steady[name].differences(run.parts.get(name, ABSENT), (self._theirs[0].release, run.release))
+        if name == STDERR and name in self._unnamed:  # Releases log other lines.
+            return {place: item for place, item in found.items() if item.kind != "line" or item.now == TRACEBACK}
+        return found
 
     @property
     def differs(self) -> bool:
@@ -91,7 +103,7 @@ class AppComparison:
 
     @property
     def _is_unconfirmed(self) -> bool:
-        in_part = any(any(found) and not _in_every(found) for found in self._found.values())
+        in_part = any(any(f) and not _in_every(f) for name, f in self._found.items() if name not in self._unnamed)
         return bool(self._wavering or in_part or (self._own and len(self._own) < len(self._runs)))
 
     def fields(self, info: AppInfo) -> dict[str, Any]:
@@ -120,32 +132,38 @@ class AppComparison:
 
     def _results(self) -> Iterator[OutputAccuracy]:
         if tests := self._tests:
-            wrong = len(tests.newly_failing) + len(tests.no_longer_run)
-            result = OutputAccuracy(name=TESTS, verdict="match", against=self._reference, wrong=wrong)
-            if wrong:
-                result.verdict, result.cause, result.truth = "mismatch", "values", "wrong"
-            elif not tests.passed or (tests.failing and not self._theirs):
-                result.verdict, result.cause = "unchecked", "empty"
-            elif not self._theirs:
-                result.against = EXPECTED  # Tests say what is right without a baseline.
-            yield result
+            yield self._of_tests(tests)
         has_others = bool(tests) or any(steady.has_results for steady in self._steady.values())
-        for name, steady in self._steady.items():
-            if confirmed := _in_every(self._found[name]):
-                yield self._differed(name, steady, confirmed)
-            elif steady.has_results:
-                yield OutputAccuracy(name=name, verdict="match", against=self._reference)
-            elif steady.unexplained:
-                # A file that was named is a result. Beside one, stdout may be only a log.
-                cause: Excuse = "random" if name == STDOUT and has_others else "unsteady_reference"
-                yield OutputAccuracy(name=name, verdict="unchecked", cause=cause)  # type: ignore[arg-type]
-            elif not has_others:
-                yield OutputAccuracy(name=name, verdict="unchecked", cause="empty")
+        yield from filter(None, (self._of_part(name, steady, has_others) for name, steady in self._steady.items()))
         if not self._theirs:
-            names = [name for name in self._own[0].parts if not (tests and name == STDOUT)]
+            first = self._own[0]
+            names = (name for name in first.parts if name not in first.unnamed and not (tests and name == STDOUT))
             yield from (OutputAccuracy(name=name, verdict="unchecked", cause="no_reference") for name in names)
-        elif not (tests or self._steady):
-            yield OutputAccuracy(name=STDOUT, verdict="unchecked", cause="empty")
+
+    def _of_tests(self, tests: Tests) -> OutputAccuracy:
+        wrong = len(tests.newly_failing) + len(tests.no_longer_run)
+        result = OutputAccuracy(name=TESTS, verdict="match", against=self._reference, wrong=wrong)
+        if wrong:
+            result.verdict, result.cause, result.truth = "mismatch", "values", "wrong"
+        elif not tests.passed or (tests.failing and not self._theirs) or self._own[0].is_cut_short:
+            result.verdict, result.cause = "unchecked", "empty"
+        elif not self._theirs:
+            result.against = EXPECTED  # Tests say what is right without a baseline.
+        return result
+
+    def _of_part(self, name: str, steady: Steady, has_others: bool) -> OutputAccuracy | None:
+        """None for one that holds nothing, where that is no loss."""
+        is_unnamed = name in self._unnamed
+        if confirmed := _in_every(self._found[name]):
+            doubt = {"verdict": "unchecked", "cause": "unnamed"} if is_unnamed else {}
+            return self._differed(name, steady, confirmed).model_copy(update=doubt)
+        if steady.has_results:
+            return OutputAccuracy(name=name, verdict="match", against=self._reference)
+        if is_unnamed or (has_others and not steady.unexplained):
+            return None
+        # A file that was named is a result. Beside one, stdout may be only a log.
+        varies: OutputCause = "random" if name == STDOUT and has_others else "unsteady_reference"
+        return OutputAccuracy(name=name, verdict="unchecked", cause=varies if steady.unexplained else "empty")
 
     def _differed(self, name: str, steady: Steady, changes: dict[Place, Change]) -> OutputAccuracy:
         place, first = min(changes.items(), key=lambda item: item[1].line)
@@ -197,11 +215,18 @@ def _in_every(found: Sequence[dict[Place, Change]]) -> dict[Place, Change]:
     return {place: change for run in found[:1] for place, change in run.items() if all(place in r for r in found)}
 
 
+def _with_ids_of(baseline: AppRun, run: AppRun) -> AppRun:
+    ended = run.tests or {}
+    names = as_on_the_baseline(ended, baseline.tests or (), (baseline.release, run.release))
+    return replace(run, tests=dict(zip(names, ended.values(), strict=True)))
+
+
 def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | None, bool]:
     """Also whether a test that always passes on the baseline passed only some of the time."""
     if not own or all(run.tests is None for run in (*own, *theirs)):
         return None, False
     tests, is_wavering = Tests(), False
+    own = [_with_ids_of(theirs[0], run) for run in own] if theirs else own
     for name in dict.fromkeys(name for run in (*theirs, *own) for name in run.tests or ()):
         mine, usual = ([(run.tests or {}).get(name, ("absent", "")) for run in side] for side in (own, theirs))
         now, was = {outcome for outcome, _ in mine}, {outcome for outcome, _ in usual}

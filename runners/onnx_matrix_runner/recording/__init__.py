@@ -11,6 +11,7 @@ import importlib.util
 import json
 import os
 import sys
+import time
 from typing import Any
 
 
@@ -31,16 +32,18 @@ class _AfterImport:
             execute = spec.loader.exec_module
 
             def execute_and_tap(module: Any) -> None:
+                started = time.perf_counter()
                 execute(module)
+                self._note((time.perf_counter() - started) * 1e3, "imported")
                 if module.__name__ == name:
                     self.tap(module)
 
             spec.loader.exec_module = execute_and_tap
         return spec
 
-    def _note(self, name: str, event: str) -> None:
+    def _note(self, value: object, event: str) -> None:
         if "presence" in self._orders:
-            importlib.import_module(".presence", __name__).note(self._orders["presence"], event, name)
+            importlib.import_module(".presence", __name__).note(self._orders["presence"], event, value)
 
     def tap(self, module: Any) -> None:
         if "presence" in self._orders:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
+from collections import Counter
 from typing import Any
 
 from .presence import note
 
 _PATH = os.environ.get("ONNX_MATRIX_EVENTS", "")
+_subtests: Counter[str] = Counter()
+# The parent compares what a script prints around pytest, and not pytest's own report.
+os.write(1, b"\x1eonnx-matrix: pytest begins\n")
+atexit.register(os.write, 1, b"\x1eonnx-matrix: pytest ends\n")
+atexit.register(lambda: sys.stdout.flush())
 
 
 def pytest_configure() -> None:
@@ -23,8 +31,17 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 
 
 def pytest_runtest_logreport(report: Any) -> None:
+    name = report.nodeid
+    if hasattr(report, "context"):
+        _subtests[name] += 1
+        name += f" (subtest {_subtests[name]})"
     if report.when == "call" or not report.passed:
-        note(_PATH, "test", [report.nodeid, report.outcome, _error_in(report)])
+        note(_PATH, "test", [name, report.outcome, _error_in(report)])
+
+
+def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
+    if session.shouldfail or session.shouldstop or exitstatus == 2:
+        note(_PATH, "cut_short", None)
 
 
 def pytest_collectreport(report: Any) -> None:

@@ -9,7 +9,7 @@ function speedPart(cell, baseline) {
   if (!latency) return null;
   const percentile = (name) => [`${name} of a call`, `${name}_ms`, duration, name === "p50" && latency, latency.unsupported_percentiles.includes(name) && " (few samples)"];
   const megabytes = (value) => `${figures(value)} MB`, heavier = (aspect) => cell.heavier.some((item) => item.aspect === aspect) && [" ", tag("heavier")];
-  const rows = (cell.app ? [["A whole run", "p50_ms", duration, latency], ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")]] : [
+  const rows = (cell.app ? [["A whole run", "p50_ms", duration, latency], ["Importing the runtime", "load_ms", duration, latency.load, heavier("load")], ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")]] : [
     ...["p50", "p90", "p99"].map(percentile),
     ["Load", "load_ms", duration, latency.load, heavier("load")],
     ["First call", "first_ms", duration, latency.first_call, heavier("first_call")],
