@@ -159,7 +159,7 @@ def schema(name: str) -> None:
 @click.argument("runtime")
 @options.as_json
 def conform(runtime: str, as_json: bool) -> None:
-    """Test a runtime's plug-in. RUNTIME is NAME or NAME@VERSION."""
+    """Test a runtime's plug-in or a provider. RUNTIME is NAME, NAME@VERSION, or a matrix, for its last target."""
     from onnx_matrix._cli import terminal
     from onnx_matrix._commands.conform import conform as command
 

@@ -200,6 +200,10 @@ class RuntimeKind:
         """Why this release cannot be asked for this, and the mend."""
         return None
 
+    def lack_of_host(self, where: Where, error: str) -> str | None:
+        """The mend, if this error is about what the host lacks and says nothing of the release."""
+        return None
+
     def needs_static_shapes(self, where: Where) -> bool:
         return where.device == "npu"
 

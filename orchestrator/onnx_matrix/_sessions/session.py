@@ -80,6 +80,8 @@ class Session:
                 failure.status, failure.absent = "skipped", True
                 failure.message = f"no {job.device} is available here; {failure}"
             raise
+        except Failure as failure:
+            raise self._unless_of_host(failure) from None
         self.load_ms, self.assigned_nodes = loaded["load_ms"], loaded.get("nodes", {})
         self.facts = Facts(
             loaded["device_used"],
@@ -126,6 +128,11 @@ class Session:
         self.runner.withhold(sample.given_texts())
         self.runner.bind(sample.feeds_on_wire(self.case.unused)[0], callers)
 
+    def _unless_of_host(self, failure: Failure) -> Failure:
+        target = self.case.target
+        mend = target.kind.lack_of_host(target.where, failure.message)
+        return Failure("env_error", mend, failure.stage, log=failure.log) if mend else failure
+
     def _on_wire(self, sample: Sample, repeats: int) -> wire.Calls:
         feeds, order = sample.feeds_on_wire(self.case.unused)
         feedback = {
@@ -147,7 +154,7 @@ class Session:
         evidence = Evidence(self.case.target.asked, facts=self.facts)
         names = [name for name in self._outputs if not sample.only or name in sample.only]
         if "error" in ran:
-            evidence.failure = self.runner.refusal(ran["error"], ran["message"])
+            evidence.failure = self._unless_of_host(self.runner.refusal(ran["error"], ran["message"]))
         elif (count := len(ran["outputs"][0])) != len(names):
             evidence.failure = Failure(
                 "run_error", f"the runtime gave {count} outputs; the model has {len(names)}", "run"

@@ -19,6 +19,7 @@ from onnx_matrix_schemas.wire import Job
 
 CPU = "CPUExecutionProvider"
 _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+_GPU_FILES = ("/dev/dri/", "/dev/nvidia", "/dev/dxg", "/dev/mali", "/dev/kgsl", "/dev/nvgpu", "/dev/nvhost")
 _PARTIAL_OFFLOAD = "assigned to the default CPU EP"
 
 
@@ -35,6 +36,7 @@ class Choice:
     ep_device: Any = None
     simulated: bool = False
     forbid_inner_fallback: bool = False
+    may_be_software: bool = False
     qnn_csv: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -65,6 +67,8 @@ class Choice:
             )
         if self.accelerated and self.name not in session.get_providers():
             raise NotStarted(f"{self.name} did not start on the {self.device}")
+        if self.may_be_software and not _holds_a_gpu():
+            raise DeviceAbsent("a GPU that Vulkan can use", ["cpu (simulated)"])
         return session
 
 
@@ -74,6 +78,8 @@ class Providers:
         self._plugins: dict[str, Any] = {}
 
     def choose(self, job: Job) -> Choice:
+        # A plugin reads them as it is registered.
+        os.environ.update(OrtSetup(**job.setup).variables)
         choice = Choice(CPU, "cpu") if job.provider is None and job.device == "cpu" else self.find(job)
         choice.setup = OrtSetup(**job.setups.get(short_name(choice.name), job.setup))
         for key, function in choice.setup.plugin_paths.items():
@@ -151,6 +157,14 @@ def _tensorrt(providers: Providers, choice: Choice, job: Job) -> None:
 
 def _webgpu(providers: Providers, choice: Choice, job: Job) -> None:
     choice.simulated = choice.device == "cpu"
+    # The runtime lists any display adapter as a GPU, and then takes whichever Vulkan driver it finds.
+    choice.may_be_software = choice.device == "gpu" and sys.platform == "linux"
+
+
+def _holds_a_gpu() -> bool:
+    """A process that computes on one keeps its device file open."""
+    opened = (os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+    return any(path.startswith(_GPU_FILES) for path in opened)
 
 
 _PREPARATIONS = {

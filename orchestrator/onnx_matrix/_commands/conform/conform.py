@@ -17,8 +17,9 @@ from onnx_matrix_schemas.matrix import Measure
 
 
 def conform(runtime: str, progress: Progress) -> tuple[str, dict[str, str | None]]:
-    """The target's id, and each duty with what was wrong, if anything."""
-    target = Resolver(matrix_of(["builtin:cnn"], [runtime])).targets()[-1]
+    """The target's id, and each duty with what was wrong, if anything. A matrix stands for its last target."""
+    file = matrix_of([runtime]) if runtime.lower().endswith(".toml") else matrix_of(["builtin:cnn"], [runtime])
+    target = Resolver(file).targets()[-1]
     if target.info.skipped:
         raise MatrixError(f"{target.id}: {target.info.skipped}")
     if target.info.error:

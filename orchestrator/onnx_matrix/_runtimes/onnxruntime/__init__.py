@@ -148,6 +148,9 @@ class OnnxRuntime(RuntimeKind):
     def unfit(self, where: Where, settings: Settings) -> str | None:
         return providers.unfit(where, settings)
 
+    def lack_of_host(self, where: Where, error: str) -> str | None:
+        return providers.lack_of_host(where, error)
+
     def needs_static_shapes(self, where: Where) -> bool:
         return where.device == "npu" or where.provider == "qnn"
 

@@ -18,6 +18,10 @@ _CUDA_LIBRARIES = ("cudart", "nvJitLink", "nvrtc-builtins", "nvrtc", "cublasLt",
 _TENSORRT_LIBRARIES = ("nvinfer", "nvinfer_plugin", "nvonnxparser")
 _COMPUTE_UNITS = {"cpu": "CPUOnly", "gpu": "CPUAndGPU", "npu": "CPUAndNeuralEngine", "auto": "ALL"}
 _OPENVINO_PRECISIONS = {"FP16": "f16", "FP32": "f32"}
+_LAVAPIPE = (
+    "install a recent one, as with `micromamba create -p vulkan -c conda-forge mesa-lavapipe libvulkan-loader`, "
+    "and set VK_ICD_FILENAMES to its lvp_icd file and LD_LIBRARY_PATH to its lib"
+)
 
 
 def configure(setup: OrtSetup, where: Where, settings: Settings, by_device: bool) -> None:
@@ -110,6 +114,11 @@ def _directml(setup: OrtSetup, where: Where, settings: Settings, by_device: bool
     setup.attributes["enable_mem_pattern"] = False
 
 
+def _webgpu(setup: OrtSetup, where: Where, settings: Settings, by_device: bool) -> None:
+    if where.device == "cpu":
+        setup.variables["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+
+
 def unfit(where: Where, settings: Settings) -> str | None:
     if where.provider != "coreml":
         return None
@@ -120,6 +129,14 @@ def unfit(where: Where, settings: Settings) -> str | None:
     return None
 
 
+def lack_of_host(where: Where, error: str) -> str | None:
+    if (where.provider, where.device) != ("webgpu", "cpu"):
+        return None
+    if "Failed to get a WebGPU adapter" in error:
+        return f"WebGPU found no software Vulkan driver; {_LAVAPIPE}"
+    return f"this Vulkan driver has no float16; {_LAVAPIPE}" if "requires f16 but the device" in error else None
+
+
 _PROVIDERS: dict[str, Callable[[OrtSetup, Where, Settings, bool], None]] = {
     "openvino": _openvino,
     "qnn": _qnn,
@@ -127,4 +144,5 @@ _PROVIDERS: dict[str, Callable[[OrtSetup, Where, Settings, bool], None]] = {
     "tensorrt": _tensorrt,
     "coreml": _coreml,
     "directml": _directml,
+    "webgpu": _webgpu,
 }

@@ -29,9 +29,8 @@ _PROVIDER_NAMES = {"cuda": "CUDA", "tensorrt": "Tensorrt", "directml": "Dml", "o
 _PROVIDER_NAMES |= {"webgpu": "WebGpu", "coreml": "CoreML", "rocm": "ROCM", "migraphx": "MIGraphX", "azure": "Azure"}
 _PROVIDER_NAMES |= {"xnnpack": "Xnnpack", "vitisai": "VitisAI", "nvtensorrtrtx": "NvTensorRTRTX", "cann": "CANN"}
 _PRELOAD = """\
-import contextlib, ctypes, os, pathlib
+import contextlib, ctypes, pathlib
 
-os.environ.update({variables!r})
 for pattern in {libraries!r}:
     for library in sorted(pathlib.Path(ort.__file__).parents[1].glob(pattern)):
         with contextlib.suppress(OSError):
@@ -86,9 +85,10 @@ def _set(setup: OrtSetup, key: str, value: Option) -> None:
 
 def snippet(where: Where, setup: OrtSetup, path: str, by_device: bool, preamble: str = "") -> str:
     lines = ["import onnxruntime as ort", *preamble.splitlines()]
-    lines += (
-        _PRELOAD.format(variables=setup.variables, libraries=setup.libraries).splitlines() if setup.libraries else []
-    )
+    if setup.variables:
+        lines += ["import os", f"os.environ.update({setup.variables!r})"]
+    if setup.libraries:
+        lines += _PRELOAD.format(libraries=setup.libraries).splitlines()
     lines += ["", "options = ort.SessionOptions()"]
     lines += [f"options.add_free_dimension_override_by_name({name!r}, {size})" for name, size in setup.dims.items()]
     lines += [f"options.{key} = {value!r}" for key, value in setup.attributes.items()]
