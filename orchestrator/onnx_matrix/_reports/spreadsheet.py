@@ -39,6 +39,8 @@ _COLUMNS: dict[str, tuple[str | int, ...]] = {
         f"served_{name}": ("serving", "callers", -1, name)
         for name in ("callers", "throughput_per_s", "p99_ms", "ratio")
     },
+    **{name: (name,) for name in ("processor", "emulated")},
+    "truth": ("accuracy", "truth"),
 }
 
 
