@@ -66,7 +66,6 @@ class InProcessRunner(Runner):
     def __init__(self, plants, chance):
         self.alive, self.show_data, self.parts, self.log_limit = True, False, [], 1
         self._plants, self._chance, self._log, self._withheld, self._stage = plants, chance, b"", None, "run"
-        self._callers = []
 
     def close(self):
         self.alive = False
@@ -74,17 +73,16 @@ class InProcessRunner(Runner):
     def peak_memory_mb(self):
         return 1
 
-    def load(self, job, beside=False):
+    def load(self, job):
         plants = [plant for plant in self._plants if job.path.endswith(("m.onnx", "model.onnx"))]
-        caller = Caller(PlantedSession(job, plants, self._chance), lambda: None)
-        self._callers = [*self._callers[-1:], caller] if beside else [caller]
+        self._caller = Caller(PlantedSession(job, plants, self._chance), lambda: None)
         return {"load_ms": 1, "device_used": "cpu"}
 
     def unload(self):
-        self._callers = self._callers[:-1]
+        self._caller = None
 
     def opinion(self, sample, rounding, patience):
-        return {"ran": self._callers[-1].make(sample), "open": [], "beyond_domain": []}
+        return {"ran": self._caller.make(sample), "open": [], "beyond_domain": []}
 
     def begin_run(self, samples):
         self._samples, self.parts = samples, []
@@ -92,7 +90,7 @@ class InProcessRunner(Runner):
     def finish_run(self, patience=1):
         try:
             for sample in self._samples:
-                self.parts.append(self._callers[-1].make(sample))
+                self.parts.append(self._caller.make(sample))
         except Lost as lost:
             self.close()
             raise Failure(lost.args[0], "planted", "run") from None
@@ -113,7 +111,7 @@ def lab_with(plants, chance):
 
 
 class ExactVersions(Resolver):
-    def _expand(self, index, spec, device):
+    def _expand(self, index, spec, device, processor):
         entry = self.file.matrix.runtime[index]
         info = TargetInfo(target=f"{entry.name}-{spec}-cpu", runtime=entry.name, version=spec, device="cpu")
         return [Target(info, entry, Settings(threads=1), Recipe(entry.name, "3.11", {entry.name: spec}))]

@@ -6,7 +6,7 @@ memory.
 
     start    adapter             import the runtime
     packages                     the versions of Python and of what is installed
-    load     job, beside         load a model (see wire.Job); with beside, the one before waits until this is unloaded
+    load     job                 load a model (see wire.Job)
     run      samples             each sample's calls (see wire.Calls); a part for each, with its outputs or error
     opinion  sample, rounding    the same for one sample, from the reference evaluator, with what is in doubt
     bind     feeds, callers      take the feeds to be timed, and how many threads call at once, if not this one
@@ -32,7 +32,7 @@ import time
 from collections.abc import Callable
 from typing import IO, Any
 
-from onnx_matrix_runner import calls, lifetime, timing, values
+from onnx_matrix_runner import calls, heap, lifetime, timing, values
 from onnx_matrix_runner.adapters import Adapter, Session
 from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.wire import Job, Message
@@ -50,7 +50,6 @@ class Server:
         self._bound: list[Callable[[], Any]] = []
         self._last_sign = 0.0
         self._callers = 0
-        self._set_aside: list[tuple[Session, calls.Caller]] = []
 
     def serve(self) -> None:
         while (request := wire.receive(self._requests)) is not None:
@@ -80,10 +79,10 @@ class Server:
         installed = {item.metadata["Name"]: item.version for item in metadata.distributions()}
         return {"python": platform.python_version(), "packages": {k: v for k, v in installed.items() if k}}
 
-    def _op_load(self, job: dict[str, Any], beside: bool) -> Message:
+    def _op_load(self, job: dict[str, Any]) -> Message:
         self._enter("load")
-        self._set_aside = [(self._session, self._caller)] if beside else []
         self._drop()
+        heap.poison(job["poisons_heap"])
         started = time.perf_counter()
         self._session = self._adapter.load(Job(**job))
         load_ms = (time.perf_counter() - started) * 1e3
@@ -139,8 +138,6 @@ class Server:
 
     def _op_unload(self) -> Message:
         self._drop()
-        if self._set_aside:
-            self._session, self._caller = self._set_aside.pop()
         return {}
 
     def _drop(self) -> None:

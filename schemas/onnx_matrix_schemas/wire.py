@@ -77,6 +77,7 @@ class Job:
     profile_dir: str | None = None
     save_graph: str | None = None
     verbose: bool = False
+    poisons_heap: bool = False
 
     @property
     def setup(self) -> Any:

@@ -31,6 +31,10 @@ class Failure(Exception):
     def __str__(self) -> str:
         return self.message
 
+    @property
+    def may_lack_memory(self) -> bool:
+        return self.status == "out_of_memory" or self.signal == "SIGKILL"
+
     def __reduce__(self) -> tuple[type[Failure], tuple[object, ...]]:
         return Failure, tuple(vars(self).values())
 

@@ -47,8 +47,8 @@ class Runner(Channel):
         found = self._call("packages")
         return found["python"], found["packages"]
 
-    def load(self, job: wire.Job, beside: bool = False) -> wire.Loaded:
-        return cast(wire.Loaded, self._call("load", job=vars(job), beside=beside))
+    def load(self, job: wire.Job) -> wire.Loaded:
+        return cast(wire.Loaded, self._call("load", job=vars(job)))
 
     def begin_run(self, samples: Sequence[wire.Calls]) -> None:
         self._send("run", samples=samples)

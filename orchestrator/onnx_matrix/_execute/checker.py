@@ -73,7 +73,9 @@ class Check:
             # An application asks for outputs by name, so one that is renamed is lost.
             old = in_its_place(Case(subject.model, subject.fitted(target, subject.before[1])), subject.before[0])
             return dataclasses.replace(old, renamed={})
-        return Case(subject.model, subject.fitted(target))
+        # Generation reports its own speed.
+        is_timed = bool(subject.entry.generate) and self._lab.settings.latency
+        return Case(subject.model, subject.fitted(target), poisons_heap=not is_timed)
 
     def finish(self) -> None:
         self._take({name: result_of(future) for name, future in self._futures.items()})

@@ -56,9 +56,7 @@ def settle(ledger: Ledger, suspect: Attempt, attempts: Iterable[Attempt], extrem
         if attempt.ruling.accuracy and attempt.ruling.accuracy.cause == "sensitive":
             return ledger.add_probe(ProbeResult(name=name, extreme=extreme, verdict="unchecked"))
     # A busy machine can make a call slow or kill it. Any other failure came from the calls before it.
-    is_of_the_machine = bool(
-        failure and (failure.status in ("timeout", "out_of_memory") or failure.signal == "SIGKILL")
-    )
+    is_of_the_machine = bool(failure and (failure.status == "timeout" or failure.may_lack_memory))
     if failure and is_untainted and not is_of_the_machine:
         return _enter_finding(ledger, suspect, name, extreme)
     ledger.add_probe(ProbeResult(name=name, extreme=extreme, verdict="unconfirmed"))

@@ -7,7 +7,7 @@ import dataclasses
 import threading
 from collections.abc import Iterator, Sequence
 
-from onnx_matrix._compare.evidence import Evidence, Failure
+from onnx_matrix._compare.evidence import Evidence
 from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._inputs.probes import Probe
 from onnx_matrix._inputs.static import fits
@@ -43,28 +43,16 @@ def with_other_threads(case: Case) -> Case | None:
 class Probing:
     """A sequel to an observation. It holds what each probe did, in their order."""
 
-    def __init__(self, lab: Lab, probes: Sequence[Probe], memory_budget_mb: float, keeps_session: bool = False) -> None:
+    def __init__(self, lab: Lab, probes: Sequence[Probe], memory_budget_mb: float) -> None:
         self._lab, self._probes, self._memory_budget_mb = lab, probes, min(memory_budget_mb, _BUDGET_MB)
         self.results: dict[Probe, Evidence] = {}
         self._wanted = 0
-        self._keeps_session = keeps_session
-        self.session: Session | None = None
-        """Still loaded, so that it can be timed."""
 
     @property
     def left_out(self) -> int:
         return self._wanted - len(self.results)
 
-    def __call__(self, session: Session, first: Observation) -> bool:
-        self._probe(session, first)
-        # A session whose last call failed may be none at all.
-        is_sound = session.runner.alive and not any(
-            done.failure for probe, done in self.results.items() if probe.against == "threads"
-        )
-        self.session = session if self._keeps_session and is_sound else None
-        return self.session is not None
-
-    def _probe(self, session: Session, first: Observation) -> None:
+    def __call__(self, session: Session, first: Observation) -> None:
         self.results, other = {}, with_other_threads(first.case)
         wanted = [probe for probe in self._probes if other or probe.against != "threads"]
         wanted = [probe for probe in wanted if fits(probe.sample, first.case.target.shapes)]
@@ -84,14 +72,11 @@ class Probing:
                 is_short_race = racing.sample.repeats > _LONG_RACES
                 # Threads that spin meet each other sooner, and take the cores from everything else.
                 sleeping = other.with_settings(other.target.kind.without_spinning)
-                if not self._keeps_session:  # Now, or a crash in letting go of it would be laid to the threads.
-                    unload(session.runner, first.evidence)
-                restarting.switch_to(other if is_short_race else sleeping, beside=self._keeps_session)
+                # Now, or a crash in letting go of it would be laid to the threads.
+                unload(session.runner, first.evidence)
+                restarting.switch_to(other if is_short_race else sleeping)
                 with _RACING if is_short_race else contextlib.nullcontext():
                     self._run(restarting, [racing])
-                with contextlib.suppress(Failure):
-                    if self._keeps_session and session.runner.alive:
-                        session.runner.unload()
 
     def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
         """Each feed that the session took, in order, with its probe and its outputs."""

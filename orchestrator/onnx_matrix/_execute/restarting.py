@@ -22,7 +22,7 @@ class RestartingSession:
         """It goes on in ``session``, if there is one, for as long as that lives."""
         self._lab, self._first, self._case, self._patience = lab, first, first.case, patience
         self._stack = contextlib.ExitStack()
-        self._session, self._beside = session, False
+        self._session = session
         self._restarts_left, self._taken = _RESTARTS, int(session is not None)
         self._batch: Sequence[Sample] = ()
         self._unopened: Failure | None = None
@@ -37,9 +37,9 @@ class RestartingSession:
         self._session = None
         self._stack.close()
 
-    def switch_to(self, case: Case, beside: bool) -> None:
-        """The same model with other settings. With ``beside``, the session before waits for an unload."""
-        self._case, self._beside = case, beside
+    def switch_to(self, case: Case) -> None:
+        """The same model with other settings."""
+        self._case = case
 
     def begin(self, batch: Sequence[Sample]) -> None:
         """The runner works while the caller does something else."""
@@ -74,7 +74,7 @@ class RestartingSession:
             self._taken = 0
             self._session = Session(self._stack.enter_context(self._lab.fresh(self._case.target)), self._case)
         elif self._session.case is not self._case:
-            self._session = Session(self._session.runner, self._case, beside=self._beside)
+            self._session = Session(self._session.runner, self._case)
         # Placement was proved once, by a profile.
         self._session.facts, self._session.patience = self._first.evidence.facts, self._patience
         return self._session
@@ -82,6 +82,9 @@ class RestartingSession:
     def _collect(self) -> list[Evidence]:
         session = None if self._unopened else self._session
         done = session.finish() if session else [Evidence(self._first.evidence.asked, self._unopened)]
+        if self._case.poisons_heap and done[-1].failure and done[-1].failure.may_lack_memory:
+            self._case = self._case.measured()  # That sample is sent again, without what the poison adds.
+            return done[:-1]
         for evidence in done:
             evidence.earlier, self._taken = self._taken, self._taken + 1
         if (failure := done[-1].failure) and not (session and session.runner.alive):

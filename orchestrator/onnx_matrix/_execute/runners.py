@@ -22,7 +22,6 @@ from onnx_matrix._system import host
 
 # Roughly: what an idle runner holds, and what a loaded model takes for each megabyte of its files.
 _RUNNER_MB, _LOADED_PER_FILE_MB = 150, 3
-_KEPT_AT_MOST = 16
 
 
 class FirstLook(NamedTuple):
@@ -40,22 +39,14 @@ class Runners:
         self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
         self._optimisers: dict[tuple[str, ...], tuple[list[str], set[str]]] = {}
         self._runners: dict[str, Runner] = {}
-        self._handed_over: list[Runner] = []
         self._used: set[Runner] = set()
         # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
         self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < host.free_memory_mb() / 2
         self._cores = threading.Semaphore(host.cores())
-        self._targets = len(targets)
         self._probe_memory_budget_mb = host.free_memory_mb() / 4 / max(1, len(targets))
         self._scarce = threading.Lock()
 
-    def close_checked(self) -> None:
-        """Those that were kept to be timed."""
-        while self._handed_over:
-            self._handed_over.pop().close()
-
     def close(self) -> None:
-        self.close_checked()
         for runner in self._runners.values():
             runner.close()
 
@@ -87,24 +78,9 @@ class Runners:
             self._runners[target.id] = self._lab.start(target)
         return self._runners[target.id]
 
-    def _times_it_here(self, case: Case) -> bool:
-        """Whether the session that is checked may wait to be timed. A fixed warm-up must start from a new one."""
-        settings, info = self._lab.settings, case.target.info
-        needed_mb = (_RUNNER_MB + 2 * _LOADED_PER_FILE_MB * case.model.size / host.MEGABYTE) * self._targets
-        is_plain = (
-            settings.warmup is None and not settings.memory_limit_mb and info.device == "cpu" and not info.provider
-        )
-        return (
-            settings.latency
-            and not info.emulated
-            and is_plain
-            and self._targets <= _KEPT_AT_MOST
-            and needed_mb < host.free_memory_mb() / 2
-        )
-
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
         size_mb = case.model.size / host.MEGABYTE
-        probing = Probing(self._lab, probes, self._probe_memory_budget_mb, self._times_it_here(case))
+        probing = Probing(self._lab, probes, self._probe_memory_budget_mb)
         large = size_mb > 100 and size_mb * _LOADED_PER_FILE_MB * host.cores() > host.free_memory_mb()
         with self._scarce if large or case.target.info.device != "cpu" else contextlib.nullcontext(), self._cores:
             try:
@@ -115,9 +91,7 @@ class Runners:
             self._used.add(runner)
             seen = observe_on(self._lab, runner, case, sample, probing)
             # A memory limit is held against the process's peak, which a model must not inherit.
-            if probing.session:
-                self._handed_over.append(self._runners.pop(case.target.id))
-            elif not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
+            if not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
                 runner.close()
             failed = seen.evidence.failure
             if failed is None or failed.status == "skipped" or fresh:

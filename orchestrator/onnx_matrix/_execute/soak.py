@@ -40,7 +40,7 @@ def soak(lab: Lab, first: Observation, policy: Policy, feeds: Sequence[Values], 
     found, lows = Soaked(), list[float]()
     source = f"{callers} callers at once" if callers > 1 else "many requests"
     with contextlib.suppress(Failure), lab.fresh(first.case.target) as runner:
-        session, refused = Session(runner, first.case), set[int]()
+        session, refused = Session(runner, first.case.measured()), set[int]()
         session.facts = first.evidence.facts
         for _ in range(MOST_LAPS):
             sizes, before = [], found.requests

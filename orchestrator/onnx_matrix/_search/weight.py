@@ -44,7 +44,7 @@ def _lightest(fault: Fault, target: Target, aspect: Aspect, light_enough: float)
     for _ in range(_TRIES):
         try:
             with fault.lab.start(target) as runner:
-                session = Session(runner, Case(fault.model, target))
+                session = Session(runner, Case(fault.model, target).measured())
                 session.bind(fault.sample.calls[:1])
                 warmup = runner.warm(2)
                 block = Block(

@@ -34,8 +34,8 @@ class Observation(NamedTuple):
         return sum(bytes_in(value) for call in self.evidence.calls for value in call.values())
 
 
-Sequel = Callable[[Session, Observation], bool]
-"""More work for the session, if the sample ran. It returns whether it keeps the session."""
+Sequel = Callable[[Session, Observation], None]
+"""More work for the session, if the sample ran."""
 
 
 def observe(lab: Lab, case: Case, sample: Sample, sequel: Sequel | None = None) -> Observation:
@@ -48,6 +48,14 @@ def observe(lab: Lab, case: Case, sample: Sample, sequel: Sequel | None = None) 
 
 
 def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Sequel | None = None) -> Observation:
+    seen = _observed(lab, runner, case, sample, sequel)
+    # Poison touches memory that would only have been reserved.
+    if case.poisons_heap and seen.evidence.failure and seen.evidence.failure.may_lack_memory:
+        return observe(lab, case.measured(), sample, sequel)
+    return seen
+
+
+def _observed(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Sequel | None) -> Observation:
     try:
         session = Session(runner, case)
     except Failure as failure:
@@ -55,9 +63,9 @@ def observe_on(lab: Lab, runner: Runner, case: Case, sample: Sample, sequel: Seq
     evidence = session.run(sample, _RANDOM_REPEATS if case.model.traits.random else 1)
     evidence.peak_memory_mb, evidence.log = runner.peak_memory_mb(), runner.shown_log()
     fell_back = case.target.kind.fell_back_inside(runner.log() or "")
-    is_kept = sequel and not evidence.failure and sequel(session, Observation(case, sample, evidence))
-    if not is_kept:
-        unload(runner, evidence)
+    if sequel and not evidence.failure:
+        sequel(session, Observation(case, sample, evidence))
+    unload(runner, evidence)
     if not evidence.failure and evidence.facts.provider:
         placement = _placement(lab, session, sample, evidence.remarks)
         evidence.facts = dataclasses.replace(evidence.facts, placement=placement, fell_back_inside=fell_back)

@@ -29,6 +29,12 @@ class Case:
     """The names under which outputs are compared, where they are not the model's own."""
     unused: Collection[str] = ()
     """Inputs of the workload that this model lacks."""
+    poisons_heap: bool = True
+    """New memory is filled with garbage, so that a kernel that reads what it never wrote is wrong every time."""
+
+    def measured(self) -> Case:
+        """For time or memory, both of which poison would add to."""
+        return replace(self, poisons_heap=False)
 
     def with_settings(self, change: Settings) -> Case:
         return replace(self, target=self.target.with_settings(change))
@@ -48,7 +54,6 @@ class Session:
         profile_dir: Path | None = None,
         save_graph: Path | None = None,
         verbose: bool = False,
-        beside: bool = False,
     ) -> None:
         self.runner, self.case = runner, case
         model, target = case.model, case.target
@@ -67,6 +72,7 @@ class Session:
             profile_dir=str(profile_dir) if profile_dir else None,
             save_graph=str(save_graph) if save_graph else None,
             verbose=verbose,
+            poisons_heap=case.poisons_heap,
         )
         if target.recipe and job.device != "cpu":
             # TensorRT's own key leaves out the weights. Beside the environment, it is pruned with it.
@@ -74,7 +80,7 @@ class Session:
                 cache_root() / "envs" / target.recipe.key / "compiled" / digest([model.sha256, job.setups])[:20]
             )
         try:
-            loaded = runner.load(job, beside)
+            loaded = runner.load(job)
         except NotStarted as failure:
             if job.device not in host.devices():
                 failure.status, failure.absent = "skipped", True

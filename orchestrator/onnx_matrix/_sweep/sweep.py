@@ -148,7 +148,6 @@ class Sweep:
                 self._against_original(check, row.original)
             if benchmark:
                 time_cells(self.lab, check, benchmark)
-            runners.close_checked()
             if self.lab.settings.serve and check.subject.workload.has_first:
                 serve_cells(self.lab, check, benchmark if self.lab.settings.latency else None)
             if (model := check.subject.model).changed_on_disk():

@@ -5,7 +5,6 @@ from __future__ import annotations
 from onnx_matrix._execute.cells import Draft
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._timing.block import Checked
 from onnx_matrix._timing.conditions import lacks_gpu_readings
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Benchmark
@@ -63,27 +62,15 @@ def _change_ms(latency: Latency | None) -> float | None:
 
 def _raced(everyone: list[TimedCase], check: Check, benchmark: Benchmark) -> list[TimedCase]:
     """Returns those that were timed together, their baseline first."""
-    checked = _still_loaded(everyone, check)
     while everyone:
         baseline, *others = everyone
-        benchmark.run(baseline, others, checked=checked, margin_ms=check.subject.policy.margin_ms)
+        benchmark.run(baseline, others, margin_ms=check.subject.policy.margin_ms)
         if not baseline.failure:
             break
         # The baseline broke while it was timed, so the next one stands in.
         _record(check.drafts[baseline.target.id], baseline, baseline)
-        everyone, checked = [TimedCase(other.case, other.feeds, other.memory_mb) for other in others], {}
+        everyone = [TimedCase(other.case, other.feeds, other.memory_mb) for other in others]
     return everyone
-
-
-def _still_loaded(everyone: list[TimedCase], check: Check) -> dict[TimedCase, Checked]:
-    """All or none, so that like is set against like. A probe that went wrong may have left its session so."""
-    found = {}
-    for timed_case in everyone:
-        (seen, _, probing, _), ledger = check.looks[timed_case.target.id], check.drafts[timed_case.target.id].ledger
-        if not probing.session or any(probe.verdict not in ("match", "unchecked") for probe in ledger.probes):
-            return {}
-        found[timed_case] = Checked(probing.session, seen.evidence.ms[0], seen.evidence.peak_memory_mb)
-    return found
 
 
 def record_breakdown(draft: Draft, timed_case: TimedCase) -> None:

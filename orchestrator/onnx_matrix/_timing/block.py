@@ -9,8 +9,7 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs.runner import Pace, Runner
@@ -40,28 +39,19 @@ def settling_ms(usual_ms: Collection[float], least: float) -> float:
     return max(least, min(_SETTLING_CALLS * max(usual_ms, default=0), _LONGEST_SETTLING_MS))
 
 
-class Checked(NamedTuple):
-    """A session that has passed its check, with what was measured before any probe."""
-
-    session: Session
-    first_ms: float
-    peak_memory_mb: float | None
-
-
 @contextlib.contextmanager
 def loaded(
     lab: Lab,
     group: Sequence[TimedCase],
     load: Callable[[TimedCase, Runner], None],
     failed: Callable[[TimedCase, Failure], None],
-    running: Mapping[TimedCase, Runner] | None = None,
 ) -> Iterator[dict[TimedCase, Runner]]:
     """Fresh runners, started side by side. Not forks: those would share one memory layout."""
     runners: dict[TimedCase, Runner] = {}
 
     def start(timed_case: TimedCase) -> None:
         try:
-            runners[timed_case] = running[timed_case] if running else lab.start(timed_case.target)
+            runners[timed_case] = lab.start(timed_case.target)
             load(timed_case, runners[timed_case])
         except Failure as failure:
             failed(timed_case, failure)
@@ -81,10 +71,8 @@ def loaded(
 class LiveBlock:
     """The cases of a block that are alive together. Each has a new Block as its last."""
 
-    def __init__(
-        self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, checked: Mapping[TimedCase, Checked]
-    ) -> None:
-        self._lab, self._order, self._watch, self._patience, self._checked = lab, order, watch, patience, checked
+    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience) -> None:
+        self._lab, self._order, self._watch, self._patience = lab, order, watch, patience
         self._runners: dict[TimedCase, Runner] = {}
         self._usual_ms: dict[TimedCase, float] = {}
 
@@ -93,23 +81,18 @@ class LiveBlock:
         def failed(timed_case: TimedCase, failure: Failure) -> None:
             timed_case.failure = failure
 
-        running = {timed_case: checked.session.runner for timed_case, checked in self._checked.items()}
-        with loaded(self._lab, group, self._load, failed, running) as self._runners:
+        with loaded(self._lab, group, self._load, failed) as self._runners:
             yield
             for timed_case, runner in self._runners.items():
-                if timed_case not in self._checked:
-                    timed_case.memory_mb = timed_case.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
+                timed_case.memory_mb = timed_case.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
 
     def _load(self, timed_case: TimedCase, runner: Runner) -> None:
-        checked, fixed = self._checked.get(timed_case), self._lab.settings.warmup
-        session = checked.session if checked else Session(runner, timed_case.case)
+        session, fixed = Session(runner, timed_case.case.measured()), self._lab.settings.warmup
         session.bind(timed_case.feeds, timed_case.callers)
         warmup = runner.warm_until_steady() if fixed is None else runner.warm(fixed)
         self._usual_ms[timed_case] = statistics.fmean(warmup[-len(timed_case.feeds) :] or [0])
-        warmup = [checked.first_ms, *warmup] if checked else warmup
         kept = warmup[:_STORED_WARMUPS] + warmup[_STORED_WARMUPS:][-_STORED_WARMUPS:]
-        peak = checked.peak_memory_mb if checked else None
-        timed_case.blocks.append(Block(load_ms=session.load_ms, peak_memory_mb=peak, warmup_ms=kept, turns_ms=[]))
+        timed_case.blocks.append(Block(load_ms=session.load_ms, peak_memory_mb=None, warmup_ms=kept, turns_ms=[]))
 
     def play(
         self, players: Sequence[TimedCase], first: int, counts: Sequence[int], usual_ms: float | None = None

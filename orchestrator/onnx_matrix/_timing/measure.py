@@ -6,7 +6,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_matrix._compare.latency import drift, log_ratios, margin_for, variance_of
@@ -14,7 +14,7 @@ from onnx_matrix._compare.statistics import Design, compare_speed, estimate, is_
 from onnx_matrix._compare.weights import weigh
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.memory_budget import groups_that_fit
-from onnx_matrix._timing.block import Checked, LiveBlock
+from onnx_matrix._timing.block import LiveBlock
 from onnx_matrix._timing.conditions import LoadWatch, Patience
 from onnx_matrix._timing.timed_case import TimedCase
 
@@ -59,13 +59,12 @@ class Benchmark:
         baseline: TimedCase,
         others: Sequence[TimedCase],
         deadline: float = math.inf,
-        checked: Mapping[TimedCase, Checked] | None = None,
         margin_ms: float | None = None,
     ) -> None:
-        """``checked`` holds a live session for each case, to be the first block. ``margin_ms`` is the model's own."""
+        """``margin_ms`` is the model's own."""
         budget = self.lab.settings.budget or self.effort.budget_s * max(2, len(others))
         margin_ms = self.lab.settings.margin_ms if margin_ms is None else margin_ms
-        _Race(self, baseline, others, min(deadline, time.monotonic() + budget), margin_ms).run(checked or {})
+        _Race(self, baseline, others, min(deadline, time.monotonic() + budget), margin_ms).run()
         self._drifted |= not baseline.failure and abs(drift(baseline.blocks)) > _DRIFT
 
 
@@ -93,13 +92,13 @@ class _Race:
     def _fewest_blocks(self) -> int:
         return max(self._effort.fewest_blocks, self._design.variance.fewest_blocks)
 
-    def run(self, checked: Mapping[TimedCase, Checked]) -> None:
+    def run(self) -> None:
         baseline, started = self._baseline, time.monotonic()
         for count in range(1, self._effort.most_blocks + 1):
             self._lab.progress.status(
                 f"measuring {baseline.case.model.name}: block {count}, {len(self._active)} undecided"
             )
-            self._block(checked if count == 1 else {})
+            self._block()
             if baseline.failure:
                 return
             now, is_enough = time.monotonic(), count >= self._fewest_blocks
@@ -122,13 +121,13 @@ class _Race:
                 return False
         return is_enough and is_settled(result, self._design.margin)
 
-    def _block(self, checked: Mapping[TimedCase, Checked]) -> None:
+    def _block(self) -> None:
         everyone = [self._baseline, *self._active]
-        groups = [everyone] if checked else list(groups_that_fit(everyone, TimedCase.needs))
+        groups = list(groups_that_fit(everyone, TimedCase.needs))
         first, rounds = self._rounds, 0
         for group in groups:
             self._patience.renew()
-            block = LiveBlock(self._lab, self._benchmark.order, self._benchmark.watch, self._patience, checked)
+            block = LiveBlock(self._lab, self._benchmark.order, self._benchmark.watch, self._patience)
             started = time.monotonic()
             with block.started(group):
                 loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3

@@ -62,7 +62,7 @@ class _Pass:
         self.results: dict[TimedCase, Profiled | str] = {}
 
     def load(self, timed_case: TimedCase, runner: Runner) -> None:
-        folder, case = self._folders[timed_case], timed_case.case
+        folder, case = self._folders[timed_case], timed_case.case.measured()
         folder.mkdir()
         graph = folder / "graph.onnx" if case.model.size < _LARGEST_SAVED_GRAPH else None
         try:

@@ -177,7 +177,7 @@ def _pins(target: Target) -> str:
 
 def _best_ms(fault: Fault, target: Target, shown: Shown) -> float:
     with fault.lab.start(target) as runner:
-        Session(runner, Case(shown.piece.model, target)).bind(shown.piece.sample.calls[-1:])
+        Session(runner, Case(shown.piece.model, target).measured()).bind(shown.piece.sample.calls[-1:])
         return min(runner.warm(5, seconds=0.5))
 
 
