@@ -160,7 +160,7 @@ def test_launch_times_are_labelled_and_give_no_difference():
 
 def test_a_worker_needs_the_device_and_the_runtime():
     def suits(devices, has_nvidia, name="onnxruntime", needs_nvidia=False):
-        able = Abilities("", "", "linux", frozenset(devices), has_nvidia, frozenset({"onnxruntime"}))
+        able = Abilities("", "", "linux", frozenset(devices), has_nvidia, frozenset({"onnxruntime"}), None)
         return able.suit(SimpleNamespace(needs_nvidia=needs_nvidia, info=SimpleNamespace(device="gpu", runtime=name)))
 
     assert suits({"gpu"}, False) and suits({"gpu"}, True, needs_nvidia=True)

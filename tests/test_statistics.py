@@ -113,7 +113,8 @@ def test_two_stalled_loads_are_not_the_last_word():
 
     assert not weighed([46, 60]).is_settled
     assert weighed([46, 60, 29, 30]).is_settled and not weighed([46, 60, 29, 30]).heavier
-    assert weighed([230, 250]).is_settled and weighed([230, 250]).heavier
+    assert not weighed([230, 250]).is_settled and not weighed([230, 250, 30]).heavier
+    assert weighed([230, 250, 240]).is_settled and weighed([230, 250, 240]).heavier
 
 
 def test_a_leak_is_told_from_a_cache():

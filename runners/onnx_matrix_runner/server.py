@@ -15,6 +15,7 @@ memory.
     turn     feed, settle_ms, turn_ms, count, waits
                                  timed inferences; with waits, replies once the runtime's threads are idle,
                                  and without, says how long they queued for a core (Linux only)
+    idle                         the CPU time that the runtime's threads burn after an inference
     profile                      finish the profile of a job that was loaded with profile_dir
     optimizers                   the words in the runtime that may name an optimiser
     unload                       drop the model
@@ -83,9 +84,7 @@ class Server:
         self._enter("load")
         self._drop()
         heap.poison(job["poisons_heap"])
-        started = time.perf_counter()
-        self._session = self._adapter.load(Job(**job))
-        load_ms = (time.perf_counter() - started) * 1e3
+        self._session, load_ms = timing.once(lambda: self._adapter.load(Job(**job)))
         self._caller = calls.Caller(self._session, self._still_running)
         return {"load_ms": load_ms, **self._session.describe()}
 
@@ -127,6 +126,9 @@ class Server:
         else:
             turn = timing.turn(self._bound[feed % len(self._bound)], settle_ms, turn_ms, count, watches_queue=not waits)
         return {**turn, "quiet": not waits or timing.wait_until_quiet()}
+
+    def _op_idle(self) -> Message:
+        return {"ms": timing.idle_cpu_ms(self._bound[0])}
 
     def _op_profile(self) -> Message:
         self._enter("profile")

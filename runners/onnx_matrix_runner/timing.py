@@ -11,13 +11,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from onnx_matrix_schemas.wire import Turn
 
 _LONGEST_SPIN_S = 1.0
 _WINDOW_MS, _STILL_FALLING, _MOST_WINDOWS = 10, 0.9, 30
 _LONGEST_TURN = 100
+_LEAST_IDLE_MS = 0.5
 Infer = Callable[[], object]
+Result = TypeVar("Result")
 
 
 def warm(infers: Sequence[Infer], count: int, seconds: float, heartbeat: Callable[[], None]) -> list[float]:
@@ -25,11 +28,39 @@ def warm(infers: Sequence[Infer], count: int, seconds: float, heartbeat: Callabl
     started = now = time.perf_counter()
     while len(samples) < count or now - started < seconds:
         infer, before = infers[len(samples) % len(infers)], time.perf_counter()
-        infer()
+        if samples:
+            infer()
+        samples.append((time.perf_counter() - before) * 1e3 if samples else once(infer)[1])
         now = time.perf_counter()
-        samples.append((now - before) * 1e3)
         heartbeat()
     return samples
+
+
+def once(work: Callable[[], Result]) -> tuple[Result, float]:
+    """For what a process does only once, and so cannot average: its milliseconds, less those spent without a core."""
+    queued, started = _own_queued_ms(), time.perf_counter()
+    result = work()
+    ms = (time.perf_counter() - started) * 1e3
+    return result, max(ms - (_own_queued_ms() - queued), ms / 100)
+
+
+def _own_queued_ms() -> float:
+    with contextlib.suppress(OSError, IndexError), open("/proc/thread-self/schedstat", "rb") as file:
+        return int(file.read().split()[1]) / 1e6
+    return 0
+
+
+def idle_cpu_ms(infer: Infer) -> float:
+    """What the runtime's threads burn after a call, until they sleep."""
+    burnt = []
+    for _ in range(3):
+        infer()
+        before = time.process_time() - time.thread_time()
+        is_quiet = wait_until_quiet()
+        burnt.append((time.process_time() - time.thread_time() - before) * 1e3)
+        if not is_quiet or burnt[0] < _LEAST_IDLE_MS:
+            break
+    return max(_LEAST_IDLE_MS, statistics.median(burnt))
 
 
 def warm_until_steady(infers: Sequence[Infer], heartbeat: Callable[[], None]) -> list[float]:

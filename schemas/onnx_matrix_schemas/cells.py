@@ -66,7 +66,7 @@ Rightness = Literal["right", "wrong"]
 NoTruth = Literal["off", "too_large", "cannot_run", "stands_alone", "open", "noisy", "random", "labels"]
 """Why the referee could not say."""
 SpeedCause = Literal["few_blocks", "noise", "near_margin", "simulated"]
-Aspect = Literal["load", "first_call", "memory", "growth"]
+Aspect = Literal["load", "first_call", "memory", "growth", "address_space", "cpu_time", "idle_cpu"]
 Origin = Literal["generated", "given", "recorded"]
 # Run ids become file names, and may come from another host.
 RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
@@ -296,6 +296,8 @@ class ProbeFinding(Record):
     calls: int = 1
     threads: int | None = None
     """Set where it takes so many to show it."""
+    from_bytes: bool = False
+    """It shows only where the model is loaded from its bytes."""
     file: FeedFile
 
 
@@ -356,6 +358,21 @@ class Block(Record):
     turns_ms: list[list[Duration]]
     walls_ms: list[Duration] = []
     """With several callers: how long each turn took as a whole."""
+    reserved_mb: Duration | None = None
+    """The address space that the model took and never touched."""
+    cpu_ms: Duration | None = None
+    """For each call, on all threads."""
+    idle_cpu_ms: Duration | None = None
+    """What its threads burn after a call, while they wait for the next."""
+
+
+class LargeSize(Comparison):
+    """A call at the default size was too short to show a slowdown, so this one was timed too."""
+
+    size: Prose
+    p50_ms: Duration
+    baseline_p50_ms: Duration
+    file: FeedFile | None = None
 
 
 class Latency(Comparison):
@@ -372,7 +389,10 @@ class Latency(Comparison):
     first_call: Comparison | None = None
     memory: Comparison | None = None
     cpu_time: Comparison | None = None
-    """Of an application's whole run."""
+    """Of a call, or of an application's whole run."""
+    address_space: Comparison | None = None
+    idle_cpu: Comparison | None = None
+    large: LargeSize | None = None
     cpu_percent: float | None = None
     gpu_percent: float | None = None
     gpu_memory_mb: float | None = None
@@ -418,6 +438,8 @@ class OperatorTime(Record):
     explains: Change | None = None
     """Its part of the change in the time of an inference."""
     significant: bool | None = None
+    noise_ms: Duration | None = None
+    """How far noise alone could have moved delta_ms."""
     calls: float = 0
     kernels: list[str] = []
     model_nodes: list[str] = []

@@ -18,6 +18,7 @@ class OrtSetup:
     config: dict[str, str] = field(default_factory=dict)
     disabled_optimizers: list[str] = field(default_factory=list)
     io_binding: bool = False
+    load_from_bytes: bool = False
     custom_op_modules: list[str] = field(default_factory=list)
     custom_op_libraries: list[str] = field(default_factory=list)
     provider_options: dict[str, str] = field(default_factory=dict)

@@ -31,7 +31,7 @@ class Kernel:
 
 
 def differences(mine: list[Kernel], baseline: list[Kernel] | None) -> tuple[list[OperatorTime], list[OperatorTime]]:
-    """Rows by operator type and by node, the largest increase first."""
+    """Rows by operator type and by node, the largest sure increase first."""
     if baseline is not None:
         mine, baseline = _absorbed(mine, baseline, ties=True), _absorbed(baseline, mine, ties=False)
     by_type = _rows(mine, baseline, lambda kernel: (kernel.op, None))
@@ -50,7 +50,11 @@ def account_for(by_type: list[OperatorTime], by_node: list[OperatorTime], change
 def cause_among(by_type: list[OperatorTime]) -> OperatorTime | None:
     """The operator behind a slowdown. One that explains little of it is no cause, however surely it changed."""
     slower = (row for row in by_type if row.significant and (row.delta_ms or 0) > 0)
-    return next((row for row in slower if row.explains is None or row.explains >= _LEAST_EXPLAINED), None)
+    return next((row for row in slower if row.explains is None or _sure_part(row) >= _LEAST_EXPLAINED), None)
+
+
+def _sure_part(row: OperatorTime) -> float:
+    return (row.explains or 0) * _sure_ms(row) / (row.delta_ms or 1)
 
 
 def _absorbed(kernels: list[Kernel], others: list[Kernel], ties: bool) -> list[Kernel]:
@@ -81,7 +85,13 @@ def _rows(
     total = sum(map(abs, weights))
     for row, weight in zip(rows, weights, strict=True):
         row.share = weight / total if total else 0
-    return sorted(rows, key=lambda row: -(row.share or 0))
+    return sorted(rows, key=lambda row: (-_sure_ms(row), -(row.share or 0)))
+
+
+def _sure_ms(row: OperatorTime) -> float:
+    """The change that is left when all that noise may have added is taken away. Large operators have the most noise."""
+    change = row.delta_ms or 0
+    return math.copysign(max(0, abs(change) - (row.noise_ms or 0)), change)
 
 
 def _row(op: str, node: str | None, own: list[Kernel], theirs: list[Kernel] | None, rounds: int) -> OperatorTime:
@@ -97,7 +107,8 @@ def _row(op: str, node: str | None, own: list[Kernel], theirs: list[Kernel] | No
         changes = [one - other for one, other in zip(now, before, strict=True)]
         # The median of paired rounds: one disturbed inference would otherwise decide the order.
         row.baseline_ms, row.delta_ms = max(0, statistics.fmean(before)), statistics.median(changes)
-        row.significant = abs(row.delta_ms) > max(_uncertainty(changes), _BETWEEN_PROCESSES * row.baseline_ms, 2e-3)
+        noise_ms = max(_uncertainty(changes), _BETWEEN_PROCESSES * row.baseline_ms, 2e-3)
+        row.significant, row.noise_ms = abs(row.delta_ms) > noise_ms, min(noise_ms, 1e12)
     return row
 
 

@@ -1,4 +1,4 @@
-"""Whether a target is heavier: to load, on its first call, in memory, or in memory that keeps growing."""
+"""Whether a target costs more in ways that are no latency: to load, in memory, or in CPU time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from onnx_matrix_schemas.cells import Aspect, Block, Comparison, Weight
 
 _MARGIN, _LOOKS = 0.2, 3
 # A quarter of a lap must add this much for each call, and in all, to be more than the allocator's own stirring.
-_LEAK_KB_A_CALL, _LEAK_KB = 0.25, 32
+LEAK_KB_A_CALL, _LEAK_KB = 0.25, 32
 MOST_LAPS = 3
 
 
@@ -25,43 +25,53 @@ class Floor(NamedTuple):
     added: float
     variance: ProcessVariance
     read: Callable[[Block], float | None]
+    processes: int = 1
+    """So many must all show it. A stall adds to a time, and never takes from it."""
+    follows_speed: bool = False
+    """It grows with the time of every call, which is another finding."""
+
+    def is_passed(self, value: float, before: float) -> bool:
+        return value > self.ratio * before and value - before > self.added
 
 
+_TIMES, _SIZES = ProcessVariance(0.15, prior_blocks=4), ProcessVariance(0.03, prior_blocks=4)
 FLOORS: dict[Aspect, Floor] = {
-    "load": Floor(1.5, 15, ProcessVariance(0.15, prior_blocks=4), lambda block: block.load_ms),
-    "first_call": Floor(1.5, 15, ProcessVariance(0.15, prior_blocks=4), first_ms),
-    "memory": Floor(1.2, 32, ProcessVariance(0.03, prior_blocks=4), lambda block: block.peak_memory_mb),
+    "load": Floor(1.5, 15, _TIMES, lambda block: block.load_ms, 3),
+    "first_call": Floor(1.5, 15, _TIMES, first_ms, 3, follows_speed=True),
+    "memory": Floor(1.2, 32, _SIZES, lambda block: block.peak_memory_mb),
+    "address_space": Floor(1.5, 128, _SIZES, lambda block: block.reserved_mb, 2),
+    "cpu_time": Floor(1.3, 0.1, _SIZES, lambda block: block.cpu_ms, 3, follows_speed=True),
+    "idle_cpu": Floor(1.15, 4, _SIZES, lambda block: block.idle_cpu_ms, 3),
 }
 
 
 class Weighed(NamedTuple):
     comparisons: dict[Aspect, Comparison]
     suspects: list[Weight]
-    """Those whose estimate is past the floors."""
+    """Those whose lightest process is past the floors."""
+    processes: int
 
     @property
     def heavier(self) -> list[Weight]:
-        return [weight for weight in self.suspects if weight.interval and weight.interval[0] > 1]
+        confirmed = (weight for weight in self.suspects if self.processes >= FLOORS[weight.aspect].processes)
+        return [weight for weight in confirmed if weight.interval and weight.interval[0] > 1]
 
     @property
     def is_settled(self) -> bool:
-        """One stall can double a load, which happens once in a process. So a narrow finding gets more processes."""
-        is_clear = (weight.interval and weight.interval[0] > FLOORS[weight.aspect].ratio for weight in self.suspects)
-        return not self.suspects or any(is_clear)
+        return len(self.heavier) == len(self.suspects)
 
 
 def weigh(blocks: Sequence[Block], baseline: Sequence[Block], slowdown: float, comparisons: int) -> Weighed:
-    """A first call that is only as much longer as every other call belongs to the ``slowdown``."""
-    found = Weighed({}, [])
+    found = Weighed({}, [], min(len(blocks), len(baseline)))
     for aspect, floor in FLOORS.items():
         read = ((floor.read(mine), floor.read(theirs)) for mine, theirs in zip(blocks, baseline, strict=False))
         if not (pairs := [(mine, theirs) for mine, theirs in read if mine and theirs]):
             continue
         design = Design(_MARGIN, floor.variance, _LOOKS, comparisons)
         result = found.comparisons[aspect] = compare_speed([[math.log(a / b)] for a, b in pairs], design)
-        value, before = (statistics.median(side) for side in zip(*pairs, strict=True))
-        usual = max(1, slowdown) if aspect == "first_call" else 1
-        if min(result.ratio or 1, value / before) > floor.ratio * usual and value - before * usual > floor.added:
+        value, before = (statistics.geometric_mean(side) for side in zip(*pairs, strict=True))
+        usual = statistics.median(theirs for _, theirs in pairs) * (max(1, slowdown) if floor.follows_speed else 1)
+        if floor.is_passed(min(mine for mine, _ in pairs), usual):
             found.suspects.append(
                 Weight(aspect=aspect, value=value, baseline_value=before, ratio=result.ratio, interval=result.interval)
             )
@@ -74,5 +84,5 @@ def growth_kb_per_call(lows_kb: Sequence[float], calls: int) -> tuple[float, boo
     After the first lap the requests are the same again, so only a leak grows in every quarter.
     """
     steps = [after - before for before, after in itertools.pairwise(lows_kb)][-2 if len(lows_kb) <= 4 else -4 :]
-    is_growing = min(steps) >= max(_LEAK_KB, _LEAK_KB_A_CALL * calls / 4)
+    is_growing = min(steps) >= max(_LEAK_KB, LEAK_KB_A_CALL * calls / 4)
     return max(0, statistics.fmean(steps) if is_growing else min(steps)) * 4 / calls, is_growing

@@ -129,6 +129,7 @@ class Channel:
             "warm": "run",
             "steady": "run",
             "turn": "run",
+            "idle": "run",
             "opinion": "run",
         }.get(op, op)
         if op == "load":

@@ -72,6 +72,9 @@ class Runner(Channel):
     def turn(self, pace: Pace, feed: int = 0) -> wire.Turn:
         return cast(wire.Turn, self._call("turn", pace.count + 2, feed=feed, **vars(pace)))
 
+    def idle_cpu_ms(self) -> float:
+        return float(self._call("idle", 3)["ms"])
+
     def end_profile(self) -> wire.ProfileFiles:
         return cast(wire.ProfileFiles, self._call("profile"))
 

@@ -31,6 +31,7 @@ class Attempt(NamedTuple):
     threads: int | None = None
     name: str | None = None
     """Of the probe, if this shows that it was about something else."""
+    from_bytes: bool = False
 
 
 def afresh(
@@ -66,7 +67,7 @@ def settle(ledger: Ledger, suspect: Attempt, attempts: Iterable[Attempt], extrem
 def _enter_finding(ledger: Ledger, attempt: Attempt, name: str, extreme: bool) -> None:
     (_, sample, evidence), ruling = attempt.seen, attempt.ruling
     failure, accuracy = evidence.failure, ruling.accuracy
-    if accuracy and (attempt.threads or accuracy.reference == EXPECTED):
+    if accuracy and (attempt.threads or attempt.from_bytes or accuracy.reference == EXPECTED):
         accuracy.reference, accuracy.truth = ITSELF, None
     finding = ProbeFinding(
         status=ruling.status,
@@ -75,6 +76,7 @@ def _enter_finding(ledger: Ledger, attempt: Attempt, name: str, extreme: bool) -
         accuracy=accuracy,
         calls=len(sample.calls),
         threads=attempt.threads,
+        from_bytes=attempt.from_bytes,
         file=ledger.keep_feeds(dataclasses.replace(sample, source=name)),
     )
     ledger.add_probe(ProbeResult(name=name, extreme=extreme, verdict=kind_of(ruling, extreme), finding=finding))

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from onnx_matrix._compare.evidence import Asked, Evidence, Policy
 from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, kind_of, settle
 from onnx_matrix._execute.examine import examine
-from onnx_matrix._execute.probing import BUDGET_S, with_other_threads
+from onnx_matrix._execute.probing import BUDGET_S, from_bytes, with_other_threads
 from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.runners import FirstLook
 from onnx_matrix._inputs.probes import Probe, is_too_large
@@ -111,7 +111,7 @@ class ProbeJudge:
             ledger.probe_outcomes["not_run"] += 1
         elif ruling.is_finding:
             extreme = probe.extreme or (
-                probe.against == "baseline" and self._is_outside_the_domain(ruling, reference, truth)
+                probe.against == "baseline" and self._is_outside_the_domain(probe, ruling, reference, truth)
             )
             has_time = self._has_time_for(kind_of(ruling, extreme))
             attempts = self._attempts(probe, ruling, policy, truth) if has_time else iter(())
@@ -174,6 +174,10 @@ class ProbeJudge:
         status = evidence.failure.status if evidence.failure else None
         if status in ("skipped", "env_error") or (status == "out_of_memory" and self._lab.settings.memory_limit_mb):
             return "not_run"
+        if probe.against == "bytes" and status:
+            # An application that runs on the baseline does not load it so.
+            results = self._group[0].probing.results.items()
+            return None if any(other.against == "bytes" and not done.failure for other, done in results) else "rejected"
         if probe.against != "baseline":
             taken = {id(feed) for other, feed, _ in self._answers if other is not probe}
             return "rejected" if status == "run_error" and id(probe.sample.calls[0]) not in taken else None
@@ -192,8 +196,10 @@ class ProbeJudge:
             return self._ledger.policy.covered
         return covered_under(ruling, probe.sample, (evidence, reference), self._ledger)
 
-    def _is_outside_the_domain(self, ruling: Ruling, reference: Evidence | None, truth: Truth | None) -> bool:
-        if truth and ruling.wrong_outputs:
+    def _is_outside_the_domain(
+        self, probe: Probe, ruling: Ruling, reference: Evidence | None, truth: Truth | None
+    ) -> bool:
+        if truth and ruling.wrong_outputs and not (probe.is_real and reference):
             if all(item.name in truth.beyond_domain for item in ruling.wrong_outputs):
                 return True
             reference = Evidence(Asked(REFEREE), calls=truth.calls) if truth.seconded else reference
@@ -217,6 +223,8 @@ class ProbeJudge:
             one, several = sorted((case, other), key=lambda item: item.target.threads)
             seen = observe(lab, several, dataclasses.replace(sample, repeats=_RACES))
             yield Attempt(seen, examine(lab, seen, observe(lab, one, sample), policy), several.target.threads)
+        elif probe.against == "bytes" and (other := from_bytes(case)):
+            yield from (item._replace(from_bytes=True) for item in afresh(lab, other, case, sample, policy))
         elif probe.against != "earlier call":
             reference = self._theirs.seen.case if self._theirs and probe.against == "baseline" else None
             yield from afresh(lab, case, reference, sample, policy, truth)

@@ -40,6 +40,14 @@ def with_other_threads(case: Case) -> Case | None:
     return None if same or target.info.device != "cpu" or target.info.provider else other
 
 
+def from_bytes(case: Case) -> Case | None:
+    """None where the matrix says how the model is loaded, or its bytes would not be all of it."""
+    ways, settings = case.target.kind.ways_to_load, case.target.settings
+    if not ways or any(settings | way == settings for way in ways) or case.target.info.provider:
+        return None
+    return None if case.model.graph.external_files else case.with_settings(ways[1])
+
+
 class Probing:
     """A sequel to an observation. It holds what each probe did, in their order."""
 
@@ -53,8 +61,9 @@ class Probing:
         return self._wanted - len(self.results)
 
     def __call__(self, session: Session, first: Observation) -> None:
-        self.results, other = {}, with_other_threads(first.case)
-        wanted = [probe for probe in self._probes if other or probe.against != "threads"]
+        self.results = {}
+        others = {"bytes": from_bytes(first.case), "threads": with_other_threads(first.case)}
+        wanted = [probe for probe in self._probes if others.get(probe.against, first.case)]
         wanted = [probe for probe in wanted if fits(probe.sample, first.case.target.shapes)]
         chosen = self._affordable(wanted, first)
         self._wanted = len(wanted)
@@ -63,20 +72,24 @@ class Probing:
         wait_s = max(_LEAST_WAIT_S, _HUNG * max(probe.cost for probe in chosen) * first.evidence.ms[0] / 1e3)
         patience = min(1, wait_s / self._lab.settings.timeout)
         with RestartingSession(self._lab, first, session, patience) as restarting:
-            plain = [probe for probe in chosen if probe.against != "threads"]
+            plain = [probe for probe in chosen if probe.against not in others]
             is_light = sum(probe.cost for probe in plain) * _call_bytes(first) < _BATCH_BYTES
             for batch in [plain] if is_light else [[probe] for probe in plain]:
                 self._run(restarting, batch)
-            if other and chosen[-1].against == "threads":
-                racing = self._racing(chosen[-1], first)
-                is_short_race = racing.sample.repeats > _LONG_RACES
-                # Threads that spin meet each other sooner, and take the cores from everything else.
-                sleeping = other.with_settings(other.target.kind.without_spinning)
-                # Now, or a crash in letting go of it would be laid to the threads.
-                unload(session.runner, first.evidence)
-                restarting.switch_to(other if is_short_race else sleeping)
-                with _RACING if is_short_race else contextlib.nullcontext():
-                    self._run(restarting, [racing])
+            for probe in chosen:
+                if other := others.get(probe.against):
+                    # Now, or a crash in letting go of the first session would be laid to this probe.
+                    unload(session.runner, first.evidence)
+                    self._run_on(other, restarting, probe, first)
+
+    def _run_on(self, other: Case, restarting: RestartingSession, probe: Probe, first: Observation) -> None:
+        """In a session of its own."""
+        probe = self._racing(probe, first) if probe.against == "threads" else self._on_feeds_taken(probe, first)
+        is_short_race = probe.sample.repeats > _LONG_RACES
+        # Threads that spin meet each other sooner, and take the cores from everything else.
+        restarting.switch_to(other if is_short_race else other.with_settings(other.target.kind.without_spinning))
+        with _RACING if is_short_race else contextlib.nullcontext():
+            self._run(restarting, [probe])
 
     def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
         """Each feed that the session took, in order, with its probe and its outputs."""
@@ -89,10 +102,15 @@ class Probing:
         restarting.begin([probe.sample for probe in probes])
         self.results |= {probe: done for probe, done in zip(probes, restarting.finish(), strict=True) if done}
 
-    def _racing(self, probe: Probe, first: Observation) -> Probe:
-        """On those of its feeds that there is a result to compare with, and as often as is cheap."""
+    def _on_feeds_taken(self, probe: Probe, first: Observation) -> Probe:
+        """Only for those is there a result to compare with."""
         taken = {id(feed) for _, feed, _ in self.answered(first)}
         calls = tuple(feed for feed in probe.sample.calls if id(feed) in taken) or first.sample.calls[:1]
+        return dataclasses.replace(probe, sample=dataclasses.replace(probe.sample, calls=calls))
+
+    def _racing(self, probe: Probe, first: Observation) -> Probe:
+        """As often as is cheap."""
+        calls = self._on_feeds_taken(probe, first).sample.calls
         times = {
             id(feed): ms
             for done, evidence in self.results.items()

@@ -116,7 +116,7 @@ def listed(models: Sequence[str]) -> str:
 
 def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
     phrase, baseline = PHRASES[reason.kind], cells.get((cell.model, cell.baseline))
-    if reason.kind == "broken" and baseline and baseline is not cell and baseline.status == cell.status:
+    if reason.kind == "broken" and baseline and baseline is not cell and baseline.status == cell.status != "ok":
         phrase += ", as on the baseline"
     if reason.kind == "mismatch" and cell.accuracy and cell.accuracy.cause == "rounding":
         phrase += ", by rounding"

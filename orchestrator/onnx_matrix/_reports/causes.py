@@ -41,6 +41,14 @@ _UNCHECKED = {
     "wrong_baseline": "it differs from the baseline's, which is wrong, and its truth is not known",
 }
 _NOISE_FROM = {"unoptimised": "without its optimisers", "nudged": "when the last bits of its inputs change"}
+_WEIGHTS = {
+    "load": "loading takes",
+    "first_call": "the first call takes",
+    "memory": "peak memory is",
+    "address_space": "the address space that it reserves and never touches is",
+    "cpu_time": "the CPU time of a call is",
+    "idle_cpu": "after each call, its idle threads burn",
+}
 _GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
 
 
@@ -48,7 +56,7 @@ def worded(cell: Cell) -> Cell:
     """With a sentence for each cause and remark. Cells are stored without them."""
     parts = ("accuracy", "against_original", "workload", "probes", "serving")
     update = {name: copy.deepcopy(part) for name in parts if (part := getattr(cell, name))}
-    update["latency"] = cell.latency and cell.latency.model_copy()
+    update["latency"] = cell.latency and cell.latency.model_copy(update={"large": copy.copy(cell.latency.large)})
     notes = [*cell.notes, *map(in_words, cell.remarks)]
     notes += applications.notes_on(cell.app) if cell.app else []
     notes += [_MAY_BE_ROUNDING] if cell.accuracy and cell.accuracy.suggested else []
@@ -190,8 +198,8 @@ def of_speed(comparison: Comparison) -> str | None:
 def of_weight(weight: Weight) -> str:
     if weight.aspect == "growth":
         return f"its memory keeps growing, by {weight.value:.3g} KB a call"
-    shown = (lambda mb: f"{mb:,.0f} MB") if weight.aspect == "memory" else milliseconds
-    what = {"load": "loading takes", "first_call": "the first call takes", "memory": "peak memory is"}[weight.aspect]
+    shown = (lambda mb: f"{mb:,.0f} MB") if weight.aspect in ("memory", "address_space") else milliseconds
+    what = _WEIGHTS[weight.aspect]
     ratio = with_interval(Comparison(ratio=weight.ratio, interval=weight.interval))
     return f"{what} {shown(weight.value)} against {shown(weight.baseline_value or 0)}, {ratio}"
 

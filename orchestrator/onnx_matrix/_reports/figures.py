@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx_matrix_schemas.cells import Comparison
 
 
@@ -12,9 +14,14 @@ def milliseconds(ms: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio < 100 else f"{ratio:.0f}x"
+    return f"{_digits(ratio)}x"
+
+
+def _digits(ratio: float) -> str:
+    """Two significant ones at the least, so that a large gain is not rounded to nothing."""
+    return f"{ratio:.{0 if ratio >= 100 else max(2, 1 - math.floor(math.log10(ratio)))}f}"
 
 
 def with_interval(comparison: Comparison) -> str:
-    low_high = " ({:.2f} to {:.2f})".format(*comparison.interval) if comparison.interval else ""
+    low_high = " ({} to {})".format(*map(_digits, comparison.interval)) if comparison.interval else ""
     return times(comparison.ratio or 1) + low_high

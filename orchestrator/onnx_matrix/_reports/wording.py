@@ -27,7 +27,18 @@ from onnx_matrix._verdict.verdicts import (
     speeds_of,
     unconfirmed_probes,
 )
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, REFEREE, Accuracy, Cell, Kind, ProbeResult, Served
+from onnx_matrix_schemas.cells import (
+    EXPECTED,
+    ITSELF,
+    LABELS,
+    REFEREE,
+    Accuracy,
+    Cell,
+    Kind,
+    LargeSize,
+    ProbeResult,
+    Served,
+)
 from onnx_matrix_schemas.results import CellChange, Changes, Report, TargetInfo
 
 _WHAT_BROKE = {
@@ -51,6 +62,13 @@ def short_label(cell: Cell) -> tuple[str, str]:
     latency, figure = cell.latency, ""
     if latency:
         figure = milliseconds(latency.p50_ms) if latency.verdict == "baseline" else times(latency.ratio or 1)
+    # The figure is that of the finding which the word names.
+    if cell.verdict == "slower":
+        figure = times(next(speed.ratio or 1 for speed in speeds_of(cell) if speed.verdict == "slower"))
+    elif cell.verdict == "heavier":
+        figure = times(max(weight.ratio or 1 for weight in cell.heavier))
+    elif cell.verdict in KINDS and latency and latency.verdict != "baseline":
+        figure = f"time {figure}"
     return _word(cell), figure + "?" * is_undecided(cell)
 
 
@@ -141,6 +159,8 @@ def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
 def _is_slower(cell: Cell, on: str) -> str:
     latency, *_ = slower = [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
     said = f"takes {with_interval(latency)} as long{on} as on {cell.latency and cell.latency.baseline}"
+    if isinstance(latency, LargeSize):
+        said += f" at {latency.size}; at the default size, a call is too short to show it"
     if concurrent := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
         said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(concurrent)}"
     return said + (f"; {accounted}" if latency is cell.latency and (accounted := accounting(cell)) else "")
@@ -154,8 +174,9 @@ def accounting(cell: Cell) -> str | None:
     whole = milliseconds(profile.change_ms)
     if top is None:
         explained = min(1, max(0, 1 - (profile.rest_ms or 0) / profile.change_ms))
-        together = f"; together they explain {explained:.0%} of it" if explained >= 0.1 else ", nor do all together"
-        return f"no one operator accounts for the added {whole}{together}"
+        if explained < 0.1:
+            return f"the added {whole} is not in any operator"
+        return f"no operator stands out in the added {whole}; together they explain {explained:.0%} of it"
     share = "enough to explain" if (top.explains or 0) >= 0.995 else f"which is {top.explains:.0%} of"
     return f"{top.op} adds {milliseconds(top.delta_ms or 0)}, {share} the added {whole}"
 
@@ -189,6 +210,7 @@ def doubts(cell: Cell) -> list[str]:
     said = [str(cell.accuracy.reason)] if cell.accuracy and is_unchecked(cell) else []
     for speed in (speed for speed in speeds_of(cell) if speed.verdict == "inconclusive"):
         concurrent = f" with {counted(speed.callers, 'caller')}" if isinstance(speed, Served) else ""
+        concurrent = f" at {speed.size}" if isinstance(speed, LargeSize) else concurrent
         said.append(f"speed on {cell.target}{concurrent} is undecided: {speed.reason}")
     if cell.workload and cell.workload.first_rejected:
         first, count = cell.workload.first_rejected[0], counted(cell.workload.rejected, "sample")

@@ -152,6 +152,8 @@ class RuntimeKind:
     """Makes idle threads sleep."""
     without_saturation: Settings | None = None
     """Keeps the sums of int8 products from saturating, as they do on x86 with AVX2 and no VNNI."""
+    ways_to_load: tuple[Settings, Settings] | None = None
+    """From a path, and from bytes."""
     memory_settings: Sequence[Settings] = ()
     """Those that may shorten a load or save memory."""
     remedies: Sequence[Settings] = ()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from onnx_matrix._compare.evidence import Policy
 from onnx_matrix._compare.latency import samples_of
@@ -14,6 +14,7 @@ from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.file import ModelFile
 from onnx_matrix._models.samples import Sample
+from onnx_matrix._models.tensors import Values
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.errors import same_failure
 from onnx_matrix._search.trial import Outcome, Ran, RunsRight, Trial, failure_of, trial
@@ -41,6 +42,11 @@ class State(NamedTuple):
 GOOD, BAD = State("good"), State("bad")
 
 
+class Scale(Protocol):
+    def __call__(self, target: Target, piece: Piece | None = None) -> bool:
+        """Whether it is heavy too. Only a leak is looked for in a part of the model."""
+
+
 @dataclass
 class Fault:
     lab: Lab
@@ -60,7 +66,9 @@ class Fault:
     """One inference, in the last race."""
     callers: int = 0
     """Set where it is slower only with so many."""
-    is_heavy: Callable[[Target], bool] | None = None
+    is_heavy: Scale | None = None
+    batch: Values | None = None
+    """As in TimedCase."""
     whole: Subject | None = None
     """Set where only all of its samples together can show the fault, as with an agreement."""
     voters: Sequence[Target] | None = None

@@ -7,6 +7,7 @@ import math
 from pathlib import Path
 
 from onnx_matrix._inputs.subject import Subject, with_same_draws
+from onnx_matrix._inputs.timed_sizes import TimedSizes
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._plan.plan import Plan
 from onnx_matrix._plan.targets import Target, can_run
@@ -18,8 +19,19 @@ from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import StoreError
-from onnx_matrix._verdict.verdicts import is_only_by_probes, shown_by_probes
-from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, Cell, Kind, ProbeResult, Weight
+from onnx_matrix._verdict.verdicts import is_only_by_probes, shown_by_probes, speeds_of
+from onnx_matrix_schemas.cells import (
+    EXPECTED,
+    ITSELF,
+    LABELS,
+    Cell,
+    Comparison,
+    Kind,
+    LargeSize,
+    ProbeResult,
+    Served,
+    Weight,
+)
 from onnx_matrix_schemas.results import Explanation, Testimony
 
 
@@ -32,6 +44,8 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
     probe = _probe_behind(cell, found.kind)
     threads = probe.finding.threads if probe and probe.finding else None
     case = Case(subject.model, subject.fitted(plan.target(cell.target)))
+    ways = case.target.kind.ways_to_load if probe and probe.finding and probe.finding.from_bytes else None
+    case = case.with_settings(ways[1]) if ways else case
     seen = observe(lab, case.on_threads(threads) if threads else case, _sample(out, cell, found, subject, probe))
     fault = Fault(lab, subject.policy, seen, found, deadline)
     fault.whole = subject if subject.policy.is_by_agreement and found.kind == "mismatch" and not probe else None
@@ -47,16 +61,18 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
         name, fault.whole = better.target, None
         found.witnesses = [Testimony(witness=LABELS, outcome="sided", agrees_with=name)]
     if name and name != cell.target:
-        _set_against(fault, subject.fitted(plan.target(name)))
+        baseline = subject.fitted(plan.target(name))
+        _set_against(fault, baseline.with_settings(ways[1]) if ways and baseline.kind.ways_to_load else baseline)
     elif fault.kind == "mismatch":
         _find_what_it_differs_from(fault)
     if fault.kind == "heavier":
         found.aspect = _heaviest(cell, found.kind).aspect
+        fault.batch = TimedSizes(subject, fault.sample, lab.settings.seed).batch()
         fault.is_heavy = scale_for(fault, found.aspect)
         if fault.is_heavy and fault.baseline and fault.is_heavy(fault.baseline):
             fault.baseline = fault.good = None
         return fault if fault.is_heavy else None
-    if found.kind == "slower" and cell.serving and not (cell.latency and cell.latency.verdict == "slower"):
+    if found.kind == "slower" and cell.serving and isinstance(_slower(cell), Served):
         fault.callers = next(item.callers for item in cell.serving.callers if item.verdict == "slower")
     return fault if (_is_slower(fault) if found.kind == "slower" else fault.shows()) else None
 
@@ -67,6 +83,8 @@ def _sample(out: Path, cell: Cell, found: Explanation, subject: Subject, probe: 
     kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
     if found.kind in ("heavier", "leaks") and (weight := _heaviest(cell, found.kind)).file:
         kept = [("the requests that were served", weight.file)]
+    if found.kind == "slower" and isinstance(large := _slower(cell), LargeSize):
+        kept = [(large.size, large.file)]
     for source, file in kept[:1]:
         found.sample, found.probe = source, probe.name if probe else None
         try:
@@ -86,6 +104,10 @@ def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
     """None where the ordinary check shows the fault, since the user's own sample tells more."""
     is_unrepeatable = bool(cell.accuracy and cell.accuracy.cause == "unrepeatable")
     return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
+
+
+def _slower(cell: Cell) -> Comparison:
+    return next(speed for speed in speeds_of(cell) if speed.verdict == "slower")
 
 
 def _heaviest(cell: Cell, kind: Kind) -> Weight:

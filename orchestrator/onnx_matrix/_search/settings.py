@@ -49,6 +49,8 @@ def _avoiding(fault: Fault) -> Settings | None:
         return fault.is_sound(ruling)
 
     remedies = [*([Settings(threads=1)] if fault.bad.threads > 1 else []), *fault.bad.kind.remedies]
+    if (ways := fault.bad.kind.ways_to_load) and fault.bad.settings | ways[1] == fault.bad.settings:
+        remedies.insert(0, ways[0])
     remedies += fault.bad.kind.memory_settings if fault.is_heavy else ()
     whole = next((change for change in remedies if fault.has_time() and avoids(change)), None)
     return whole or _optimisers(fault, avoids)

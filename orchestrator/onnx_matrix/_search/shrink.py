@@ -101,7 +101,7 @@ class Shrinker:
         if piece is None or not self._fails_alike(bad := self._fault.run(self._fault.bad, piece)):
             return None
         good = self._fault.run(self.control, piece) if self.control else None
-        needs_control = self._fault.kind != "broken" and self._fault.against != ITSELF
+        needs_control = self._fault.kind not in ("broken", "heavier") and self._fault.against != ITSELF
         if failure_of(good) if good else needs_control:
             return None
         shown = Shown(piece, bad, good)
@@ -118,6 +118,8 @@ class Shrinker:
             [result] = fault.race(self.control, [fault.bad], piece=shown.piece)
             shown.ratio = result.ratio
             return result.verdict == "slower"
+        if fault.is_heavy:
+            return fault.is_heavy(fault.bad, shown.piece)
         if fault.kind == "mismatch":
             shown.accuracy = fault.judged(shown.bad, shown.good).ruling.accuracy
             if _nature(shown.accuracy) != _nature(self._accuracy):

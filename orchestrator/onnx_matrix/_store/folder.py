@@ -218,6 +218,8 @@ class ResultsFolder:
 def feeds_named_by(cells: Sequence[Cell]) -> set[str]:
     names = {note.file for cell in cells if cell.workload for note in cell.workload.worst if note.file}
     names |= {weight.file for cell in cells for weight in cell.heavier if weight.file}
+    timed_large = (cell.latency.large for cell in cells if cell.latency)
+    names |= {large.file for large in timed_large if large and large.file}
     return names | {probe.finding.file for cell in cells for probe in cell.probes if probe.finding}
 
 

@@ -103,13 +103,8 @@ class Sweep:
 
     def _run_models(self, work: Sequence[tuple[ModelSpec, Sequence[Target]]], store: Store) -> None:
         settings = self.lab.settings
-        benchmark = (
-            Benchmark(
-                self.lab, self.comparisons * (1 + len(settings.serve.callers) if settings.serve else 1), weighs=True
-            )
-            if settings.latency or settings.profile
-            else None
-        )
+        speeds = 1 + len(settings.serve.callers) if settings.serve else 1
+        benchmark = Benchmark(self.lab, self.comparisons * speeds) if settings.latency or settings.profile else None
         targets = list({target.id: target for _, chosen in work for target in chosen if can_run(target)}.values())
         runners, pending = Runners(self.lab, targets), deque[_Row]()
         with contextlib.closing(runners), supervised(*runners.pools.values()):

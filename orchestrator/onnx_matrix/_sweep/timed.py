@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from onnx_matrix._execute.cells import Draft
 from onnx_matrix._execute.checker import Check
+from onnx_matrix._inputs.timed_sizes import TimedSizes
 from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._sweep.large_size import at_a_large_size
 from onnx_matrix._timing.conditions import lacks_gpu_readings
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import Benchmark
@@ -18,11 +20,14 @@ from onnx_matrix_schemas.cells import Latency, Remark
 def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
     for name, others in check.groups().items():
         group = [check.seen[target] for target in (name, *others) if not check.seen[target].case.target.info.emulated]
-        everyone = [TimedCase(seen.case, check.timed_feeds[name], seen.evidence.peak_memory_mb) for seen in group]
+        sizes = TimedSizes(check.subject, check.seen[name].sample, lab.settings.seed)
+        feeds, batch = check.timed_feeds[name], sizes.batch() if group[1:] else None
+        everyone = [TimedCase(seen.case, feeds, seen.evidence.peak_memory_mb, batch=batch) for seen in group]
         with quiet_host(lab.progress):
             real = timeable(check, name, [item.target.id for item in everyone])
             raced = [item for item in everyone if item.target.id in real]
             raced = _raced(raced, check, benchmark) if lab.settings.latency and raced else raced
+            large = at_a_large_size(lab, check, benchmark, raced, sizes) if raced else {}
             # A simulator's profile still shows what ran where, for one who asks for it.
             everyone = [*raced, *(item for item in everyone if item.target.id not in real and lab.settings.profile)]
             wanted = _worth_profiling([timed_case for timed_case in everyone if not timed_case.failure], lab)
@@ -31,6 +36,8 @@ def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
         for timed_case in everyone:
             draft, baseline = check.drafts[timed_case.target.id], everyone[0]
             _record(draft, timed_case, baseline)
+            if timed_case in large:
+                draft.facts["latency"].large = large[timed_case]
             if isinstance(mine := profiles.get(timed_case), str):
                 draft.ledger.remarks.append(Remark.of("no_profile", mine))
             elif mine:
@@ -64,12 +71,12 @@ def _raced(everyone: list[TimedCase], check: Check, benchmark: Benchmark) -> lis
     """Returns those that were timed together, their baseline first."""
     while everyone:
         baseline, *others = everyone
-        benchmark.run(baseline, others, margin_ms=check.subject.policy.margin_ms)
+        benchmark.run(baseline, others, margin_ms=check.subject.policy.margin_ms, weighs=True)
         if not baseline.failure:
             break
         # The baseline broke while it was timed, so the next one stands in.
         _record(check.drafts[baseline.target.id], baseline, baseline)
-        everyone = [TimedCase(other.case, other.feeds, other.memory_mb) for other in others]
+        everyone = [TimedCase(other.case, other.feeds, other.memory_mb, batch=other.batch) for other in others]
     return everyone
 
 

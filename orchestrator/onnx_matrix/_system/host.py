@@ -42,10 +42,23 @@ def free_memory_mb() -> float:
     return free / MEGABYTE
 
 
+def _status_mb(pid: int, *keys: str) -> list[float]:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return [int(status.partition(f"{key}:")[2].split()[0]) / 1024 for key in keys]
+
+
+def untouched_mb(pid: int) -> float | None:
+    """The most address space that it has held, beyond the most memory. Only Linux keeps that."""
+    with contextlib.suppress(OSError, IndexError):
+        reserved, touched = _status_mb(pid, "VmPeak", "VmHWM")
+        return reserved - touched
+    return None
+
+
 def peak_memory_mb(pid: int) -> float | None:
     try:
         if sys.platform == "linux":
-            return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+            return _status_mb(pid, "VmHWM")[0]
         memory = psutil.Process(pid).memory_info()
         return float(getattr(memory, "peak_wset", memory.rss)) / MEGABYTE
     except (OSError, IndexError, psutil.Error):

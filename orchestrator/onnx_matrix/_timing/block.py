@@ -18,6 +18,7 @@ from onnx_matrix._sessions.session import Session
 from onnx_matrix._system import host
 from onnx_matrix._system.process import in_parallel
 from onnx_matrix._timing.conditions import LoadWatch, Patience, cpu_seconds, gpu_use, hold, share_one_core
+from onnx_matrix._timing.footprint import COUNTS_CPU_TIME, read_footprint
 from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix_schemas.cells import Block
 from onnx_matrix_schemas.wire import Turn
@@ -71,7 +72,10 @@ def loaded(
 class LiveBlock:
     """The cases of a block that are alive together. Each has a new Block as its last."""
 
-    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience) -> None:
+    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, weighs: bool) -> None:
+        self._weighs = weighs
+        self._sessions: dict[TimedCase, tuple[Session, float | None]] = {}
+        self._cpu_ms: dict[TimedCase, list[float]] = {}
         self._lab, self._order, self._watch, self._patience = lab, order, watch, patience
         self._runners: dict[TimedCase, Runner] = {}
         self._usual_ms: dict[TimedCase, float] = {}
@@ -85,9 +89,23 @@ class LiveBlock:
             yield
             for timed_case, runner in self._runners.items():
                 timed_case.memory_mb = timed_case.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
+            if self._weighs:
+                self._weigh([case for case in self._runners if not case.failure])
+
+    def _weigh(self, cases: Sequence[TimedCase]) -> None:
+        def weigh(case: TimedCase) -> None:
+            block, (session, untouched_mb) = case.blocks[-1], self._sessions[case]
+            block.cpu_ms = statistics.median(self._cpu_ms[case]) if COUNTS_CPU_TIME and case in self._cpu_ms else None
+            hold(session.runner.pid, False)
+            read_footprint(session, block, case.batch, untouched_mb)
+
+        # Threads that spin on one core do so at another pace.
+        in_parallel(weigh, cases, 1 if any(case.target.threads > 1 for case in cases) else host.cores())
 
     def _load(self, timed_case: TimedCase, runner: Runner) -> None:
+        untouched_mb = host.untouched_mb(runner.pid)
         session, fixed = Session(runner, timed_case.case.measured()), self._lab.settings.warmup
+        self._sessions[timed_case] = session, untouched_mb
         session.bind(timed_case.feeds, timed_case.callers)
         warmup = runner.warm_until_steady() if fixed is None else runner.warm(fixed)
         self._usual_ms[timed_case] = statistics.fmean(warmup[-len(timed_case.feeds) :] or [0])
@@ -157,4 +175,5 @@ class LiveBlock:
         block.walls_ms += [turn["wall_ms"]] if timed_case.callers else []
         self._usual_ms[timed_case] = statistics.median(turn["ms"])
         timed_case.cpu_ms += turn["cpu_ms"]
+        self._cpu_ms.setdefault(timed_case, []).append(turn["cpu_ms"] / len(turn["ms"]))
         timed_case.never_quiet |= not turn["quiet"]

@@ -43,9 +43,8 @@ SCREENING = Effort(1, 1, 8, 10)
 class Benchmark:
     """The caller holds the host's lock."""
 
-    def __init__(self, lab: Lab, comparisons: int = 1, effort: Effort | None = None, weighs: bool = False) -> None:
-        """With ``weighs``, a target that may be heavier gets more processes too."""
-        self.lab, self.comparisons, self.weighs = lab, comparisons, weighs
+    def __init__(self, lab: Lab, comparisons: int = 1, effort: Effort | None = None) -> None:
+        self.lab, self.comparisons = lab, comparisons
         self.effort = effort or PRESETS[lab.settings.preset]
         self.order, self.watch = random.Random(lab.settings.seed), LoadWatch()
         self._drifted = False
@@ -60,21 +59,28 @@ class Benchmark:
         others: Sequence[TimedCase],
         deadline: float = math.inf,
         margin_ms: float | None = None,
+        weighs: bool = False,
     ) -> None:
-        """``margin_ms`` is the model's own."""
+        """``margin_ms`` is the model's own. With ``weighs``, a target that may be heavier gets more processes too."""
         budget = self.lab.settings.budget or self.effort.budget_s * max(2, len(others))
         margin_ms = self.lab.settings.margin_ms if margin_ms is None else margin_ms
-        _Race(self, baseline, others, min(deadline, time.monotonic() + budget), margin_ms).run()
+        _Race(self, baseline, others, min(deadline, time.monotonic() + budget), margin_ms, weighs).run()
         self._drifted |= not baseline.failure and abs(drift(baseline.blocks)) > _DRIFT
 
 
 class _Race:
     def __init__(
-        self, benchmark: Benchmark, baseline: TimedCase, others: Sequence[TimedCase], deadline: float, margin_ms: float
+        self,
+        benchmark: Benchmark,
+        baseline: TimedCase,
+        others: Sequence[TimedCase],
+        deadline: float,
+        margin_ms: float,
+        weighs: bool,
     ) -> None:
         self._benchmark, self._lab, self._effort = benchmark, benchmark.lab, benchmark.effort
         self._baseline, self._active, self._deadline = baseline, list(others), deadline
-        self._patience, self._margin_ms = Patience(), margin_ms
+        self._patience, self._margin_ms, self._weighs = Patience(), margin_ms, weighs
         self._rounds = 0
         self._start_s = 0.0
 
@@ -115,7 +121,7 @@ class _Race:
         result = timed_case.comparison = compare_speed(log_ratios(blocks, baseline), self._design)
         result.margin = self._design.margin
         result.budget_spent = is_spent and result.verdict == "inconclusive"
-        if self._benchmark.weighs and not timed_case.callers:
+        if self._weighs:
             timed_case.weighed = weigh(blocks, baseline, result.ratio or 1, self._benchmark.comparisons)
             if not timed_case.weighed.is_settled and len(blocks) < _MOST_BLOCKS_TO_WEIGH:
                 return False
@@ -127,7 +133,8 @@ class _Race:
         first, rounds = self._rounds, 0
         for group in groups:
             self._patience.renew()
-            block = LiveBlock(self._lab, self._benchmark.order, self._benchmark.watch, self._patience)
+            benchmark = self._benchmark
+            block = LiveBlock(self._lab, benchmark.order, benchmark.watch, self._patience, self._weighs)
             started = time.monotonic()
             with block.started(group):
                 loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3

@@ -23,6 +23,8 @@ class TimedCase:
     memory_mb: float | None = None
     callers: int = 0
     """The threads that call it at once. With none, single inferences are timed."""
+    batch: Values | None = None
+    """A feed of several rows, where those that are timed have one. Some kernels reserve memory only for that."""
     blocks: list[Block] = field(default_factory=list)
     comparison: Comparison | None = None
     weighed: Weighed | None = None
@@ -46,9 +48,8 @@ class TimedCase:
             return None
         latency = summarise(self.blocks, self._against(baseline))
         latency.baseline, latency.cpu_percent = baseline.target.id, 100 * self.cpu_ms / sum(samples_of(self.blocks))
-        if sides := self.weighed and self.weighed.comparisons:
-            latency.load, latency.first_call = sides.get("load"), sides.get("first_call")
-            latency.memory = sides.get("memory")
+        for aspect, comparison in self.weighed.comparisons.items() if self.weighed else ():
+            setattr(latency, aspect, comparison)
         if self.gpu:
             latency.gpu_percent = statistics.median(percent for percent, _ in self.gpu)
             latency.gpu_memory_mb = max(megabytes for _, megabytes in self.gpu)

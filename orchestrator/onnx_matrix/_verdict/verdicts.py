@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx_matrix._compare.weights import FLOORS
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     Accuracy,
@@ -36,13 +37,14 @@ def kinds_of(cell: Cell) -> list[Kind]:
 
 
 def speeds_of(cell: Cell) -> list[Comparison]:
-    """Of single inferences, and with each number of callers."""
-    return [*([cell.latency] if cell.latency else []), *(cell.serving.callers if cell.serving else [])]
+    """Of single inferences, at a large size, and with each number of callers."""
+    single = [cell.latency, cell.latency.large] if cell.latency else []
+    return [*filter(None, single), *(cell.serving.callers if cell.serving else [])]
 
 
 def weighings_of(cell: Cell) -> list[Comparison]:
     latency = cell.latency
-    return [*filter(None, (latency.load, latency.first_call, latency.memory))] if latency else []
+    return [*filter(None, (getattr(latency, aspect) for aspect in FLOORS))] if latency else []
 
 
 def shown_by_probes(cell: Cell, kind: Kind) -> list[ProbeResult]:
@@ -85,7 +87,7 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
         kinds.append("mismatch")
     if cell.probes and {probe.verdict for probe in cell.probes} <= {"match", "unchecked"} and is_match:
         kinds.append("fragile")
-    if cell.latency and cell.latency.verdict in ("same", "faster", "baseline"):
+    if cell.latency and all(speed.verdict in ("same", "faster", "baseline") for speed in speeds_of(cell)):
         kinds.append("slower")
     if cell.serving and cell.serving.growth_kb_per_call is not None:
         kinds.append("leaks")

@@ -48,7 +48,7 @@ class OrtAdapter(Adapter):
         session = choice.create(
             lambda: _session_options(ort, job, choice),
             lambda options, providers: ort.InferenceSession(
-                job.path,
+                Path(job.path).read_bytes() if choice.setup.load_from_bytes else job.path,
                 options,
                 providers=providers,
                 disabled_optimizers=set(choice.setup.disabled_optimizers),

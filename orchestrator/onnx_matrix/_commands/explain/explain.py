@@ -170,7 +170,7 @@ class _Investigator:
             fault, functools.partial(passes_in_a_run, self._lab, self._plan, cell, fault.found.kind)
         )
         with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
-            if fault.kind != "heavier":
+            if fault.kind != "heavier" or fault.found.aspect == "growth":
                 self._shrink(fault, workaround, Path(scratch))
             elif fault.found.optimizers:  # What a part of a graph weighs says little about the whole.
                 fault.found.operator = fusion(fault, Path(scratch))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnx_matrix._compare.weights import LEAK_KB_A_CALL
 from onnx_matrix._models.tensors import Values, element_type_of
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._reports import causes
@@ -22,6 +23,7 @@ from onnx_matrix._sessions.session import Case, Session
 from onnx_matrix._system.host import this_host
 from onnx_matrix._verdict.judge import where_it_ran
 from onnx_matrix_schemas.cells import ITSELF, Accuracy
+from onnx_matrix_schemas.matrix import Serve
 from onnx_matrix_schemas.wire import NUMPY_TYPES, STRING
 
 _OPENING = '''\
@@ -99,6 +101,22 @@ print(f"{{ms:.4g}} ms for one inference")
 # Between the good and the bad release on the machine that wrote this. Elsewhere, compare the two printed times.
 assert ms < {limit:.4g}, "slower than the good release"
 """
+_LEAKING = """\
+
+import psutil
+
+
+def kilobytes_after(calls):
+    for call in range(calls):
+        run(feeds[call % len(feeds)])
+    return psutil.Process().memory_info().rss / 1024
+
+
+# A cache has filled by the end of the first lap.
+before, after = kilobytes_after({calls}), kilobytes_after({calls})
+print(f"{{(after - before) / {calls}:.3g}} KB more after each call")
+assert after - before < {limit}, "memory keeps growing"
+"""
 
 
 def fits_in_npz(shown: Shown) -> bool:
@@ -120,20 +138,25 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
     script += _CONCURRENT.format(callers=sample.callers, repeats=sample.repeats) if sample.callers else ""
     if shown.accuracy:
         script += _comparing(fault, shown, shown.accuracy, files, folder)
+    elif fault.is_heavy:
+        calls = 2 * (fault.lab.settings.serve or Serve()).requests
+        script += _LEAKING.format(calls=calls, limit=round(LEAK_KB_A_CALL * calls))
     elif shown.ratio and control:
         times = [_best_ms(fault, target, shown) for target in (control, bad)]
         script += _TIMING.format(
             repeats=max(5, min(2000, int(1500 / times[1]))), limit=statistics.geometric_mean(times)
         )
     good = control if control and control.info.runtime == bad.info.runtime and control.id != bad.id else None
-    issue = bug_report(fault.found, bad.info, good.info if good else None, _observed(shown), this_host())
+    observed = "The process's memory grows with every call." if fault.is_heavy else _observed(shown)
+    issue = bug_report(fault.found, bad.info, good.info if good else None, observed, this_host())
+    more = "psutil\n" if fault.is_heavy else ""
     texts = {
         "reproduce.py": script + 'print("The fault is absent.")\n',
-        "requirements.txt": _pins(bad),
+        "requirements.txt": _pins(bad) + more,
     }
     # With no truth, the release that changed may be the one that was mended.
     texts |= {} if lacks_truth(fault.found) else {"ISSUE.md": issue}
-    for name, text in {**texts, **({"requirements-good.txt": _pins(good)} if good else {})}.items():
+    for name, text in {**texts, **({"requirements-good.txt": _pins(good) + more} if good else {})}.items():
         (folder / name).write_text(text, encoding="utf-8")
 
 

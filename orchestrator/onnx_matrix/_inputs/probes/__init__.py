@@ -52,6 +52,7 @@ def probes_for(subject: Subject, sample: Sample, seed: int, keeps_shapes: bool =
         *([on_itself("after extreme values", "earlier call", first, extreme=True)] if extreme else []),
         # Last, because a runtime that refuses one may have to compile the model again.
         *empty,
+        on_itself("loaded from bytes", "bytes", light.feed),
         *_threads(start, [*differing, *resized]),
     ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from onnx_matrix._inputs.chains import token_input
 from onnx_matrix._inputs.generate import Generator
 from onnx_matrix._inputs.probes.start import Input, Probe, Start
 from onnx_matrix._inputs.probes.values import varied
+from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Array, Values, put_aside
 from onnx_matrix._system.errors import BadInput
 
@@ -40,6 +41,13 @@ class Sizes:
             wanted = (_ODD, self._large(names), 1, _PAST_FLOATS, *[_PAST_BYTES] * self._start.is_small)
             for size in dict.fromkeys(size for size in wanted if size not in (0, now)):
                 yield from self._probe(f"{names[0]} = {size}", self._affordable(dict.fromkeys(names, size)))
+
+    def grown(self, factor: int, kept: Collection[str], only_ones: bool) -> Iterator[Sample]:
+        for names in (names for names in self._groups if not any(name in kept for name in names)):
+            now = self._now[names[0]]
+            size = now * factor if now == 1 else min(now * factor, self._start.dimensions.most_tokens or now * factor)
+            if size > now and (now == 1 or not only_ones):
+                yield from (probe.sample for probe in self._probe(f"{names[0]} = {size}", dict.fromkeys(names, size)))
 
     def empty(self) -> Iterator[Probe]:
         for names in (names for names in self._groups if self._now[names[0]]):

@@ -22,7 +22,7 @@ from onnx_matrix._models.traits import reached_outputs
 
 Role = Literal["number", "flag", "index", "category", "follower", "fixed"]
 """A follower must agree with the sizes of other inputs. A fixed input keeps its values in every probe."""
-Against = Literal["baseline", "earlier call", "itself", "threads"]
+Against = Literal["baseline", "earlier call", "itself", "bytes", "threads"]
 
 _SMALL_MODEL_BYTES, _SMALL_FEED = 1024**2, 100_000
 _LEAST_POSITIVE = 0.01
@@ -38,6 +38,8 @@ class Probe:
     resizes: bool = False
     maybe_open: frozenset[str] = frozenset()
     """The outputs that the standard may leave open, by the graph's shape. Where the referee can run, it decides."""
+    is_real: bool = False
+    """Its values are as real data has them, so only the baseline can show that the model does not take them."""
 
     @property
     def name(self) -> str:
@@ -54,6 +56,8 @@ class Input:
     edges: Edges = field(default_factory=Edges)
     bounds: list[float] | None = None
     """The user's own range."""
+    takers: frozenset[str] = frozenset()
+    """The operators that get its values unchanged."""
 
     @property
     def name(self) -> str:
@@ -100,7 +104,16 @@ class Start:
         is_unbounded = "scatter" in reach.hazards or (reach.is_index and not demands.below)
         role = "fixed" if is_set or reach.steers or is_unbounded else _role(array, demands)
         edges = edges_of(uses, element_type) if role == "number" else Edges()
-        return Input(port, array, role, demands, reach, edges, entry.ranges.get(name))
+        return Input(
+            port,
+            array,
+            role,
+            demands,
+            reach,
+            edges,
+            entry.ranges.get(name),
+            frozenset(use.node.op_type for use in uses),
+        )
 
     def with_role(self, *roles: Role) -> list[Input]:
         return [item for item in self.inputs if item.role in roles and item.array.size]
@@ -112,6 +125,7 @@ class Start:
         open_results: Sequence[Hazard] = (),
         extreme: bool = False,
         exact: bool = False,
+        is_real: bool = False,
     ) -> list[Probe]:
         """With ``exact``, values sit on edges on purpose."""
         feeds = tuple(feeds)
@@ -124,7 +138,9 @@ class Start:
             if holds_floats(item.array) and not (exact and item.edges.decides)
         )
         sample = Sample(feeds, source=name, guessed=tuple(loose), is_probe=True)
-        return [Probe(sample, self.cost_of(feeds), extreme, maybe_open=self.behind(changed, open_results))]
+        return [
+            Probe(sample, self.cost_of(feeds), extreme, maybe_open=self.behind(changed, open_results), is_real=is_real)
+        ]
 
     def cost_of(self, feeds: Sequence[Values]) -> float:
         sizes = sum(value.size for feed in feeds for value in feed.values() if isinstance(value, np.ndarray))

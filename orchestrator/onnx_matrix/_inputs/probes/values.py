@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from onnx_matrix._inputs.generate import Generator
+from onnx_matrix._inputs.probes.ranges import handles_missing, real_ranges
 from onnx_matrix._inputs.probes.reach import Hazard
 from onnx_matrix._inputs.probes.start import Input, Probe, Start
 from onnx_matrix._models.tensors import Array, Value, Values, holds_floats, put_aside
@@ -48,6 +49,12 @@ def ordinary(start: Start) -> Iterator[Probe]:
     yield from start.probe("flags flipped", [_changed(start, start.with_role("flag"), lambda item: ~item.array)])
     unknown = _changed(start, start.with_role("category"), lambda item: _sprinkled(start, item, _unknown(item)))
     yield from start.probe("unknown categories", [unknown])
+    for name, drawn in real_ranges(start).items():
+        feed = {item.name: put_aside(_within(item, values)) for item, values in drawn.items()}
+        yield from start.probe(name, [{**start.feed, **feed}], _ORDINARY, is_real=True)
+    tolerant = [item for item in numbers if handles_missing(item) and not item.bounds]
+    missing = _changed(start, tolerant, lambda item: _sprinkled(start, item, [np.nan]))
+    yield from start.probe("missing values", [missing], (*_ORDINARY, "order"))
 
 
 def extreme(start: Start) -> Iterator[Probe]:
@@ -71,6 +78,7 @@ def extreme(start: Start) -> Iterator[Probe]:
     # Past where exp overflows, and then past where a square does.
     yield from probe("large values", floats, lambda item: _scaled(item, 200), "ties")
     yield from probe("huge values", floats, among(lambda limits: [limits.max / 4, -limits.max / 4]), "order")
+    yield from probe("sums that overflow", floats, among(lambda limits: [limits.max * 0.75]), "order")
     yield from probe("a large mean", floats, lambda item: _scaled(item, 1, _limits(item.array).eps ** -0.5), "ties")
     whole = [item for item in numbers if item not in floats]
     yield from probe("integer limits", whole, among(lambda limits: [limits.max, limits.min]), "ties")

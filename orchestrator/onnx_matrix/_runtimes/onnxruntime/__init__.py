@@ -67,6 +67,10 @@ class OnnxRuntime(RuntimeKind):
     without_spinning = Settings(session_options={_SPINNING: False})
     memory_settings = (Settings(session_options={"session.disable_prepacking": True}),)
     without_saturation = _EXACT_INT8
+    ways_to_load = (
+        Settings(session_options={"load_from_bytes": False}),
+        Settings(session_options={"load_from_bytes": True}),
+    )
     remedies = (
         *(Settings(session_options={key: False}) for key in _MEMORY_PLANNING),
         _EXACT_INT8,

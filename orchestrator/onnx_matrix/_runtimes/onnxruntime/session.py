@@ -23,6 +23,7 @@ _TYPES: dict[str, type] = {
     **dict.fromkeys(("intra_op_num_threads", "inter_op_num_threads", "log_severity_level", "log_verbosity_level"), int),
     **dict.fromkeys(("io_binding", "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"), bool),
     "use_deterministic_compute": bool,
+    "load_from_bytes": bool,
 }
 _TYPE_WORDS = {list: "a list of names", int: "a whole number", bool: "true or false"}
 _PROVIDER_NAMES = {"cuda": "CUDA", "tensorrt": "Tensorrt", "directml": "Dml", "openvino": "OpenVINO", "qnn": "QNN"}
@@ -77,7 +78,7 @@ def _set(setup: OrtSetup, key: str, value: Option) -> None:
         setup.enums[key] = _ENUMS[key][str(value)]
     elif "." in key:
         setup.config[key] = as_text(value, "1", "0")
-    elif key in ("disabled_optimizers", "io_binding"):
+    elif key in ("disabled_optimizers", "io_binding", "load_from_bytes"):
         setattr(setup, key, value)
     else:
         setup.attributes[key] = value
@@ -98,7 +99,7 @@ def snippet(where: Where, setup: OrtSetup, path: str, by_device: bool, preamble:
         lines += [f"import {module}", f"options.register_custom_ops_library({module}.get_library_path())"]
     lines += [f"options.register_custom_ops_library({library!r})" for library in setup.custom_op_libraries]
     name = f"{_PROVIDER_NAMES.get(where.provider or '', where.provider or 'CPU')}ExecutionProvider"
-    arguments = [repr(path), "options"]
+    arguments = [f"open({path!r}, 'rb').read()" if setup.load_from_bytes else repr(path), "options"]
     if by_device and where.provider:
         lines += _picking_a_device(where, setup, name)
     else:
