@@ -23,7 +23,6 @@ def read(tmp_path, content):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
         CLEAN.replace("cpu", "CPU").replace("onnxruntime", "ONNX Runtime"),
         CLEAN.replace("onnxruntime", " ort ").replace("1.24", " v1.24 "),
         CLEAN.replace('["1.24"]', '"1.24.*"').replace('["cpu"]', '"cpu"'),

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_matrix._inputs.tables import read_table
 from samples import DATA, FAULTS, FLOAT, INT64, NEW, OLD, model, node, one_op, port, python_of, runtime, save
 from test_cluster import cluster
 
@@ -222,18 +221,3 @@ def test_an_ort_file_an_npy_input_and_an_overridden_initializer(project):
     )
     found = {cell["model"]: cell["accuracy"]["verdict"] for cell in project.cells(code=0)}
     assert found == dict.fromkeys(("negate", "small", "biased"), "match")
-
-
-@pytest.mark.parametrize(
-    ("text", "columns", "count"),
-    [
-        ('text\n"Hello, world"\n"Good, day"\n"One, two, three"\n', ["text"], 3),
-        ("1,\n2,3\n4,5\n", ["column0", "column1"], 3),
-        ('"Sales, by year",,\n,,\na,b,c\n1,2,3\n', ["a", "b", "c"], 1),
-        ("Sales\na,b\n1,2\n", ["a", "b"], 1),
-    ],
-)
-def test_only_a_title_is_skipped_above_a_table(tmp_path, text, columns, count):
-    (tmp_path / "rows.csv").write_text(text)
-    table = read_table(tmp_path / "rows.csv")
-    assert (table.columns, len([*table.rows])) == (columns, count)

@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     StrictInt,
     StringConstraints,
     model_validator,
@@ -118,6 +119,19 @@ def _pattern(text: str) -> str:
     except re.error as error:
         raise ValueError(f"{text} is not a regular expression ({error}); put \\ before brackets and dots") from None
     return text
+
+
+def _separator(value: Any) -> Any:
+    named = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    return named.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f'there is no encoding "{name}"; write one such as "utf-8" or "cp1251"') from None
+    return name
 
 
 def _ordered(bounds: list[float]) -> list[float]:
@@ -290,6 +304,20 @@ class Model(Table):
     """An .npz or .npy file, or a test_data_set_N folder."""
     samples: Text | None = None
     """Many inputs: a table, lines of text, a folder or glob of .npz files or data sets, or "loader.py:function"."""
+    separator: Annotated[Argument, BeforeValidator(_separator), Field(pattern=r'^[^"\r\n]$')] | None = None
+    """The character between a table's cells. Default: the one that parts its lines evenly."""
+    decimal: Literal[".", ","] | None = None
+    """A table's decimal mark. Default: the one that its numbers show."""
+    header: StrictBool | Annotated[StrictInt, Field(ge=1)] | None = None
+    """Whether a table starts with its columns' names, or the line that they are on."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """Of samples as text. Default: UTF-8, UTF-16 or Windows-1252."""
+    columns: Annotated[list[Text], Listed] = []
+    """The columns to feed, in order. With header = false, the names of all of them."""
+    sheet: Text | None = None
+    """The sheet of a workbook that has several."""
+    loader_python: Text | None = None
+    """The venv or the Python that runs a loader. Default: this tool's."""
     tokenizer: Text | None = None
     """For text: a tokenizer.json, or hf://OWNER/REPO/tokenizer.json."""
     labels: Text | None = None

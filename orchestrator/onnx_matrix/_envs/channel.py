@@ -54,7 +54,7 @@ def runner_launch(environment: Environment) -> Launch:
         "-I",
         "-X",
         "utf8",
-        str(_installed_runner()),
+        str(runner_copy() / "onnx_matrix_runner" / "__main__.py"),
         str(os.getpid()),
     ]
     command += [str(environment.side_folder)] if environment.side_folder else []
@@ -271,7 +271,7 @@ def runner_digest() -> str:
     return _runner_sources()[0]
 
 
-def _installed_runner() -> Path:
+def runner_copy() -> Path:
     """A copy outside our site-packages, which must never be on the runner's path."""
     name, files = _runner_sources()
     folder = cache_folder("runner") / name
@@ -280,4 +280,4 @@ def _installed_runner() -> Path:
         if not path.exists() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, content)
-    return folder / "onnx_matrix_runner" / "__main__.py"
+    return folder

@@ -10,15 +10,20 @@ from collections.abc import Generator
 from pathlib import Path
 
 from onnx_matrix._compare.evidence import Failure
-from onnx_matrix._envs.channel import Channel, Launch
-from onnx_matrix._system.errors import BadInput
+from onnx_matrix._envs.channel import Channel, Launch, runner_copy
+from onnx_matrix._envs.venvs import own_interpreter
+from onnx_matrix._system.errors import BadInput, EnvError
 from onnx_matrix._system.text import one_line, printable
 from onnx_matrix_schemas import wire
 
+# No __pycache__ may appear beside the user's files: a gate leaves the working tree as it is.
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
 
-def loaded(path: Path, function: str, timeout: float) -> Generator[object, None, None]:
+
+def loaded(path: Path, function: str, timeout: float, python: str | None) -> Generator[object, None, None]:
     count, result = 0, wire.Message()
-    with _Loader(lambda: _launch(path, function), timeout) as loader:
+    launch = _launch_with(python, path, function) if python else _launch(path, function)
+    with _Loader(lambda: launch, timeout) as loader:
         while not result:
             try:
                 result = loader.next_batch()
@@ -33,7 +38,8 @@ def loaded(path: Path, function: str, timeout: float) -> Generator[object, None,
         )
     if "raised" in result:
         line, kind, message = result["raised"]
-        mend = "; install it beside onnx-matrix" if kind == "ModuleNotFoundError" else ""
+        mend = f"; install it for {python}" if python else '; to use your own packages, add loader_python = ".venv"'
+        mend = mend if kind == "ModuleNotFoundError" else ""
         place = f"{path}, line {line}" if line else path
         raise BadInput(f"{place}: the loader raised {kind}: {one_line(message, 300)}{mend}")
 
@@ -41,8 +47,18 @@ def loaded(path: Path, function: str, timeout: float) -> Generator[object, None,
 def _launch(path: Path, function: str) -> Launch:
     command = [sys.executable, "-P", "-m", f"{__package__}.loader_process", str(path.absolute()), function]
     search = os.pathsep.join(map(os.path.abspath, sys.path))
-    # No __pycache__ may appear beside the user's files: a gate leaves the working tree as it is.
-    return Launch(command, {**os.environ, "PYTHONPATH": search, "PYTHONDONTWRITEBYTECODE": "1"}, path.parent)
+    return Launch(command, {**os.environ, **_NO_BYTECODE, "PYTHONPATH": search}, path.parent)
+
+
+def _launch_with(python: str, path: Path, function: str) -> Launch:
+    """Of our packages, that Python sees only the protocol's module and msgpack."""
+    try:
+        side_folder = own_interpreter(python).side_folder
+    except EnvError as error:
+        raise BadInput(f"loader_python: {python} cannot be used ({one_line(str(error), 200)})") from None
+    search = [str(runner_copy()), str(side_folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    command = [python, str(Path(__file__).with_name("loader_process.py")), str(path.absolute()), function]
+    return Launch(command, {**os.environ, **_NO_BYTECODE, "PYTHONPATH": os.pathsep.join(search)}, path.parent)
 
 
 class _Loader(Channel):

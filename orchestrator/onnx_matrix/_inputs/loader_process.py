@@ -1,4 +1,4 @@
-"""Runs a user's loader: ``python -m THIS FILE FUNCTION``. It speaks the runner's protocol.
+"""Runs a user's loader: ``python THIS FILE FUNCTION``, maybe on the project's Python. It speaks the runner's protocol.
 
 Each request gets some samples, pickled, as parts. The result is empty while there are more.
 """
@@ -87,7 +87,8 @@ def main(path: str, function: str) -> None:
     with os.fdopen(os.dup(0), "rb") as requests, os.fdopen(os.dup(1), "wb") as channel:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        sys.path.insert(0, os.path.dirname(path))
+        ours = os.path.dirname(os.path.realpath(__file__))
+        sys.path[:] = [os.path.dirname(path), *(entry for entry in sys.path if entry != ours)]
         wire.receive(requests)
         for reply in _replies(path, function):
             sys.stdout.flush()

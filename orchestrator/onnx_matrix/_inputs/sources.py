@@ -10,17 +10,23 @@ from pathlib import Path
 
 from onnx import ValueInfoProto
 
-from onnx_matrix._inputs import given, tables
-from onnx_matrix._inputs.columns import Columns
+from onnx_matrix._inputs import given
 from onnx_matrix._inputs.loader import loaded
 from onnx_matrix._inputs.rows import Row
+from onnx_matrix._inputs.tables import read_table
+from onnx_matrix._inputs.tables.binary import read_columns
+from onnx_matrix._inputs.tables.columns import Columns
+from onnx_matrix._inputs.tables.table import Expected, Table
+from onnx_matrix._inputs.tables.text_file import text_of
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.samples import RECORDING_MARK
 from onnx_matrix._plan.model_files import ModelSpec, loader_of, matches
+from onnx_matrix._plan.rules import interpreter_path
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput, spelling_hint
 from onnx_matrix._system.files import resolved_path
 from onnx_matrix_schemas.cells import Remark
+from onnx_matrix_schemas.wire import STRING
 
 _ARRAYS = (".npz", ".npy")
 
@@ -44,21 +50,26 @@ class Source:
             return self._generated(path, function)
         if not path.is_file():
             return self._files(path)
-        if suffix in (*tables.SEPARATED, *tables.TYPED):
-            return self._table(tables.read_table(path))
         if suffix in _ARRAYS:
-            return self._table(table) if (table := tables.read_columns(path)) else iter([self._file(path, path.name)])
-        return self._lines(path)
+            return self._table(table) if (table := read_columns(path)) else iter([self._file(path, path.name)])
+        table = read_table(path, self.spec.entry, self._expected())
+        return self._table(table) if table else self._lines(path)
 
-    def _table(self, table: tables.Table) -> Iterator[Row]:
-        columns, entry = Columns(self.path, table, self.spec.entry.labels, self.remarks), self.spec.entry
+    def _expected(self) -> Expected:
+        entry = self.spec.entry
+        names = ["text"] if entry.tokenizer else [port.name for port in self.needed]
+        takes_text = bool(entry.tokenizer) or any(port.type.tensor_type.elem_type == STRING for port in self.needed)
+        return Expected([*names, *filter(None, [entry.labels])], takes_text)
+
+    def _table(self, table: Table) -> Iterator[Row]:
+        columns, entry = Columns(self.path, table, self.spec.entry, self.remarks), self.spec.entry
         others = [port for port in (*self.graph.inputs, *self.graph.overridable) if port not in self.needed]
         return columns.texts() if entry.tokenizer else columns.feeds(self.needed, others)
 
     def _lines(self, path: Path) -> Iterator[Row]:
         if self.spec.entry.labels:
             raise BadInput(f"{path}: lines of text have no labels; use a table with a column called text")
-        for number, line in enumerate(re.finditer(r"^.*$", tables.text_of(path), re.M), 1):
+        for number, line in enumerate(re.finditer(r"^.*$", text_of(path, self.spec.entry.encoding), re.M), 1):
             if len(line[0]) > limits.LINE_CHARACTERS:
                 raise BadInput(
                     f"{path}, line {number}: past the limit of a million characters; put each sample on a line"
@@ -99,7 +110,9 @@ class Source:
         )
 
     def _generated(self, path: Path, function: str) -> Iterator[Row]:
-        with contextlib.closing(loaded(path, function, self.timeout)) as items:
+        python = self.spec.entry.loader_python
+        interpreter = python and (interpreter_path(python, self.spec.folder) or python)
+        with contextlib.closing(loaded(path, function, self.timeout, interpreter)) as items:
             for number, item in enumerate(items, 1):
                 yield self._item(f"{path.name}, sample {number}", item)
 

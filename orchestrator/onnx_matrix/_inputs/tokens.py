@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.tensors import Array
 from onnx_matrix._system.errors import BadInput, lacking_extra
 from onnx_matrix._system.text import one_line
+
+# Where tokenizer.json names none. A decoder that has no pad token pads with its end of text.
+_PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|padding|>", "<PAD>", "<|endoftext|>", "</s>", "<eos>", "<|end_of_text|>")
 
 
 class Tokens:
@@ -28,16 +32,13 @@ class Tokens:
             )
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
-            if is_prompt:
-                tokenizer.padding = None
-            elif length:
-                pad = tokenizer.padding or tokenizers.Padding()
-                tokenizer.padding = tokenizers.Padding(
-                    length=length, pad_id=pad.pad_id, pad_token=pad.pad_token, direction=pad.direction
-                )
-            if most := length or (longest if not tokenizer.truncation else None):
-                tokenizer.truncation = tokenizers.Truncation(max_length=most)
+            own = tokenizer.truncation
+            if most := length or min(filter(None, [longest, own and own.max_length]), default=None):
+                tokenizer.truncation = tokenizers.Truncation(most, direction=own.direction if own else "right")
+            tokenizer.padding = None if is_prompt else _padding(tokenizer, path, length, most)
             self._tokenizer = tokenizer.compile()
+        except BadInput:
+            raise
         except Exception as error:  # It raises plain exceptions.
             raise BadInput(
                 f"{path}: not a tokenizer that can be used ({one_line(str(error), 200)}); give its tokenizer.json"
@@ -52,4 +53,24 @@ class Tokens:
     def feed(self, text: str) -> dict[str, Array]:
         encoding = self._tokenizer.encode(text)
         fields = {name: np.array([getattr(encoding, field)], np.int64) for name, field in self._fields.items()}
-        return {**fields, **{name: np.arange(len(encoding))[None] for name in self._positions}}
+        # Padding on the left takes no position.
+        positions = np.maximum(np.cumsum([encoding.attention_mask], axis=1, dtype=np.int64) - 1, 0)
+        return {**fields, **dict.fromkeys(self._positions, positions)}
+
+
+def _padding(tokenizer: Any, path: Path, length: int | None, most: int | None) -> Any:
+    from tokenizers import Padding
+
+    if own := tokenizer.padding:
+        fixed = length or (own.length and min(own.length, most or own.length))
+        return Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, fixed)
+    if not length:
+        return None
+    known = ((token, tokenizer.compile().token_to_id(token)) for token in _PAD_TOKENS)
+    for token, number in known:
+        if number is not None:
+            return Padding(pad_id=number, pad_token=token, length=length)
+    raise BadInput(
+        f"{path}: the model takes exactly {length} tokens, and this tokenizer has no token to pad with; "
+        "save it with padding enabled"
+    )

@@ -48,6 +48,7 @@ _PATH_KEYS = (
     "against",
     "custom_ops",
     "interpreter",
+    "loader_python",
     "packages",
 )
 _BACKSLASH_HINT = (

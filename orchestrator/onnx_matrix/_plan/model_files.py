@@ -94,7 +94,7 @@ def _builtin_problems(key: str, source: str) -> Problems:
 
 
 def _file_problems(entry: Model, folder: Path) -> Problems:
-    local = {key: getattr(entry, key) for key in ("inputs", "expected", "tokenizer", "against")}
+    local = {key: getattr(entry, key) for key in ("inputs", "expected", "tokenizer", "against", "loader_python")}
     for key, text in {**local, "samples": entry.samples and loader_of(entry.samples)[0]}.items():
         if not text or (key in ("tokenizer", "against") and hub_address(text)):
             continue
@@ -108,6 +108,7 @@ def _file_problems(entry: Model, folder: Path) -> Problems:
 
 def _combination_problems(entry: Model) -> Problems:
     metric = entry.agreement.metric if entry.agreement else None
+    is_loader = bool(entry.samples and loader_of(entry.samples)[1])
     mistakes = [
         (
             "keep_fp32",
@@ -117,6 +118,11 @@ def _combination_problems(entry: Model) -> Problems:
         ("inputs", entry.samples, "samples gives the inputs; keep one of the two"),
         ("expected", entry.samples, "it holds one sample's outputs; put each sample's own beside its inputs"),
         ("tokenizer", not entry.samples, 'there is no text to turn into tokens; add samples = "sentences.txt"'),
+        ("loader_python", not is_loader, 'there is no loader to run; add samples = "loader.py:samples"'),
+        *(
+            (key, is_loader or not entry.samples, 'there is no table to read; add samples = "rows.csv"')
+            for key in ("separator", "decimal", "header", "encoding", "columns", "sheet")
+        ),
         ("labels", not entry.samples, 'there are no samples to hold them; add samples = "rows.csv"'),
         (
             "agreement",

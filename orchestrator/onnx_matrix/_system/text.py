@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 from onnx_matrix_schemas.secrets import redact
 
@@ -13,17 +14,17 @@ _QUOTED = re.compile(r"""(?<=(["'`]))[^"'`]+(?=\1)""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # Among all code pages, a short file would be guessed wrongly.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
-def decoded(data: bytes) -> str:
+def decoded(data: bytes, encoding: str | None = None) -> str:
     """A text file as editors, shells and spreadsheets save it. Raises UnicodeError."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1)
-    # A few symbols can look more like language in another encoding, but no other is valid UTF-8 by chance.
-    best = min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in data, default=None)
-    if best is None:
+    # No chunk is scored as language: a few symbols would look more like it in another encoding.
+    unscored: Any = {"steps": 1, "chunk_size": 1, "threshold": 2, "preemptive_behaviour": False}
+    best = data.decode(encoding) if encoding else from_bytes(data, cp_isolation=_ENCODINGS, **unscored).best()
+    if best is None or "\0" in str(best):
         raise UnicodeError("this is not text; save the file as UTF-8")
     # \x1a ends a file in DOS, and csv.writer on Windows can leave \r\r\n.
     return re.sub(r"\r+\n?", "\n", str(best).removeprefix("\ufeff").removesuffix("\x1a"))

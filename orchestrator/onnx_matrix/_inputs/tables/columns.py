@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,46 +15,64 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from onnx_matrix._inputs.rows import Row
-from onnx_matrix._inputs.tables import Table
+from onnx_matrix._inputs.tables.numbers import MISSING, Numbers, tidied
+from onnx_matrix._inputs.tables.table import Table, is_blank, plain_name
 from onnx_matrix._models.tensors import Array, is_float
 from onnx_matrix._system.errors import BadInput, spelling_hint
 from onnx_matrix_schemas.cells import Remark
+from onnx_matrix_schemas.matrix import Model
 from onnx_matrix_schemas.wire import STRING
 
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a"}
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_ROW_NUMBERS = re.compile(r"column0+|unnamed: 0|__index_level_0__", re.I)
-
-
-def _plain(name: str) -> str:
-    """skl2onnx, for one, writes each odd character of a column's name as an underscore."""
-    return re.sub(r"\W", "_", name.strip().casefold())
+_ROW_NUMBERS = re.compile(r"unnamed: 0|__index_level_0__", re.I)
 
 
 class Columns:
-    def __init__(self, path: Path, table: Table, labels: str | None, remarks: list[Remark]) -> None:
-        self._remarks = remarks
-        self._path, self._table, self._decimal_comma = path, table, False
-        self._label = self._find(labels) if labels else None
-        if labels and self._label is None:
-            raise BadInput(f'{path}: there is no column "{labels}" for labels; {spelling_hint(labels, table.columns)}')
-        self._others = [index for index in range(len(table.columns)) if index != self._label]
+    def __init__(self, path: Path, table: Table, entry: Model, remarks: list[Remark]) -> None:
+        self._path, self._table, self._remarks = path, table, remarks
+        self._numeric: list[int] = []
+        self._numbers = Numbers(entry.decimal, table.decimal, self._numeric_cells)
+        self._label = self._required(entry.labels, "labels") if entry.labels else None
+        self._are_chosen = bool(entry.columns)
+        # Row numbers, and separators at the ends of lines, make columns with no name.
+        named = [index for index, name in enumerate(table.columns) if name and not _ROW_NUMBERS.fullmatch(name)]
+        used = [self._required(name, "columns") for name in entry.columns] or named or range(len(table.columns))
+        self._others = [index for index in used if index != self._label]
+
+    def _numeric_cells(self) -> Iterator[Any]:
+        return (cells[index] for cells in self._table.rows() for index in self._numeric)
+
+    def _required(self, name: str, key: str) -> int:
+        if (index := self._find(name)) is None:
+            raise BadInput(f'{self._path}: there is no column "{name}" for {key}; {self._hint(name)}')
+        return index
+
+    def _hint(self, name: str) -> str:
+        if any(self._table.columns):
+            return spelling_hint(name, filter(None, self._table.columns))
+        return 'the table has no header, so add one, or add header = false and columns = ["a", "b"]'
 
     def _find(self, name: str) -> int | None:
         columns = self._table.columns
-        alike = [index for index, column in enumerate(columns) if _plain(column) == _plain(name)]
-        return columns.index(name) if name in columns else alike[0] if len(alike) == 1 else None
+        same = [index for index, column in enumerate(columns) if column == name]
+        alike = same or [index for index, column in enumerate(columns) if plain_name(column) == plain_name(name)]
+        if alike[1:]:
+            raise BadInput(f'{self._path}: {len(alike)} columns are called "{name}"; give each a name of its own')
+        return alike[0] if alike else None
+
+    def _name(self, index: int) -> str:
+        return f'"{name}"' if (name := self._table.columns[index]) else str(index + 1)
 
     def texts(self) -> Iterator[Row]:
         """For a tokenizer: the column called text, or the only one."""
         column = self._others[0] if len(self._others) == 1 else self._find("text")
         if column is None:
-            raise BadInput(f'{self._path}: which of {self._listed()} holds the text? Call that column "text"')
+            raise BadInput(f'{self._path}: which of {self._listed()} holds the text? Add columns = "NAME"')
         for number, cells in self._numbered():
-            yield Row(self._source(number, number), str(cells[column] or ""), self._labels([(number, cells)]))
+            yield Row(self._source(number, number), _text(cells[column]), self._labels([(number, cells)]))
 
     def feeds(self, needed: Sequence[ValueInfoProto], optional: Sequence[ValueInfoProto]) -> Iterator[Row]:
         taken = self._assigned(needed, optional)
+        self._numeric = [i for port, columns in taken if port.type.tensor_type.elem_type != STRING for i in columns]
         # A model that takes a fixed number of rows gets that many in each sample.
         batch, numbered = _batch(taken[0][0]) if taken else 1, self._numbered()
         while group := list(itertools.islice(numbered, 1)):
@@ -66,11 +86,13 @@ class Columns:
     def _assigned(
         self, needed: Sequence[ValueInfoProto], optional: Sequence[ValueInfoProto]
     ) -> list[tuple[ValueInfoProto, list[int]]]:
-        named = [(port, [index]) for port in (*needed, *optional) if (index := self._find(port.name)) is not None]
-        if not (absent := [port for port in needed if self._find(port.name) is None]):
+        found = {port.name: self._find(port.name) for port in (*needed, *optional)}
+        found = {name: index for name, index in found.items() if index in self._others or not self._are_chosen}
+        named = [(port, [index]) for port in (*needed, *optional) if (index := found.get(port.name)) is not None]
+        if not (absent := [port for port in needed if found.get(port.name) is None]):
             return named
         if len(needed) > 1:
-            hint = spelling_hint(absent[0].name, self._table.columns)
+            hint = self._hint(absent[0].name)
             raise BadInput(f'{self._path}: there is no column for the input "{absent[0].name}"; {hint}')
         return [
             *named,
@@ -78,35 +100,28 @@ class Columns:
         ]
 
     def _stacked(self, port: ValueInfoProto, columns: list[int]) -> list[int]:
-        sizes, names = [dim.dim_value for dim in port.type.tensor_type.shape.dim], self._table.columns
+        sizes = [dim.dim_value for dim in port.type.tensor_type.shape.dim]
         width = math.prod(sizes[1:]) if len(sizes) > 1 else 0
-        has_header = not all(re.fullmatch(r"column\d+", name) for name in names)
-        # Separators at the ends of lines, and the row numbers that pandas writes, make columns with no name.
-        named = [
-            i
-            for i in columns
-            if not (has_header and (re.fullmatch(r"column\d+", names[i]) or _ROW_NUMBERS.fullmatch(names[i])))
-        ]
-        if len(columns) == 1 or width in (0, len(named), len(columns)):
-            if has_header and len(named) > 1:
+        if len(columns) == 1 or (columns and width in (0, len(columns))):
+            if any(self._table.columns) and columns[1:] and not self._are_chosen:
                 # The model does not know its columns' names, so nothing else would show a wrong order.
                 self._remarks.append(Remark.of("columns_in_order", port.name, self._listed()))
-            return columns if width == len(columns) else named
-        mend = (
-            'name the true answers with labels = "COLUMN", and remove any other'
-            if len(named) > width
-            else "add the others"
-        )
+            return columns
+        mend = "add the others, or name the separator"
+        if len(columns) > width:
+            mend = 'name the true answers with labels = "COLUMN", or choose with columns = ["a", "b"]'
+            mend += '. If its commas are decimal marks, add separator = ";"' * (not any(self._table.columns))
         raise BadInput(
-            f"{self._path}: the input {port.name} takes {width} columns, but there are {len(named)}: "
+            f"{self._path}: the input {port.name} takes {width or 'some'} columns, but there are {len(columns)}: "
             f"{self._listed()}; {mend}"
         )
 
     def _listed(self) -> str:
-        return ", ".join(self._table.columns[index] for index in self._others[:12]) + ", ..." * (len(self._others) > 12)
+        names = [self._table.columns[index] or f"column {index + 1}" for index in self._others]
+        return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
 
     def _numbered(self) -> Iterator[tuple[int, Sequence[Any]]]:
-        rows = (cells for cells in self._table.rows if not all(map(_is_blank, cells)))
+        rows = (cells for cells in self._table.rows() if not all(map(is_blank, cells)))
         return enumerate(rows, 1)
 
     def _source(self, first: int, last: int) -> str:
@@ -116,7 +131,7 @@ class Columns:
         if self._label is None:
             return []
         for number, cells in group:
-            if _is_blank(cells[self._label]):
+            if is_blank(cells[self._label]):
                 raise BadInput(
                     f'{self._path}, row {number}: "{self._table.columns[self._label]}" is empty; give its true answer'
                 )
@@ -126,9 +141,11 @@ class Columns:
         element_type, values = port.type.tensor_type.elem_type, []
         for index in columns:
             try:
+                if columns[1:] and isinstance(cells[index], list):
+                    raise ValueError("it holds a list, where each column gives one value; write a row for each sample")
                 values.append(self._value(cells[index], element_type))
             except ValueError as error:
-                raise BadInput(f'{self._path}, row {number}, column "{self._table.columns[index]}": {error}') from None
+                raise BadInput(f"{self._path}, row {number}, column {self._name(index)}: {error}") from None
         try:
             return np.asarray(values if columns[1:] else values[0], str if element_type == STRING else None)
         except ValueError:
@@ -140,27 +157,22 @@ class Columns:
         if isinstance(cell, list | tuple):
             return [self._value(item, element_type) for item in cell]
         if element_type == STRING:
-            return "" if cell is None else str(cell)
-        if isinstance(cell, int | float):
-            return cell
-        text = "" if cell is None else str(cell).strip().lower().replace("\u2212", "-")
-        if text in _MISSING and not is_float(element_type):
+            return _text(cell)
+        if isinstance(cell, int | float | Decimal):
+            return float(cell) if isinstance(cell, Decimal) else cell
+        if (text := tidied(cell)) not in MISSING:
+            return self._numbers.read(text)
+        if not is_float(element_type):
             raise ValueError("it is empty, and only a float can be missing; give a number")
-        return math.nan if text in _MISSING else text == "true" if text in ("true", "false") else self._number(text)
-
-    def _number(self, text: str) -> int | float:
-        if _THOUSANDS.fullmatch(text) and not self._decimal_comma:
-            raise ValueError("its comma may mark decimals or thousands; write a decimal point, and no other mark")
-        try:
-            number = int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
-        except ValueError:
-            raise ValueError("this is not a number; write digits with a decimal point, and no other mark") from None
-        self._decimal_comma |= "," in text
-        return number
+        return math.nan
 
 
-def _is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+def _text(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    if isinstance(cell, bool | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if cell is None else str(cell)
 
 
 def _batch(port: ValueInfoProto) -> int:
