@@ -12,6 +12,7 @@ import numpy as np
 from onnx_matrix._compare.outputs import as_table, keys_of
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Array, Value, Values, holds_floats
+from onnx_matrix._system.pieces import pieces
 from onnx_matrix_schemas.cells import Agreed
 
 # Finding neighbours takes time by the square of this. Beyond it, a subset is chosen by each vector's hash.
@@ -38,7 +39,7 @@ def classes(value: Value, name: str) -> Array:
     if not holds_floats(table):
         return table.ravel()
     if table.ndim and table.shape[-1] > 1:
-        return np.asarray(table.astype(np.float64).argmax(axis=-1)).ravel()
+        return np.asarray((table if table.dtype.kind == "f" else table.astype(np.float32)).argmax(axis=-1)).ravel()
     return (table.ravel() > (0 if "logit" in name.lower() else 0.5)).astype(int)
 
 
@@ -65,15 +66,33 @@ def with_other_classes(outputs: Values, measured: str) -> set[str]:
 
 
 def pooled(value: Value, feed: Values) -> Array:
-    """A unit vector for each row of the batch. Tokens are averaged, less those that the mask hides."""
-    array = np.atleast_2d(np.asarray(as_table(value), np.float64))
+    """A vector for each row of the batch. Tokens are summed, less those that the mask hides."""
+    array = np.atleast_2d(np.asarray(as_table(value)))
     if array.ndim == 3:
         masks = (item for name, item in feed.items() if "mask" in name.lower() and np.shape(item) == array.shape[:2])  # type: ignore[arg-type]
-        array = np.where(np.asarray(next(masks, 1))[..., None] != 0, array, 0).sum(axis=1)
-    vectors = array.reshape(len(array), math.prod(array.shape[1:]))
-    vectors = np.where(np.isfinite(vectors), vectors, 0)
-    lengths = np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
+        array = array.sum(axis=1, dtype=np.float64, where=np.asarray(next(masks, 1))[..., None] != 0)
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def _finite(vectors: Array) -> Array:
+    return np.asarray(np.nan_to_num(vectors.astype(np.float64), copy=False, nan=0, posinf=0, neginf=0))
+
+
+def _cosines(mine: Array, theirs: Array) -> Array:
+    """Of each row, summed a piece at a time. Equal rows give exactly 1, and one that is all zero gives 0."""
+    sums, differs = np.zeros((3, len(mine))), np.zeros(len(mine), bool)
+    for start, parts in pieces(mine, theirs):
+        one, other = map(_finite, parts)
+        rows = slice(first := start // mine.shape[1], first + len(one))
+        sums[:, rows] += [(a * b).sum(axis=1) for a, b in ((one, other), (one, one), (other, other))]
+        differs[rows] |= (one != other).any(axis=1)
+    lengths = np.sqrt(sums[1]) * np.sqrt(sums[2])
+    return np.asarray(np.where(differs, np.minimum(sums[0] / np.where(lengths > 0, lengths, 1), 1), 1))
+
+
+def _unit(vectors: Array) -> Array:
+    lengths = np.sqrt(np.square(finite := _finite(vectors)).sum(axis=1, keepdims=True))
+    return np.asarray(finite / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 @dataclass
@@ -129,11 +148,11 @@ class Measurement:
         return self.measure.metric == "accuracy" and fall > (self.measure.most_drop or 0) * self.count
 
     def _add_vectors(self, mine: Array, theirs: Array) -> bool:
-        cosines = np.where((mine == theirs).all(axis=1), 1, np.minimum((mine * theirs).sum(axis=1), 1))
+        cosines = _cosines(mine, theirs)
         self.count, self.lowest = self.count + len(mine), min(self.lowest, float(cosines.min(initial=1)))
         if self.measure.metric == "cosine":
             return bool((cosines < (self.measure.at_least or 0)).any())
-        for pair in np.stack([theirs, mine], axis=1).astype(np.float32):
+        for pair in np.stack([_unit(theirs), _unit(mine)], axis=1):
             self.vectors[hashlib.blake2b(pair[0].tobytes(), digest_size=12).digest()] = pair
         self._thin(MOST_VECTORS * 5 // 4)
         return False
