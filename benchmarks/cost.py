@@ -43,7 +43,7 @@ for seed in range(RUNS):
     runs.append(ours(seed))
     naive += [theirs("-R")] if seed % 3 == 0 else []
 mine, script = statistics.median(taken for taken, _ in runs), statistics.median(naive)
-met = [verdict(f"{mine:.1f} s against {script:.1f} s, {mine / script:.2f}x (at most 0.75)", mine <= 0.75 * script)]
+met = [verdict(f"{mine:.1f} s against {script:.1f} s, {mine / script:.2f}x (at most 0.5)", mine <= 0.5 * script)]
 for name in ("float32", "int8"):
     found = sum(slower[name] for _, slower in runs)
     met.append(verdict(f"{name}: 1.27.0 is slower, with a profile, in {found} of {RUNS}", found == RUNS))

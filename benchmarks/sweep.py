@@ -41,8 +41,8 @@ VERSIONS, MATCHING = ("1.24.4", "1.27.0"), 1570 + 1623
 
 
 def sweep(folder: Path) -> tuple[float, float, int]:
-    """Seconds, the parent's peak megabytes, and the cells that match. No probes, as the script has none."""
-    matrix = write_matrix(runtime(*VERSIONS), model(folder), measure="latency = false\nprobe = false")
+    """Seconds, the parent's peak megabytes, and matching cells. No probes or referee, like the script."""
+    matrix = write_matrix(runtime(*VERSIONS), model(folder), measure="latency = false\nprobe = false\nreferee = false")
     started, peak = time.perf_counter(), 0
     process = psutil.Popen([ORCHESTRATE, matrix], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
@@ -70,9 +70,10 @@ orchestrate(write_matrix(runtime(*VERSIONS), model("builtin:cnn"), measure="late
 small_s, small_mb, _ = sweep(SCRATCH / "tenth")
 pairs = [(*sweep(tests[0].parent), *plain(tests[0].parent)) for _ in range(3)]
 whole_s, whole_mb, matching, plain_s, passing = map(statistics.median, zip(*pairs, strict=True))
-print(f"{whole_s:.1f} s against the script's {plain_s:.1f} s: {whole_s / plain_s:.1f} times as long")
+ratio = whole_s / plain_s
+quick = verdict(f"{whole_s:.1f} s against the script's {plain_s:.1f} s: {ratio:.1f} times (at most 2.5)", ratio <= 2.5)
 right = verdict(f"{matching} cells match; the script passes {passing}", matching >= MATCHING * 0.99)
 growth = (
     f"for 10 times the cells: {small_s:.1f} to {whole_s:.1f} s, {small_mb:.0f} to {whole_mb:.0f} MB (at most 10 times)"
 )
-sys.exit(not (verdict(growth, max(whole_s / small_s, whole_mb / small_mb) <= 10) and right))
+sys.exit(not (verdict(growth, max(whole_s / small_s, whole_mb / small_mb) <= 10) and right and quick))
