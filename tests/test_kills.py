@@ -39,12 +39,13 @@ def timed(kind, command):
     return result
 
 
-def killed(project, seed, *arguments):
+def killed(project, seed, *arguments, kind=None):
     """Returns the ended process and its output, once all that it started is gone."""
+    kind = kind or arguments[0]
     project.environment["KILLED_BY"] = mark = f"{project.folder}"
     with project.start(*arguments, stderr=subprocess.DEVNULL) as process:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(random.Random(f"{arguments[0]}{seed}").uniform(0.3, _TAKES.get(arguments[0], 2.5)))
+            process.wait(random.Random(f"{kind}{seed}").uniform(0.3, _TAKES.get(kind, 2.5)))
         process.kill()
 
         def left():
@@ -118,3 +119,37 @@ def test_a_recording(project, seed):
         made += timed("record", lambda: project.run(*command, 100, code=0)).stdout
     kept = [np.load(path)["x"][0] for path in project.folder.glob("out/m/calls/*.npz")]
     assert len(set(kept)) == len(kept) and set(kept) >= {*map(int, made.split())} and len(kept) >= 60
+
+
+def test_an_application(project, seed):
+    one_op(project.folder / "m.onnx")
+    (project.folder / "requirements.txt").write_text(f"onnxruntime=={OLD}\n")
+    (project.folder / "app.py").write_text(APPLICATION.replace("0.01", "0.001"))
+    apps = [f'[[app]]\nname = "{n}"\ncommand = ["sh", "-c", "python app.py {n}; true"]\n' for n in (0, 100)]
+    project.matrix(runtime(OLD, NEW), *apps)
+    files = {path.name: path.read_bytes() for path in project.folder.iterdir()}
+    killed(project, seed, "matrix.toml", kind="app")
+    assert files == {name: (project.folder / name).read_bytes() for name in files}
+    before = stored(project.folder / "results")
+    assert_whole(timed("app", lambda: project.json("matrix.toml", "--resume", code=0)), before, 4)
+
+
+def test_the_referee_at_work(project, seed):
+    # Inputs that no run has met, so that no witness's word is in the cache.
+    np.savetxt(project.folder / "rows.csv", np.random.default_rng().normal(size=(100, 2)), delimiter=",")
+    entries = [model(FAULTS / FOREST / "model.onnx", f'name = "{name}"\nsamples = "rows.csv"') for name in "ab"]
+    project.matrix(runtime(NEW, OLD), *entries)
+    killed(project, seed, "matrix.toml", kind="referee")
+    before = stored(project.folder / "results")
+    report = timed("referee", lambda: project.json("matrix.toml", "--resume", code=1))
+    assert_whole(report, before, 4)
+    assert [cell["accuracy"]["truth"] for cell in report["cells"]] == ["wrong", "right"] * 2
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+def test_an_emulated_target(project, seed):
+    entries = runtime(NEW, extra='processors = ["native", "nehalem"]'), model(one_op(project.folder / "m.onnx"))
+    project.matrix(*entries, measure="latency = false\nprobe = false")
+    killed(project, seed, "matrix.toml", kind="emulated")
+    before = stored(project.folder / "results")
+    assert_whole(timed("emulated", lambda: project.json("matrix.toml", "--resume", code=0)), before, 2)
