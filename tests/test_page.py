@@ -4,15 +4,18 @@ import re
 import shutil
 
 import jsonschema
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from onnx_matrix._reports.publish import publish
+from onnx_matrix._store.explained import signature_of
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix_schemas.cells import OperatorTime, Profile
+from onnx_matrix._verdict.verdicts import with_verdict
+from onnx_matrix_schemas.cells import ERROR_EDGES, OperatorTime, OutputAccuracy, Profile, Weight
 from onnx_matrix_schemas.json_schemas import json_schema
-from onnx_matrix_schemas.results import Explanation, Workaround
-from samples import DATA, change, ledger, published, stored_run, with_hostile_text
+from onnx_matrix_schemas.results import Explanation, Pin, Reason, TriedRelease, Workaround
+from samples import DATA, FAULTS, NEW, OLD, change, ledger, model, published, runtime, stored_run, with_hostile_text
 
 # Whatever is wider than the window, or holds text that is wider than itself.
 CUT_OFF = """() => [...document.querySelectorAll("body *")].filter((item) => {
@@ -190,3 +193,157 @@ def test_a_step_is_drawn(page, tmp_path):
     open_report(page, tmp_path)
     expect(page.locator("#trends figure").first.locator("line.step")).to_have_count(1)
     expect(page.locator('[data-list="Still failing"]')).to_contain_text("m on onnxruntime-2-cpu")
+
+
+def explained(run, place, **found):
+    cell = run.cells[place] = with_verdict(run.cells[place])
+    signature = signature_of(cell, "broken", run)
+    run.findings = [Explanation(model="m", target=cell.target, runtime="", kind="broken", signature=signature, **found)]
+
+
+def test_every_release_with_the_fault_shows_its_cause_for_as_long_as_it_is_unchanged(page, tmp_path):
+    def causes():
+        open_report(page, tmp_path)
+        return [item.count("Resize since 2") for item in page.locator("[data-answer=no]").all_inner_texts()]
+
+    outcomes = {("m", "1"): 1, ("m", "2"): "load_error", ("m", "3"): "load_error", ("m", "5"): "load_error"}
+    run = stored_run(outcomes)
+    explained(run, 1, operator="Resize", first_bad="2", tried={"1": "good", "2": "bad", "3": "bad", "4": "good"})
+    published(tmp_path, run)
+    # 4 was good, so what 5 has may be another fault.
+    assert causes() == [1, 1, 0]
+    for number in range(1, 25):
+        published(tmp_path, stored_run(outcomes, number))
+    assert causes() == [1, 1, 0]
+    cell_link(page, "m", 2).click()
+    expect(page.locator("#detail")).to_contain_text("Cause: broken")
+    expect(page.locator("#detail")).not_to_contain_text("orchestrate explain")
+    published(tmp_path, stored_run({("m", "1"): 1, ("m", "2"): "crashed"}, 25))
+    assert causes() == [0]
+
+
+def test_a_version_edited_by_hand_keeps_its_history_and_filters_pick_the_changes(page, tmp_path):
+    for number, (version, mended) in enumerate([("2", "crashed"), ("3", 1)]):
+        found = {"marked": "crashed", "stuck": "crashed", "mended": mended}
+        run = stored_run({(m, v): 1 if v == "1" else found[m] for m in found for v in ("1", version)}, number)
+        change(run, 1, known="reported", known_kinds=["broken"])
+        published(tmp_path, run)
+    open_report(page, tmp_path)
+    for title, shown, name in (
+        ("Fixed", "fixed", "mended"),
+        ("Still failing", "still", "stuck"),
+        ("Known", "known", "marked"),
+    ):
+        expect(page.locator(f'[data-list="{title}"] a')).to_have_text([f"{name} on onnxruntime-3-cpu"])
+        page.select_option("#verdict", shown)
+        expect(page.locator("#map tbody th")).to_have_text([name])
+
+
+def test_each_figure_follows_from_its_neighbours_or_says_why_not(page, tmp_path):
+    run = night(None, 0, heavy=1.04, drifted=0.47, quick=0.0012, nan="mismatch")
+    weight = Weight(aspect="load", value=243, baseline_value=30, ratio=8.1, interval=(7, 9))
+    change(run, 1, heavier=[weight])
+    change(run, 3, latency=run.cells[3].latency.model_copy(update={"p50_ms": 1.17}))
+    output = OutputAccuracy(
+        name="y", verdict="mismatch", cause="not_finite", wrong=3, size=4, max_abs_error=0, cosine=1
+    )
+    output.error_counts = [4, *[0] * len(ERROR_EDGES)]
+    change(run, 7, accuracy=run.cells[7].accuracy.model_copy(update={"outputs": [output]}))
+    published(tmp_path, run)
+    open_report(page, tmp_path)
+    for name, in_table, in_panel in (
+        ("heavy", "heavier 8.10x", r"30 ms\s*243 ms.*8.10x \(7.00 to 9.00\)(?! \*)"),
+        ("drifted", "0.47x", r"1.17 ms\s*0.47x \*.*This is not one figure over the other"),
+        ("quick", "0.0012x", r"1.2 µs\s*0.0012x(?! \*)"),
+        ("nan", "mismatch", "NaN or infinity in 3 values"),
+    ):
+        expect(cell_link(page, name)).to_contain_text(in_table)
+        cell_link(page, name).click()
+        expect(page.locator("#detail")).to_contain_text(re.compile(in_panel))
+        if name == "nan":
+            assert {"1", "3", "NaN"} <= {*page.locator("#detail svg text").all_text_contents()}
+        page.get_by_role("button", name="Close").click()
+
+
+def test_every_blocker_is_named(page, tmp_path):
+    night(tmp_path, 0, **dict.fromkeys("abcde", "crashed"))
+    open_report(page, tmp_path)
+    expect(page.locator("[data-answer=no] a")).to_have_text([*"abcde"])
+
+
+def test_a_pins_releases_are_in_one_order(page, tmp_path):
+    run = night(None, 0, m=1)
+    blocked = {"answer": "no", "reasons": [Reason(model="m", kind="broken")]}
+    tried = [TriedRelease(version="1.9.0", answer="yes"), TriedRelease(version="1.10.0", **blocked)]
+    run.pins = [Pin(runtime="onnxruntime", device="cpu", version="1.9.0", releases=tried)]
+    published(tmp_path, run)
+    open_report(page, tmp_path)
+    for listed in ("#pins .strip li", "#pins dt"):
+        expect(page.locator(listed)).to_contain_text(["1.9.0", "1.10.0"])
+
+
+def test_back_reopens_no_closed_panel_and_the_theme_stays(page, tmp_path):
+    night(tmp_path, 0, a=1, b=2)
+    open_report(page, tmp_path)
+    page.click("#theme")
+    page.select_option("#verdict", "slower")
+    for close in (lambda: page.keyboard.press("Escape"), page.get_by_role("button", name="Close").click):
+        cell_link(page, "b").click()
+        page.locator("#detail .strip a").first.click()
+        close()
+        page.wait_for_function("navigation.currentEntry.index === navigation.entries().length - 2")
+    page.go_back()
+    expect(page.locator("#verdict")).to_have_value("")
+    expect(page.locator("#detail")).to_be_hidden()
+    page.reload()
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_on_a_phone_every_field_has_its_heading(page, tmp_path):
+    night(tmp_path, 0, m=2)
+    page.set_viewport_size({"width": 360, "height": 700})
+    open_report(page, tmp_path)
+    expect(cell_link(page, "m")).to_contain_text("onnxruntime-2-cpu", use_inner_text=True)
+    cell_link(page, "m").click()
+    fields = page.locator("#detail .listing td:visible")
+    shown = fields.evaluate_all("(all) => all.map((td) => getComputedStyle(td, '::before').content)")
+    assert shown[:3] == ['"Measure: "', '"Baseline: "', '"Here: "'] and "none" not in shown
+
+
+def test_a_focused_cell_is_never_behind_the_first_column(page, tmp_path):
+    published(
+        tmp_path, stored_run({("a model with a very long name " * 2, str(version)): 1 for version in range(1, 20)})
+    )
+    page.set_viewport_size({"width": 900, "height": 700})
+    open_report(page, tmp_path)
+    page.locator("#map a").last.focus()
+    for _ in range(18):
+        page.keyboard.press("ArrowLeft")
+        first, focused = (page.locator(item).bounding_box() for item in ("#map tbody th", "#map a:focus"))
+        assert focused["x"] >= first["x"] + first["width"]
+
+
+def test_the_worst_rows_can_be_seen_and_a_fix_is_shown_as_one(page, project):
+    path = FAULTS / "ort-forest-binary-probabilities"
+    (rows,) = np.load(path / "inputs.npz").values()
+    np.savetxt(project.folder / "rows.csv", rows, delimiter=",", fmt="%.4f")
+    entries = runtime(OLD, NEW), model(path / "model.onnx", 'name = "forest"\nsamples = "rows.csv"')
+    for shows in (False, True):
+        project.matrix(*entries, top=f'show_data = {str(shows).lower()}\nbaseline = "onnxruntime-{NEW}"')
+        project.run("matrix.toml", code=1)
+        open_report(page, project.folder / "results")
+        cell_link(page, "forest").click()
+        expect(page.locator("#detail")).to_contain_text(f"orchestrate show results forest::onnxruntime-{NEW}-cpu")
+        expect(page.locator('#detail [data-name="Truth"]')).to_have_count(int(shows))
+    here, truth = (page.locator(f'#detail [data-name="{side}"]').first.inner_text() for side in ("Here", "Truth"))
+    assert here != truth
+    page.get_by_role("button", name="Close").click()
+    page.select_option("#verdict", "fix")
+    expect(page.locator("#map a i")).to_have_text(["fix"])
+
+    said = project.run("show", "results", "forest", "--out", "worst.npz", code=0).stdout
+    number, arrays = int(re.search(r"On rows.csv, row (\d+)", said)[1]), np.load(project.folder / "worst.npz")
+    (fed,) = (arrays[key] for key in arrays if key.startswith("input/"))
+    assert np.allclose(fed[0], rows[number - 1], atol=1e-4) and max(map(len, said.splitlines())) <= 80
+    assert arrays[f"onnxruntime-{NEW}-cpu/label"] != arrays["referee/label"]
+    assert "forest::" in project.run("show", "results", "forrest", code=2).stderr

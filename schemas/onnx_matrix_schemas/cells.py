@@ -224,6 +224,17 @@ class SampleNote(Record):
     """Its feeds, in the results folder."""
 
 
+class Example(Record):
+    """A call that shows a finding. Its file has the inputs and each side's outputs, for `orchestrate show`."""
+
+    source: Prose
+    file: FeedFile
+    is_probe: bool = False
+    fed: Prose | None = None
+    gave: dict[str, Prose] = {}
+    """Each side's label, or its first values. These two need show_data."""
+
+
 class WorkloadInfo(Record):
     origin: Origin
     samples: int = 1
@@ -234,7 +245,7 @@ class WorkloadInfo(Record):
     worst: list[SampleNote] = []
     first_rejected: list[SampleNote] = []
     error_counts: list[int] = []
-    """The samples by their largest error, counted as an output's values are."""
+    """The samples by their largest error, counted as an output's values are. A last count is of new NaNs."""
 
 
 class Counts(Record):
@@ -536,6 +547,7 @@ class Cell(Record):
     generation: Generation | None = None
     accuracy: Accuracy | None = None
     probes: list[ProbeResult] = []
+    examples: list[Example] = []
     latency: Latency | None = None
     heavier: list[Weight] = []
     serving: Serving | None = None

@@ -111,11 +111,22 @@ class Testimony(Record):
     distances: dict[str, float] = {}
 
 
+class Signature(Record):
+    """The finding that was explained, so that it can be known again."""
+
+    version: str
+    setup: str
+    """A hash of the model, the inputs, the limits and the settings."""
+    symptom: str
+    """A hash of what went wrong."""
+
+
 class Explanation(Record):
     model: str
     target: str
     runtime: str
     kind: Kind
+    signature: Signature | None = None
     last_good: str | None = None
     first_bad: str | None = None
     first_fixed: str | None = None
@@ -328,7 +339,7 @@ class Changes(Record):
     """Findings that went when the tolerance, the inputs or the baseline changed. That is no fix."""
     still_failing: list[CellChange] = []
     known: list[CellChange] = []
-    """Findings that would be new, if the matrix did not mark them."""
+    """Findings that the matrix marks as known."""
     known_now_passing: list[CellChange] = []
     arrivals: list[str] = []
 

@@ -1,4 +1,4 @@
-"""The commands that read what is stored: report, merge, prune and trace."""
+"""The commands that read what is stored: report, show, merge, prune and trace."""
 
 from __future__ import annotations
 
@@ -79,6 +79,26 @@ def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> 
     click.get_current_context().exit(built.exit_code)
 
 
+@click.command("show")
+@click.argument("folder", type=options.PATH, metavar="DIR")
+@click.argument("cell", metavar="MODEL::TARGET")
+@click.option("--run", "run_id", metavar="ID", help="A stored run. Default: the newest.")
+@click.option("--out", type=options.PATH, metavar="FILE", help="Write the first call that it shows as an .npz file.")
+@options.as_json
+def show_cell(folder: Path, cell: str, run_id: str | None, out: Path | None, as_json: bool) -> None:
+    """Print a finding's inputs and both sides' outputs."""
+    from onnx_matrix._cli import calls
+    from onnx_matrix._commands.show import stored_finding, write_npz
+
+    shown = stored_finding(folder, cell, run_id)
+    if out and not shown.calls:
+        raise Error(f"{cell}: no call was kept for it, so there is nothing to write; leave --out away")
+    if out and out.suffix.lower() != ".npz":
+        raise Error(f"{out}: --out takes the name of an .npz file, such as finding.npz")
+    keys = write_npz(shown.calls[0][1], out) if out else []
+    options.print_json(calls.document(shown)) if as_json else calls.show(shown, out, keys)
+
+
 @click.command()
 @click.argument("folders", nargs=-1, required=True, type=options.PATH, metavar="DIR...")
 @click.option(
@@ -138,4 +158,4 @@ def trace(file: Path, warmup: int, as_json: bool) -> None:
         show.trace(read, rows)
 
 
-COMMANDS = (report, merge, prune, trace)
+COMMANDS = (report, show_cell, merge, prune, trace)

@@ -19,7 +19,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
 
 
 _FILE = click.Path(exists=True, dir_okay=False)
-_model = click.option("--model", metavar="NAME", help="Only this model.")
+_model = click.option("--model", multiple=True, metavar="NAME", help="Only this model. Repeat it.")
 
 
 @click.command()

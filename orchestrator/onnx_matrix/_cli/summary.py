@@ -1,4 +1,4 @@
-"""What a run prints: a table of models by targets, and a sentence for each finding."""
+"""What a run prints: the answers, a table of models by targets, and the findings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from onnx_matrix._cli import terminal
 from onnx_matrix._reports import answers, comment, doubts, truth, wording
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
-from onnx_matrix_schemas.cells import Cell
+from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Report
 
 _STYLES = {
@@ -31,13 +31,10 @@ _ROWS, _NAME_WIDTH, _COLUMN_WIDTH = 25, 20, 15
 
 def show_report(report: Report, folder: Path) -> None:
     _wrong_today(report)
+    _answers(report)
     _matrix(report)
     found, changes = wording.findings(report), report.changes
-    new = {(change.model, change.target, kind) for change in changes.new for kind in change.kinds}
-    age = {True: "New: ", False: "Still: "} if changes.previous_run else {True: "", False: ""}
-    others = [(cell, kind) for cell, kind in found if not truth.is_wrong_today(cell, kind)]
-    said = [age[(c.model, c.target, k) in new] * (k in open_kinds(c)) + wording.sentence(c, k) for c, k in others]
-    terminal.bullets("Findings", said, 20)
+    _findings(report, [(cell, kind) for cell, kind in found if not truth.is_wrong_today(cell, kind)])
     for title, listed in wording.changes_listed(changes):
         if any(listed is other for other in (changes.new, changes.known, changes.still_failing)):
             continue
@@ -51,7 +48,6 @@ def show_report(report: Report, folder: Path) -> None:
     click.echo()
     tolerated = " No finding fails this run." if found and not report.exit_code else ""
     terminal.say(f"{wording.outcome(report)}.{tolerated}")
-    _answers(report)
     click.echo(one_line(f"Report: {folder / 'report.html'}"))
     if explain := wording.explain_command(report):
         click.echo(f"Find the cause: {explain}")
@@ -63,12 +59,13 @@ def show_report(report: Report, folder: Path) -> None:
 
 def show_gate(report: Report, folder: Path, written: Path) -> None:
     _wrong_today(report)
+    if report.cells:
+        _answers(report)
     _matrix(report)
     for title, items in comment.lists(report):
         terminal.bullets(title, items)
     terminal.bullets("Notes", [*report.warnings, *_notes(report.cells)], 8)
-    if report.cells:
-        _answers(report)
+    click.echo()
     terminal.say(f"Gate: {comment.headline(report)}.")
     for words, command in comment.next_steps(report):
         if "\n" in command:
@@ -81,10 +78,22 @@ def show_gate(report: Report, folder: Path, written: Path) -> None:
         click.echo(one_line(f"Report: {folder / 'report.html'}"))
 
 
+def _findings(report: Report, found: list[tuple[Cell, Kind]]) -> None:
+    """Those that decide an answer in full, and a few of the rest."""
+    new = {(change.model, change.target, kind) for change in report.changes.new for kind in change.kinds}
+    deciding, others = list[str](), list[str]()
+    for cell, kind in found:
+        is_open = kind in open_kinds(cell)
+        age = "New: " if (cell.model, cell.target, kind) in new else "Still: "
+        said = age * bool(is_open and report.changes.previous_run) + wording.sentence(cell, kind)
+        (deciding if is_open and kind in report.fail_on else others).append(said)
+    terminal.bullets("Findings", deciding, 12)
+    terminal.bullets("Findings that decide nothing", others, 3)
+
+
 def _wrong_today(report: Report) -> None:
     if wrong := truth.wrong_today(report):
         terminal.bullets(truth.WRONG_TODAY, wrong, 8)
-        click.echo()
 
 
 def _answers(report: Report) -> None:

@@ -30,6 +30,10 @@ class Floor(NamedTuple):
     follows_speed: bool = False
     """It grows with the time of every call, which is another finding."""
 
+    def pairs(self, blocks: Sequence[Block], baseline: Sequence[Block]) -> list[tuple[float, float]]:
+        read = ((self.read(mine), self.read(theirs)) for mine, theirs in zip(blocks, baseline, strict=False))
+        return [(mine, theirs) for mine, theirs in read if mine and theirs]
+
     def is_passed(self, value: float, before: float) -> bool:
         return value > self.ratio * before and value - before > self.added
 
@@ -64,18 +68,26 @@ class Weighed(NamedTuple):
 def weigh(blocks: Sequence[Block], baseline: Sequence[Block], slowdown: float, comparisons: int) -> Weighed:
     found = Weighed({}, [], min(len(blocks), len(baseline)))
     for aspect, floor in FLOORS.items():
-        read = ((floor.read(mine), floor.read(theirs)) for mine, theirs in zip(blocks, baseline, strict=False))
-        if not (pairs := [(mine, theirs) for mine, theirs in read if mine and theirs]):
+        if not (pairs := floor.pairs(blocks, baseline)):
             continue
         design = Design(_MARGIN, floor.variance, _LOOKS, comparisons)
         result = found.comparisons[aspect] = compare_speed([[math.log(a / b)] for a, b in pairs], design)
-        value, before = (statistics.geometric_mean(side) for side in zip(*pairs, strict=True))
+        value, before = _typical(pairs)
         usual = statistics.median(theirs for _, theirs in pairs) * (max(1, slowdown) if floor.follows_speed else 1)
         if floor.is_passed(min(mine for mine, _ in pairs), usual):
             found.suspects.append(
                 Weight(aspect=aspect, value=value, baseline_value=before, ratio=result.ratio, interval=result.interval)
             )
     return found
+
+
+def typical_costs(blocks: Sequence[Block], baseline: Sequence[Block]) -> dict[Aspect, list[float]]:
+    """This side's and the baseline's, from the same processes as their ratio."""
+    return {aspect: _typical(pairs) for aspect, floor in FLOORS.items() if (pairs := floor.pairs(blocks, baseline))}
+
+
+def _typical(pairs: Sequence[tuple[float, float]]) -> list[float]:
+    return [statistics.geometric_mean(side) for side in zip(*pairs, strict=True)]
 
 
 def growth_kb_per_call(lows_kb: Sequence[float], calls: int) -> tuple[float, bool]:

@@ -90,6 +90,10 @@ class Check:
             reference = self._reference(name)
             theirs = None if reference is seen else reference.case
             keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
+        for ledger in (draft.ledger for draft in self.drafts.values()):
+            for entry in ledger.worst:
+                if entry.exhibit:
+                    ledger.keep_example(entry.exhibit, entry.sample.source)
         self._note_saturation()
         if any(draft.ledger.policy.random for draft in self.drafts.values()):
             self._compare_with_same_draws()

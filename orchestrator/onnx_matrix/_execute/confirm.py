@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from onnx_matrix._compare.evidence import Policy
+from onnx_matrix._compare.evidence import Evidence, Policy
 from onnx_matrix._execute.examine import examine
 from onnx_matrix._inputs.subject import Subject
 from onnx_matrix._models.samples import Sample
@@ -15,8 +15,9 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._verdict.conclusion import suspects
+from onnx_matrix._verdict.examples import exhibit_of
 from onnx_matrix._verdict.judge import Ruling
-from onnx_matrix._verdict.ledger import Entry, Ledger
+from onnx_matrix._verdict.ledger import KEPT, Entry, Ledger
 from onnx_matrix._verdict.truth import Truth
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS, REFEREE, ProbeFinding, ProbeResult, Remark
 
@@ -32,6 +33,8 @@ class Attempt(NamedTuple):
     name: str | None = None
     """Of the probe, if this shows that it was about something else."""
     from_bytes: bool = False
+    reference: Evidence | None = None
+    truth: Truth | None = None
 
 
 def afresh(
@@ -41,7 +44,9 @@ def afresh(
     theirs = observe(lab, reference, sample) if reference else None
     if not (theirs and theirs.evidence.failure):
         seen = observe(lab, case, sample)
-        yield Attempt(seen, examine(lab, seen, theirs, policy, truth))
+        yield Attempt(
+            seen, examine(lab, seen, theirs, policy, truth), reference=theirs.evidence if theirs else None, truth=truth
+        )
 
 
 def kind_of(ruling: Ruling, extreme: bool) -> Literal["fragile", "mismatch", "broken"]:
@@ -79,6 +84,9 @@ def _enter_finding(ledger: Ledger, attempt: Attempt, name: str, extreme: bool) -
         from_bytes=attempt.from_bytes,
         file=ledger.keep_feeds(dataclasses.replace(sample, source=name)),
     )
+    if sum(example.is_probe for example in ledger.examples) < KEPT:
+        truth = attempt.truth.calls if attempt.truth else ()
+        ledger.keep_example(exhibit_of(sample, ruling, evidence, attempt.reference, truth), name, is_probe=True)
     ledger.add_probe(ProbeResult(name=name, extreme=extreme, verdict=kind_of(ruling, extreme), finding=finding))
 
 

@@ -25,6 +25,7 @@ from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.memory_budget import Needs, groups_that_fit
 from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._verdict.conclusion import problem_of
+from onnx_matrix._verdict.examples import exhibit_of
 from onnx_matrix._verdict.judge import Ruling, after_the_first, judge, where_it_ran
 from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
 from onnx_matrix._verdict.truth import Truth, dispute_in, with_precedent
@@ -159,7 +160,10 @@ class Executor:
                 judge(opening.evidence, baseline.evidence, opening.sample, ledger.policy, truth), opening.sample, ledger
             )
             if ruling.is_finding:
-                ledger.keep(Entry(0, opening.sample, ruling))
+                exhibit = exhibit_of(
+                    opening.sample, ruling, opening.evidence, baseline.evidence, truth.calls if truth else ()
+                )
+                ledger.keep(Entry(0, opening.sample, ruling, exhibit=exhibit))
             ledger.count_opening(ruling)
 
     def _ruled(self, row: Row, sides: Sequence[Side]) -> _Ruled:
@@ -190,14 +194,11 @@ class Executor:
             if refusal and (not evidence.failure or evidence.failure.status == "run_error"):
                 ledger.reject(Entry(place, sample, Ruling("ok"), refusal))
                 continue
+            truth, theirs = truths.get(opening.case.target.id), None if evidence is evidences[0] else reference
             ledger.add(
-                place,
-                sample,
-                self._final(ruling, sample, ledger),
-                evidence,
-                None if evidence is evidences[0] else reference,
+                place, sample, self._final(ruling, sample, ledger), evidence, theirs, truth.calls if truth else ()
             )
-            measure, truth = ledger.policy.agreement, truths.get(opening.case.target.id)
+            measure = ledger.policy.agreement
             if truth and ruling.accuracy:
                 ledger.add_labels_of_truth(sample, evidence, truth.calls)
             if measure and ledger.policy.covered and ledger.runs_baselines_file and reference and ruling.accuracy:

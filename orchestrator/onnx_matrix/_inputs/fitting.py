@@ -54,7 +54,10 @@ class Fitter:
     def spooled(self) -> Spool:
         spool = Spool()
         for row in self.source.rows():
-            spool.append(self._sample(row).packed())
+            sample, text = self._sample(row), row.content if self.tokenizer and isinstance(row.content, str) else ""
+            # The text is only for the reader: what was run is told by the tokens.
+            fed = sample.packed()
+            spool.append(dataclasses.replace(sample, text=text).packed() if text else fed, hashed=fed)
             if len(spool) > limits.SAMPLES or spool.size > limits.SAMPLES_BYTES:
                 raise BadInput(
                     f"{self.source.path}: past the limit of a million samples or 16 GiB, at {row.source}; use fewer"

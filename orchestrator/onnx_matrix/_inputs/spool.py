@@ -29,9 +29,9 @@ class Spool(Sequence[Sample]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, ([self.packed(index) for index in range(len(self))],)
 
-    def append(self, content: bytes) -> None:
+    def append(self, content: bytes, hashed: bytes | None = None) -> None:
         self._file.write(content)
-        self._hash.update(content)
+        self._hash.update(hashed or content)
         self._ends.append(self._ends[-1] + len(content))
 
     @property

@@ -44,6 +44,8 @@ class Sample:
     """How often to make the calls again, for a fault that comes by chance."""
     callers: int = 0
     """The threads that make those repeats at once."""
+    text: str = ""
+    """What a tokenizer made it from."""
 
     def unchained(self, outputs: Sequence[Values], before: Values | None = None) -> Sample:
         """With the state that these outputs carried written into each feed, so that any call stands alone."""

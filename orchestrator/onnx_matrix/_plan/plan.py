@@ -80,17 +80,17 @@ class Plan:
             for t in targets
         )
 
-    def rows_called(self, name: str | None) -> list[RowSpec]:
-        found: list[RowSpec] = [
-            model
-            for model in self.models
-            if name in (None, model.name, model.family, model.family.replace("[releases]", ""), model.entry.name)
-        ]
-        found += [app for app in self.apps if name in (None, app.name)]
-        if not found:
-            hint = spelling_hint(str(name), [model.name for model in self.rows])
-            raise MatrixError(f'the matrix has no model "{name}"; {hint}')
-        return found
+    def rows_called(self, names: Sequence[str]) -> list[RowSpec]:
+        """With no names, all."""
+
+        def aliases(row: RowSpec) -> set[str | None]:
+            return {row.name, row.family, row.family.replace("[releases]", ""), row.entry.name}
+
+        for name in names:
+            if not any(name in aliases(row) for row in self.rows):
+                hint = spelling_hint(name, [row.name for row in self.rows])
+                raise MatrixError(f'the matrix has no model "{name}"; {hint}')
+        return [row for row in self.rows if not names or aliases(row) & {*names}]
 
     def shard(self, index: int, count: int) -> list[str]:
         """Whole families, so that a baseline and its candidates meet the same host."""

@@ -7,9 +7,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._reports import applications, doubts, truth, wording
+from onnx_matrix._reports.figures import aspect_name, times
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.answers import seen_in
-from onnx_matrix._verdict.verdicts import distinct_kinds, is_as_on_baseline, is_only_by_probes, open_kinds, truth_of
+from onnx_matrix._verdict.verdicts import (
+    distinct_kinds,
+    is_as_on_baseline,
+    is_only_by_probes,
+    open_kinds,
+    speeds_of,
+    truth_of,
+)
 from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Answer, Reason, Report
 
@@ -97,7 +105,7 @@ def as_failure(report: Report) -> str:
 
 
 def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
-    models = defaultdict(list)
+    models, ratios = defaultdict(list), defaultdict[str, list[float]](list)
     for reason in reasons:
         cell = cells[reason.model, target]
         if (
@@ -105,8 +113,13 @@ def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
             or "heavier" in distinct_kinds(cell)
             or not any(other.kind == "leaks" for other in reasons)
         ):
-            models[_phrase(reason, cell, cells)].append(reason.model)
-    return [f"{listed(names)}: {phrase}" for phrase, names in models.items()]
+            models[phrase := _phrase(reason, cell, cells)].append(reason.model)
+            if reason.kind == "slower":
+                ratios[phrase] += [speed.ratio or 1 for speed in speeds_of(cell) if speed.verdict == "slower"]
+    sizes = {
+        phrase: f", by {'up to ' * bool(found[1:])}{times(max(found))}" for phrase, found in ratios.items() if found
+    }
+    return [f"{listed(names)}: {phrase}{sizes.get(phrase, '')}" for phrase, names in models.items()]
 
 
 def listed(models: Sequence[str]) -> str:
@@ -125,7 +138,7 @@ def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:
     if reason.kind == "rounding" and cell.ledger and cell.ledger.rounding:
         phrase += f" (root mean square {max(cell.ledger.rounding.values()):.2g}), and is as near to the truth"
     if reason.kind == "heavier":
-        phrase += f" ({', '.join(weight.aspect.replace('_', ' ') for weight in cell.heavier)})"
+        phrase += f" ({', '.join(aspect_name(weight.aspect) for weight in cell.heavier)})"
     if reason.kind in ("broken", "mismatch") and is_only_by_probes(cell, reason.kind):
         phrase += " under a probe"
     if reason.kind == "mismatch" and is_as_on_baseline(cell):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_matrix._reports.causes import of_accuracy
-from onnx_matrix._reports.figures import with_interval
+from onnx_matrix._reports.figures import aspect_name, with_interval
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.applications import TESTS
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS
@@ -111,7 +111,7 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
     releases = ", ".join(f"{name} {version or 'not found'}" for name, version in bounds)
     small = found.reproduction
     named = [
-        ("Heavier in", found.aspect and found.aspect.replace("_", " ")),
+        ("Heavier in", found.aspect and aspect_name(found.aspect)),
         ("Release", releases if found.tried or found.last_good or found.first_bad else None),
         ("Tried", ", ".join(f"{version} {state}" for version, state in found.tried.items())),
         ("It says", found.error),

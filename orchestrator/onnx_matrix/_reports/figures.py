@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnx_matrix_schemas.cells import Comparison
+from onnx_matrix_schemas.cells import Aspect, Comparison
 
 
 def milliseconds(ms: float) -> str:
@@ -25,3 +25,7 @@ def _digits(ratio: float) -> str:
 def with_interval(comparison: Comparison) -> str:
     low_high = " ({} to {})".format(*map(_digits, comparison.interval)) if comparison.interval else ""
     return times(comparison.ratio or 1) + low_high
+
+
+def aspect_name(aspect: Aspect) -> str:
+    return aspect.replace("_", " ").replace("cpu", "CPU")

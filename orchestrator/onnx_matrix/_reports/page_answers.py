@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._reports import answers, applications, doubts, wording
+from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.text import one_line
 from onnx_matrix._verdict.verdicts import KINDS
 from onnx_matrix_schemas.cells import Cell
-from onnx_matrix_schemas.results import Answer, Explanation, Reason, Report
+from onnx_matrix_schemas.results import Answer, Reason, Report
 
 MARKS = {"broken": "✕", "mismatch": "≠", "slower": "▲", "leaks": "◆", "heavier": "■", "fragile": "~", "incomplete": "?"}
 MARKS |= {"unknown": "?", "pass": "✓", "skipped": "–", "faster": "▼", "yes": "✓", "no": "✕", "baseline": "●"}
@@ -29,7 +30,8 @@ class Row(NamedTuple):
     words: answers.Worded
     baseline: str | None
     blockers: list[Blocker]
-    more: int
+    more: list[str]
+    """The names of the other models that block."""
     counts: list[tuple[str, int, str]]
     """A tone, a number of models and what they have in common."""
     total: str
@@ -39,31 +41,29 @@ def answer_rows(report: Report) -> list[Row]:
     cells: defaultdict[str, dict[str, Cell]] = defaultdict(dict)
     for cell in report.cells:
         cells[cell.target][cell.model] = cell
-    explained = {(found.model, found.target, str(found.kind)): found for found in report.findings}
     rows = []
     for answer, words in zip(report.answers, answers.worded(report), strict=True):
         own = cells[answer.target]
         reasons = sorted(answer.reasons, key=lambda reason: (*KINDS, reason.kind).index(reason.kind))
-        blockers = [_blocker(report, reason, own[reason.model], explained) for reason in reasons[:_BLOCKERS_SHOWN]]
+        blockers = [_blocker(report, reason, own[reason.model]) for reason in reasons[:_BLOCKERS_SHOWN]]
         baselines = {cell.baseline for cell in own.values() if cell.baseline and not cell.stands_in} - {answer.target}
         baseline = baselines.pop() if len(baselines) == 1 else None
-        more, apps = len(reasons) - len(blockers), sum(bool(cell.app) for cell in own.values())
+        more = [*dict.fromkeys(reason.model for reason in reasons[_BLOCKERS_SHOWN:])]
+        apps = sum(bool(cell.app) for cell in own.values())
         rows.append(
             Row(words, baseline, blockers, more, _counts(answer, [*own]), applications.rows(len(own) - apps, apps))
         )
     return sorted(rows, key=lambda row: (row.words.answer in _LAST, row.words.answer == "skipped"))
 
 
-def _blocker(
-    report: Report, reason: Reason, cell: Cell, explained: Mapping[tuple[str, str, str], Explanation]
-) -> Blocker:
+def _blocker(report: Report, reason: Reason, cell: Cell) -> Blocker:
     kind = next((kind for kind in KINDS if kind == reason.kind), None)
     if kind is None and cell.status == "ok":
         said = f"{answers.PHRASES[reason.kind]}: {doubts.why(reason, cell)}."
         return Blocker(
             cell.model, "unknown", one_line(said, 220), "" if reason.known else doubts.remedy(report, reason, cell)
         )
-    found, cause = explained.get((cell.model, cell.target, reason.kind)), []
+    found, cause = kind and explanation_for(cell, kind, report), []
     if found:
         cause = [found.operator, found.first_bad and f"{'since' if found.operator else 'Since'} {found.first_bad}"]
         cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]

@@ -13,13 +13,15 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from onnx_matrix._compare.latency import percentile, samples_of
+from onnx_matrix._compare.weights import typical_costs
 from onnx_matrix._reports import explanations, wording
 from onnx_matrix._reports.page_answers import MARKS
+from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._store.history import History
 from onnx_matrix._system.text import printable
 from onnx_matrix._verdict.verdicts import VERDICTS, distinct_kinds, open_kinds
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
-from onnx_matrix_schemas.results import Report
+from onnx_matrix_schemas.results import Explanation, Report
 
 _SHOWN_NODES, _BINS = 15, 30
 _BULK: Any = {
@@ -37,19 +39,22 @@ def moment(seconds: float) -> str:
 
 def page_data(report: Report, history: History) -> str:
     index = {(cell.model, cell.target): number for number, cell in enumerate(report.cells)}
-    new = {(change.model, change.target) for change in report.changes.new if report.changes.previous_run}
+    changes = report.changes
+    since = {"new": changes.new, "fixed": changes.fixed, "still": changes.still_failing} if changes.previous_run else {}
+    flags = defaultdict(list)
+    for flag, listed in since.items():
+        for change in listed:
+            flags[change.model, change.target].append(flag)
+    for answer in report.answers:
+        for model in answer.fixes:
+            flags[model, answer.target].append("fix")
     texts: dict[str, int] = {}
     cells = []
     for cell in report.cells:
         other = index.get((cell.model, (cell.latency and cell.latency.baseline) or cell.baseline or ""))
         data = _cell_data(report, cell, None if other is None else report.cells[other])
-        data |= {"is_new": (cell.model, cell.target) in new, "probes": _probe_names(cell, texts)}
+        data |= {"flags": flags[cell.model, cell.target], "probes": _probe_names(cell, texts)}
         cells.append(data)
-    for found in report.findings:
-        if (number := index.get((found.model, found.target))) is not None:
-            lines = [line for line in explanations.lines(found) if line[0] != "Tried"]
-            told = found.model_dump(include={"kind", "tried", "workaround_details", "pin"}, exclude_none=True)
-            cells[number].setdefault("explained", []).append({**told, "lines": lines})
     data = {
         "margin": report.margin,
         "verdicts": VERDICTS,
@@ -97,6 +102,11 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
     data["is_known"] = bool(cell.kinds) and not open_kinds(cell)
     data["doubts"], data["task"] = wording.doubts(cell), wording.task_figures(cell)
     data["rerun"] = wording.rerun_command(report, cell)
+    if cell.examples:
+        data["show"] = wording.show_command(report, cell)
+    data["explained"] = [
+        _told(found) for kind in distinct_kinds(cell) if (found := explanation_for(cell, kind, report))
+    ]
     data["provoked"] = [probe.model_dump(exclude_none=True) for probe in cell.probes if probe.finding]
     if baseline:
         names = sorted({*cell.packages, *baseline.packages})
@@ -105,12 +115,19 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
     if cell.latency:
         beside = [baseline] if baseline and baseline is not cell else []
         data["times"] = _histograms([samples_of(item.latency.blocks) for item in (cell, *beside) if item.latency])
+        theirs = beside[0].latency if beside else None
+        data["costs"] = typical_costs(cell.latency.blocks, theirs.blocks if theirs else cell.latency.blocks)
     if cell.profile:
         data["nodes"] = [row.model_dump(exclude_none=True) for row in cell.profile.nodes[:_SHOWN_NODES]]
         data |= cell.profile.model_dump(
             include={"launch_times", "accelerator_us", "change_ms", "rest_ms"}, exclude_none=True
         )
     return data
+
+
+def _told(found: Explanation) -> dict[str, Any]:
+    told = found.model_dump(include={"kind", "tried", "workaround_details", "pin"}, exclude_none=True)
+    return {**told, "lines": [line for line in explanations.lines(found) if line[0] != "Tried"]}
 
 
 def _histograms(sides: Sequence[Sequence[float]]) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from onnx_matrix._reports import wording
+from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.toml_text import described
 from onnx_matrix._verdict.verdicts import is_baseline, shown_by_probes, truth_of
 from onnx_matrix_schemas.cells import Cell, Kind
@@ -35,7 +36,7 @@ def is_wrong_today(cell: Cell, kind: Kind) -> bool:
 
 
 def _mend(report: Report, cell: Cell) -> str:
-    advice = (found.advice for found in report.findings if (found.model, found.target) == (cell.model, cell.target))
+    advice = (found.advice for kind in cell.kinds if (found := explanation_for(cell, kind, report)))
     if advised := next(filter(None, advice), None):
         return f"Advice: {advised}."
     right = [answer.target for answer in report.answers if cell.model in answer.fixes]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from pathlib import PurePath
 
 from onnx_matrix._compare.operators import cause_among
 from onnx_matrix._reports import applications
@@ -292,6 +294,8 @@ def outcome(report: Report) -> str:
 def error_figures(accuracy: Accuracy) -> str:
     if accuracy.max_abs_error is None:
         return accuracy.reason or accuracy.verdict
+    if any(item.cause == "not_finite" for item in accuracy.outputs):
+        return "NaN or infinity where the other side has none"
     cosine = "" if accuracy.cosine is None else f", cosine {accuracy.cosine:.6f}"
     return f"max error {accuracy.max_abs_error:.3g}{cosine}"
 
@@ -316,3 +320,10 @@ def rerun_command(report: Report, cell: Cell, *more: str) -> str:
     if report.pins:
         return command(report, "pin", "--fresh", *more)
     return command(report, None, "-k", f"{cell.model}::{cell.target}", *more)
+
+
+def show_command(report: Report, cell: Cell) -> str:
+    named = [*itertools.takewhile(lambda word: word != "--", report.command)]
+    beside = PurePath(named[0]).parent if named and named[0].lower().endswith(".toml") else PurePath()
+    folder = named[named.index("--out") + 1] if "--out" in named[:-1] else (beside / "results").as_posix()
+    return shlex.join(one_line(word) for word in ("orchestrate", "show", folder, f"{cell.model}::{cell.target}"))

@@ -164,9 +164,12 @@ class ResultsFolder:
         if not run.rest:
             return run
         stored: dict[tuple[str | None, str, str], Cell] = {}
+        findings = list(run.findings)
         for run_id in {other.run for other in run.rest if other.run}:
             with contextlib.suppress(StoreError):
-                stored |= {(run_id, cell.model, cell.target): cell for cell in self.read_run(run_id).cells}
+                other_run, shown = self.read_run(run_id), {(o.model, o.target) for o in run.rest if o.run == run_id}
+                stored |= {(run_id, cell.model, cell.target): cell for cell in other_run.cells}
+                findings += [found for found in other_run.findings if (found.model, found.target) in shown]
         cells, place = {(c.model, c.target): c for c in run.cells}, {t.target: n for n, t in enumerate(run.targets)}
         planned = {
             model: {*places} for model, places in run.planned.items() if model in (run.own_models or run.planned)
@@ -177,7 +180,7 @@ class ResultsFolder:
             cells.setdefault((other.model, other.target), stored.get((other.run, other.model, other.target), stale))
             planned.setdefault(other.model, set()).add(place[other.target])
         ordered = {model: sorted(places) for model, places in planned.items()}
-        whole = {"cells": list(cells.values()), "planned": ordered, "own_models": None}
+        whole = {"cells": list(cells.values()), "planned": ordered, "own_models": None, "findings": findings}
         return run.model_copy(update=whole)
 
     def leftovers(self, runs: list[Run]) -> dict[str, bool]:
@@ -218,6 +221,7 @@ class ResultsFolder:
 def feeds_named_by(cells: Sequence[Cell]) -> set[str]:
     names = {note.file for cell in cells if cell.workload for note in cell.workload.worst if note.file}
     names |= {weight.file for cell in cells for weight in cell.heavier if weight.file}
+    names |= {example.file for cell in cells for example in cell.examples}
     timed_large = (cell.latency.large for cell in cells if cell.latency)
     names |= {large.file for large in timed_large if large and large.file}
     return names | {probe.finding.file for cell in cells for probe in cell.probes if probe.finding}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.summary import PROBED, Row, Summary, lineage, row_of, summary_of
+from onnx_matrix._store.summary import PROBED, Row, Summary, line_of, lineage, row_of, summary_of
 from onnx_matrix._verdict.answers import Doubts, answers, doubts_about
 from onnx_matrix._verdict.verdicts import cleared_kinds, is_known, open_kinds, with_verdict
 from onnx_matrix_schemas.cells import Cell, Kind, Remark
@@ -61,7 +61,7 @@ class History:
             last = before.get(kind)
             # A crash where there was a load error is another finding, and so is a failure of another file.
             is_old = last and now and cell.status in ("ok", last.status) and last.file in (now.file, "")
-            (still if is_old else new if kind in open_kinds(cell) else known).append(kind)
+            (known if kind not in open_kinds(cell) else still if is_old else new).append(kind)
         for kind, last in before.items():
             if now and kind not in cell.kinds:
                 is_unseen = kind in last.criteria.get(PROBED, "") and PROBED not in now.criteria
@@ -164,7 +164,14 @@ def _predecessors(targets: list[TargetInfo], earlier: Summary) -> dict[str, str]
     for target in earlier.targets:
         if target.target not in now:
             gone[lineage(target)].append(target.target)
-    return {new.target: gone[lineage(new)][-1] for new in targets if new.target not in then and gone[lineage(new)]}
+    found = {new.target: gone[lineage(new)][-1] for new in targets if new.target not in then and gone[lineage(new)]}
+    # A version that was edited by hand stands where the old one stood, counted from the end of its list.
+    for line in {*map(line_of, targets)}:
+        lists = ([one.target for one in reversed(side) if line_of(one) == line] for side in (targets, earlier.targets))
+        for new, old in zip(*lists, strict=False):
+            if new not in then and old not in now:
+                found.setdefault(new, old)
+    return found
 
 
 def _with_missing(run: Run) -> list[Cell]:

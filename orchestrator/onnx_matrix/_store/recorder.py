@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from filelock import FileLock
 
 from onnx_matrix._store.documents import Damaged, read_document, unwritable, write_document
+from onnx_matrix._store.explained import carry_explanations
 from onnx_matrix._store.folder import HEADER, ResultsFolder, feeds_named_by
 from onnx_matrix._store.migrations import Document
 from onnx_matrix._system.files import digest
@@ -93,6 +94,7 @@ class Recorder:
         run.state = "complete" if complete else "interrupted"
         try:
             with self._guard, self._folder.locked():
+                carry_explanations(run, self._folder)
                 merge_into_latest(self._folder, run, self._unmerged)
                 if complete:
                     self._folder.write_run(run)
@@ -107,6 +109,7 @@ class Recorder:
 
 def store_whole(folder: ResultsFolder, run: Run) -> None:
     with folder.locked():
+        carry_explanations(run, folder)
         merge_into_latest(folder, run, run.cells)
         folder.write_run(run)
 

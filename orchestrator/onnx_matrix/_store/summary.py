@@ -8,10 +8,12 @@ from __future__ import annotations
 import hashlib
 from typing import NamedTuple
 
+from pydantic import Field
+
 from onnx_matrix._system.files import digest
 from onnx_matrix._verdict.verdicts import cleared_kinds, gaps_in, is_only_by_probes, kinds_of, may_be_slower
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Kind, Moment, Ratio, Record, RunId
-from onnx_matrix_schemas.results import Run, TargetInfo
+from onnx_matrix_schemas.results import Explanation, Run, TargetInfo
 
 PROBED = "probed"
 """Among the criteria of a cell that was probed: the findings that only its probes show."""
@@ -45,6 +47,7 @@ class Summary(Record):
     targets: list[TargetInfo]
     rows: list[Row]
     incidental: bool
+    findings: list[Explanation] = Field(default_factory=list)
 
 
 def summary_of(run: Run) -> Summary:
@@ -55,6 +58,11 @@ def summary_of(run: Run) -> Summary:
 def lineage(target: TargetInfo) -> tuple[str | None, ...]:
     """What stays the same when a new release takes a target's place."""
     return target.runtime, target.spec, target.provider, target.device, target.processor, target.label
+
+
+def line_of(target: TargetInfo) -> tuple[str | None, ...]:
+    """What stays the same when a version is edited by hand."""
+    return target.runtime, target.provider, target.device, target.processor, target.label
 
 
 def row_of(cell: Cell, run: Run) -> Row:

@@ -8,14 +8,14 @@ from typing import Any
 from onnx_matrix._compare.agreement import passes
 from onnx_matrix._compare.evidence import Evidence
 from onnx_matrix._verdict.judge import Ruling
-from onnx_matrix._verdict.ledger import Entry, Ledger, Stop
+from onnx_matrix._verdict.ledger import NOT_FINITE, Entry, Ledger, Stop
 from onnx_matrix._verdict.verdicts import MOST_UNCOMPARED
 from onnx_matrix_schemas.cells import (
-    ERROR_EDGES,
     LABELS,
     REFEREE,
     Accuracy,
     Agreed,
+    Example,
     Origin,
     Remark,
     SampleNote,
@@ -59,6 +59,7 @@ def cell_fields(ledger: Ledger, origin: Origin) -> dict[str, Any]:
         "workload": _workload(ledger, origin) if ledger.samples else None,
         "generation": ledger.generation,
         "probes": ledger.probes,
+        "examples": _examples(ledger),
         "remarks": list({repr(remark): remark for remark in ledger.remarks}.values()),
     }
 
@@ -145,7 +146,7 @@ def outdone_by(better: Ledger, target: str) -> Entry:
     accuracy = Accuracy(
         verdict="mismatch", cause="labels", reference=LABELS, truth="wrong", seconded_by=Seconder(target=target)
     )
-    return Entry(entry.index, entry.sample, Ruling("ok", accuracy=accuracy))
+    return Entry(entry.index, entry.sample, Ruling("ok", accuracy=accuracy), exhibit=entry.exhibit)
 
 
 def _accept_by_labels(accuracy: Accuracy, ledger: Ledger) -> None:
@@ -209,8 +210,17 @@ def _workload(ledger: Ledger, origin: Origin) -> WorkloadInfo:
             _note(entry, ledger.files[entry.sample.source]) for entry in worst if entry.sample.source in ledger.files
         ],
         first_rejected=[_note(entry) for entry in ledger.first_rejected],
-        error_counts=[ledger.errors[place] for place in range(len(ERROR_EDGES) + 1)] if ledger.planned > 1 else [],
+        error_counts=[ledger.errors[place] for place in range(NOT_FINITE + bool(ledger.errors[NOT_FINITE]))]
+        if ledger.planned > 1
+        else [],
     )
+
+
+def _examples(ledger: Ledger) -> list[Example]:
+    """Parts of a workload each kept their own worst."""
+    kept = {example.source: example for example in ledger.examples if not example.is_probe}
+    worst = [kept[entry.sample.source] for entry in suspects(ledger) if entry.sample.source in kept]
+    return (worst if ruling_of(ledger).is_finding else []) + [item for item in ledger.examples if item.is_probe]
 
 
 def _note(entry: Entry, file: str | None = None) -> SampleNote:

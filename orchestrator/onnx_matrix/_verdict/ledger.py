@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
@@ -16,8 +17,10 @@ from onnx_matrix._compare.agreement import Measurement, impossible_labels, with_
 from onnx_matrix._compare.evidence import Evidence, Failure, Policy
 from onnx_matrix._compare.outputs import as_table
 from onnx_matrix._compare.rounding import could_be_rounding, differs_in_values
+from onnx_matrix._models.exhibit import Exhibit
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values, holds_floats
+from onnx_matrix._verdict.examples import example_of, exhibit_of
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.verdicts import was_compared
 from onnx_matrix_schemas.cells import (
@@ -25,6 +28,7 @@ from onnx_matrix_schemas.cells import (
     Accuracy,
     Agreed,
     Counts,
+    Example,
     Excuse,
     Generation,
     LedgerTotals,
@@ -36,9 +40,8 @@ from onnx_matrix_schemas.cells import (
 )
 
 KEPT = 3
+NOT_FINITE = len(ERROR_EDGES) + 1
 DIVERGENCES_KEPT = 20
-# Pooling takes forty bytes a value, which a mere suggestion is not worth beyond this.
-_MOST_POOLED = 2**23
 _WORSE = {"max_abs_error": max, "max_rel_error": max, "cosine": min}
 _EXCUSES = get_args(Excuse)
 
@@ -55,6 +58,7 @@ class Entry:
     """How many samples its process had taken before."""
     differs: bool = False
     """By the measure of the task."""
+    exhibit: Exhibit | None = None
 
     @property
     def severity(self) -> tuple[float, ...]:
@@ -124,6 +128,7 @@ class Ledger:
     remarks: list[Remark] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     """Where the feeds of the worst samples are stored, by their source."""
+    examples: list[Example] = field(default_factory=list)
     feeds: dict[str, bytes] = field(default_factory=dict)
     """The content of each file that it names."""
 
@@ -131,7 +136,15 @@ class Ledger:
         self.measurement = Measurement(self.policy.agreement) if self.policy.agreement else None
         self.against_truth = Measurement(self.policy.agreement) if self.policy.agreement else None
 
-    def add(self, index: int, sample: Sample, ruling: Ruling, evidence: Evidence, reference: Evidence | None) -> None:
+    def add(
+        self,
+        index: int,
+        sample: Sample,
+        ruling: Ruling,
+        evidence: Evidence,
+        reference: Evidence | None,
+        truth: Sequence[Values] = (),
+    ) -> None:
         """``reference`` is None where there is no other side that ran it."""
         self.counts["calls"] += len(sample.calls)
         accuracy, differs = ruling.accuracy, False
@@ -141,7 +154,8 @@ class Ledger:
         else:
             differs = self._measure(sample, evidence, reference, accuracy)
             self._count(accuracy, evidence, differs)
-        self.keep(Entry(index, sample, ruling, evidence.failure, evidence.earlier, differs))
+        exhibit = exhibit_of(sample, ruling, evidence, reference, truth) if ruling.is_finding or differs else None
+        self.keep(Entry(index, sample, ruling, evidence.failure, evidence.earlier, differs, exhibit))
 
     def add_against_truth(self, sample: Sample, evidence: Evidence, corrected: Evidence, accuracy: Accuracy) -> None:
         """``corrected`` is the baseline's evidence, less its faults."""
@@ -173,7 +187,12 @@ class Ledger:
 
     def keep_feeds(self, sample: Sample) -> str:
         """Returns the name of their file."""
-        content = sample.packed()
+        return self._keep_file(sample.packed())
+
+    def keep_example(self, exhibit: Exhibit, source: str, is_probe: bool = False) -> None:
+        self.examples.append(example_of(exhibit, source, self._keep_file(exhibit.packed()), is_probe, self.policy))
+
+    def _keep_file(self, content: bytes) -> str:
         name = f"feeds/{hashlib.sha256(content).hexdigest()[:20]}.msgpack"
         self.feeds[name] = content
         return name
@@ -203,7 +222,9 @@ class Ledger:
         self._count_truth(accuracy, of="samples")
         self.counts["compared"] += was_compared(accuracy)
         self._note({name: getattr(accuracy, name) for name in _WORSE})
-        if accuracy.max_abs_error is not None:
+        if any(item.cause == "not_finite" for item in accuracy.outputs):
+            self.errors[NOT_FINITE] += 1
+        elif accuracy.max_abs_error is not None:
             self.errors[bisect.bisect_left(ERROR_EDGES, accuracy.max_abs_error)] += 1
 
     def _count_truth(self, accuracy: Accuracy, of: str) -> None:
@@ -243,7 +264,7 @@ class Ledger:
         """It must measure as the pasted line will."""
         for name in {item.name for item in accuracy.outputs if item.verdict == "mismatch"}:
             values = [outputs.get(name) for outputs in (*evidence.calls, *reference.calls)]
-            if all(holds_floats(value) and 0 < value.size <= _MOST_POOLED for value in values):
+            if all(holds_floats(value) and value.size for value in values):
                 pooled = self.pooled.setdefault(name, Measurement(Agreed(metric="cosine", output=name)))
                 pooled.add(sample, evidence.calls, reference.calls)
 
@@ -266,6 +287,7 @@ class Ledger:
             self.keep(entry)
         self.first_rejected = [*self.first_rejected, *part.first_rejected][:KEPT]
         self.probes += part.probes
+        self.examples += part.examples
         self.remarks += part.remarks
         if self.measurement and part.measurement:
             self.measurement.join(part.measurement)

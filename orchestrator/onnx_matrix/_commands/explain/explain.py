@@ -23,7 +23,7 @@ from onnx_matrix._reports.wording import gaps
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._search.app_fault import AppFault
 from onnx_matrix._search.culprit import faulty_pattern, fusion, slow_operator
-from onnx_matrix._search.fault import BAD, GOOD, Fault
+from onnx_matrix._search.fault import BAD, Fault
 from onnx_matrix._search.newest import lines_of
 from onnx_matrix._search.releases import ReleaseSearch
 from onnx_matrix._search.replay import is_own, replayed
@@ -33,6 +33,7 @@ from onnx_matrix._search.shrink import Shown, Shrinker
 from onnx_matrix._search.suits import passes_in_a_run
 from onnx_matrix._search.witnesses import weigh
 from onnx_matrix._sessions.lab import Lab
+from onnx_matrix._store.explained import explanation_for, signature_of
 from onnx_matrix._system.errors import Error, MatrixError, spelling_hint
 from onnx_matrix._system.files import safe_name
 from onnx_matrix._system.host import MEGABYTE
@@ -48,7 +49,7 @@ _LARGEST_SHRUNK = 1024 * MEGABYTE
 
 @dataclass(frozen=True)
 class Request:
-    model: str | None
+    models: Sequence[str]
     target: str | None
     budget_s: float
     random_data: bool
@@ -58,7 +59,7 @@ def explain_findings(
     plan: Plan, options: Options, request: Request, progress: Progress
 ) -> tuple[list[Explanation], list[str]]:
     """Also returns why any cell could not be tested."""
-    specs = plan.rows_called(request.model)
+    specs = plan.rows_called(request.models)
     targets = {target.id for target in plan.targets if target.is_called(request.target or "*")}
     if not targets:
         hint = spelling_hint(str(request.target), [target.id for target in plan.targets])
@@ -67,7 +68,7 @@ def explain_findings(
     cells = [cell for cell in report.cells if cell.model in {spec.name for spec in specs} and cell.target in targets]
     # A known finding is explained only when its model is asked for.
     every = [(cell, kind) for cell in cells for kind in distinct_kinds(cell)]
-    wanted = [(cell, kind) for cell, kind in every if request.model or not is_known(cell, kind)]
+    wanted = [(cell, kind) for cell, kind in every if request.models or not is_known(cell, kind)]
     with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
         investigator, explained = (
             _Investigator(plan, lab, options.out, request, cells=report.cells),
@@ -75,10 +76,14 @@ def explain_findings(
         )
         deadline = time.monotonic() + request.budget_s
         for index, (cell, kind) in enumerate(wanted):
-            if not any(_covers(plan, found, cell, kind) for found in explained):
+            if not any(
+                found.tried.get(cell.version) == str(BAD) and explanation_for(cell, kind, report, [found])
+                for found in explained
+            ):
                 # Most findings need far less than their share, so each may take up to half of what is left.
                 share = (deadline - time.monotonic()) / min(2, len(wanted) - index)
                 explained.append(investigator.explain(cell, kind, time.monotonic() + share))
+                explained[-1].signature = signature_of(cell, kind, report)
                 amend(options.out, report.id, findings=explained[-1:])
         if _advised(lab, plan, options, explained, deadline):
             amend(options.out, report.id, findings=explained)
@@ -100,17 +105,6 @@ def _advised(lab: Lab, plan: Plan, options: Options, explained: list[Explanation
             found.pin = pin.version
             explanations.advise(found, move)
     return True
-
-
-def _covers(plan: Plan, found: Explanation, cell: Cell, kind: Kind) -> bool:
-    """Whether the cell is another release in a span that is explained already."""
-    one = plan.target(found.target)
-    alike = (found.model, found.kind, one.line) == (cell.model, kind, plan.target(cell.target).line)
-    order = list(found.tried)
-    if not alike or found.is_fix or found.tried.get(cell.version) != str(BAD):
-        return False
-    start, end = sorted((order.index(cell.version), order.index(one.info.version)))
-    return str(GOOD) not in [found.tried[version] for version in order[start:end]]
 
 
 def _take_over(found: Explanation, inner: Explanation, is_fix: bool) -> None:

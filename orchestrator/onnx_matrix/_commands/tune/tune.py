@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -60,10 +61,12 @@ class Tuning:
         return {**records, "differences": self.differences, "folder": str(self.folder)}
 
 
-def tune_matrix(plan: Plan, options: Options, model: str | None, budget_s: float | None, progress: Progress) -> Tuning:
+def tune_matrix(
+    plan: Plan, options: Options, models: Sequence[str], budget_s: float | None, progress: Progress
+) -> Tuning:
     if problems := [plan.file.problem(place, problem) for place, problem in tune_problems(plan.matrix)]:
         raise MatrixError(*problems)
-    specs = [spec for spec in plan.rows_called(model) if isinstance(spec, ModelSpec) and not spec.compares_releases]
+    specs = [spec for spec in plan.rows_called(models) if isinstance(spec, ModelSpec) and not spec.compares_releases]
     if not specs:
         raise MatrixError("tune sets a model's session, and an application makes its own; `record` gives its models")
     untimed = plan.matrix.model_copy(update={"measure": without_timing(plan.matrix.measure)})

@@ -10,8 +10,18 @@ const addressOf = (state) => `#${new URLSearchParams(Object.entries(state).filte
 const addressOfCell = (cell) => addressOf({ ...view(), model: cell.model, target: cell.target });
 const cellLink = (cell, attributes, ...content) => html("a", { href: addressOfCell(cell), ...attributes }, content);
 
+// Panels take one step of the history between them, and closing takes it back, so that Back reopens none.
 function go(change, replaces = false) {
-  const address = addressOf({ ...view(), ...change });
-  if (address !== addressOf(view())) history[replaces ? "replaceState" : "pushState"](null, "", address);
+  const address = addressOf({ ...view(), ...change }), isOpen = Boolean(view().model);
+  if (address !== addressOf(view())) {
+    if (replaces || isOpen) history.replaceState(change.model ? history.state : null, "", address);
+    else history.pushState({ isPanel: Boolean(change.model) }, "", address);
+  }
   followAddress();
+}
+
+function closePanel() {
+  const hasStep = history.state?.isPanel;
+  go({ model: "", target: "" });
+  if (hasStep) history.back();
 }

@@ -72,7 +72,7 @@ function timesPlot(cell, baseline) {
     label(191, 142, "middle", "time for one inference (log scale)"));
 }
 
-// The counts are of errors of nothing, and then from each edge to the next.
+// The counts are of errors of nothing, and then from each edge to the next. One more is of NaNs and infinities.
 function errorsPlot(caption, counts, what, error) {
   const step = 292 / counts.length, most = Math.max(...counts), height = (count) => (count ? 4 + (66 * Math.log(count)) / Math.log(most + 1) : 0);
   const short = (count) => count.toLocaleString("en", { notation: "compact" }), edge = (value) => (value < 0.1 ? value.toExponential(0) : String(value));
@@ -81,8 +81,9 @@ function errorsPlot(caption, counts, what, error) {
       svg("rect", { class: bin ? "here" : "there", x: 41 + bin * step, width: step - 2, y: 88 - height(count), height: height(count) }),
       label(40 + (bin + 0.5) * step, 85 - height(count), "middle", short(count))]),
     svg("path", { class: "axis", d: "M40 10V88H332" }), label(40 + step / 2, 102, "middle", "none"),
-    data.edges.map((value, place) => place % 2 === 0 && place > 0 && [
+    data.edges.map((value, place) => place % 2 === 0 && place > 0 && !(counts.length > data.edges.length + 1 && place === data.edges.length - 1) && [
       svg("path", { class: "axis", d: `M${40 + (place + 1) * step} 88v4` }), label(40 + (place + 1) * step, 102, "middle", edge(value))]),
+    counts.length > data.edges.length + 1 && label(338, 102, "end", "NaN"),
     label(186, 118, "middle", error));
 }
 

@@ -3,7 +3,7 @@ const models = new Map(data.models);
 const STRIP_TONES = { good: "pass", bad: "broken" };
 
 function releaseStrip(cell, line) {
-  const tried = Object.entries(cell.explained?.find((found) => Object.keys(found.tried).length)?.tried ?? {});
+  const tried = Object.entries(cell.explained.find((found) => Object.keys(found.tried).length)?.tried ?? {});
   const here = (version) => ({ "aria-current": version === cell.version && "true" });
   const items = tried.length
     ? tried.map(([version, state]) => html("span", { class: STRIP_TONES[state] ?? "unknown", title: state, ...here(version) }, `${data.marks[STRIP_TONES[state] ?? "unknown"]} ${version}`))
@@ -12,11 +12,11 @@ function releaseStrip(cell, line) {
 }
 
 function causeParts(cell) {
-  const unexplained = cell.said.length > 0 && !cell.is_known && data.explain;
-  return cell.explained?.map((found) => part(`Cause: ${found.kind}`, facts(found.lines), found.workaround_details && [
+  const unexplained = cell.said.length > cell.explained.length && !cell.is_known && data.explain;
+  return [cell.explained.map((found) => part(`Cause: ${found.kind}`, facts(found.lines), found.workaround_details && [
     html("h4", {}, "The workaround in your code"), copyable(found.workaround_details.python),
     folded("As a matrix entry", copyable(found.workaround_details.matrix)),
-  ])) ?? part("Find the release, the operator and a workaround", copyable(unexplained));
+  ])), part("Find the release, the operator and a workaround", copyable(unexplained))];
 }
 
 function agreementPlot(cell) {
@@ -28,12 +28,15 @@ function agreementPlot(cell) {
   return gaugePlot(`Agreement on each target${bound == null ? "" : "; the dashed line is the bound"}`, rows, own.metric, false);
 }
 
+// Among the counts of errors, a value that is NaN or infinite on one side alone has none.
+const withNotFinite = (item) => (item.cause === "not_finite" ? [item.error_counts[0] - item.wrong, ...item.error_counts.slice(1), item.wrong] : item.error_counts);
+
 function errorPlots(accuracy, workload) {
   const counted = accuracy.outputs.filter((item) => item.error_counts.length).slice(0, 2);
   const near = accuracy.outputs.filter((item) => item.max_abs_error > 0).slice(0, 6);
   return [
     workload?.error_counts.length > 0 && workload.samples > 1 && errorsPlot("The samples, by how far off they are", workload.error_counts, "samples", "a sample's largest absolute error"),
-    counted.map((item) => errorsPlot(`The values of ${item.name}, by how far off they are`, item.error_counts, "values", "absolute error")),
+    counted.map((item) => errorsPlot(`The values of ${item.name}, by how far off they are`, withNotFinite(item), "values", "absolute error")),
     !counted.length && gaugePlot("The largest error of each output; the dashed line is its atol", near.map((item) => ({ name: item.name, value: item.max_abs_error, bound: item.tolerance.atol || null })), "absolute error (log scale)", true),
   ];
 }
@@ -45,7 +48,8 @@ function outputsOf(accuracy, workload) {
   const worstFirst = accuracy.outputs.toSorted((one, other) => (other.verdict === "mismatch") - (one.verdict === "mismatch"));
   return [
     table(["Output", "Verdict", "Largest error", "Cosine", "Worst value", "Allowed"], worstFirst.map((item) =>
-      [item.name, item.fixed ? "fixed" : item.by_rounding ? "rounding" : item.verdict, figures(item.max_abs_error), item.cosine?.toFixed(6) ?? "–", worst(item) || item.reason, allowed(item)])),
+      [item.name, item.fixed ? "fixed" : item.by_rounding ? "rounding" : item.verdict, 
+        ...(item.cause === "not_finite" ? [`NaN or infinity in ${counted(item.wrong, "value")}`, "–"] : [figures(item.max_abs_error), item.cosine?.toFixed(6) ?? "–"]), worst(item) || item.reason, allowed(item)])),
     errorPlots(accuracy, workload),
   ];
 }
@@ -57,10 +61,19 @@ function outputsPart(cell) {
   return part("Outputs",
     paragraph([seen, accuracy?.reference && `against ${accuracy.reference}`, accuracy?.verdict === "unchecked" && accuracy.reason, accuracy?.truth && `by the truth it is ${accuracy.truth}`].filter(Boolean).join("; "), "quiet"),
     cell.task.map((text) => paragraph(text)), agreementPlot(cell),
-    table(["Worst samples", "What differs", "Its feeds"], (workload?.worst ?? []).map((item) => [item.source, item.reason, item.file])),
+    table(["Worst samples", "What differs"], (workload?.worst ?? []).map((item) => [item.source, item.reason])),
     table(["Prompt", "First other token", "Token", "Baseline's", "Its margin"],
       (cell.generation?.divergences ?? []).map((item) => [item.source, item.position, item.token ?? "–", item.baseline_token ?? "–", figures(item.margin)])),
     accuracy && outputsOf(accuracy, workload));
+}
+
+function examplesPart(cell) {
+  const quoted = cell.examples.filter((item) => item.fed), sides = [...new Set(quoted.flatMap((item) => Object.keys(item.gave)))];
+  const heading = (side) => ({ [cell.target]: "Here", [cell.baseline]: cell.baseline === cell.target ? "Here" : "Baseline", labels: "True label", referee: "Truth", expected: "Expected", itself: "Otherwise" })[side] ?? side;
+  return part("What was fed",
+    table(["Sample", "Input", ...sides.map(heading)], quoted.map((item) => [item.source, item.fed, ...sides.map((side) => item.gave[side] ?? "–")])),
+    copyable(cell.show),
+    paragraph(cell.show && !quoted.length && "That prints the inputs and both sides' outputs. With show_data = true, this page quotes them.", "quiet"));
 }
 
 function applicationPart(cell) {
@@ -75,7 +88,7 @@ function applicationPart(cell) {
 function probesPart(cell) {
   const named = (verdict) => data.texts[cell.probes[verdict]], first = cell.provoked.find((probe) => probe.finding.accuracy);
   return part("Probes",
-    table(["Probe", "Verdict", "What it shows", "Its feeds"], cell.provoked.map((probe) => [probe.name, probe.verdict, probe.finding.reason, probe.finding.file])),
+    table(["Probe", "Verdict", "What it shows"], cell.provoked.map((probe) => [probe.name, probe.verdict, probe.finding.reason])),
     first && cell.accuracy?.verdict !== "mismatch" && errorPlots(first.finding.accuracy),
     facts([["Matched", named("match")], ["Ran, not compared", named("unchecked")], ["Differed, not confirmed", named("unconfirmed")]]));
 }
@@ -109,12 +122,15 @@ function detailOf(cell) {
       html("h2", {}, cell.model, html("span", { class: "count" }, ` on ${cell.target} `), !cell.said.length && tag(cell.verdict, cell.word)),
       html("button", { type: "button", id: "close", autofocus: "" }, "Close")),
     cell.said.map(([kind, text]) => html("p", { class: "lead" }, tag(kind), ` It ${text}`)),
+    cell.flags.includes("fix") && html("p", { class: "lead" }, tag("pass", "fix"), ` Its outputs change: ${cell.baseline} is wrong, and this is right.`),
+    cell.flags.includes("fixed") && html("p", { class: "lead" }, tag("pass", "fixed"), " A finding of the last run is gone."),
     cell.doubts.map((text) => paragraph(text, "warning")),
     cell.notes.map((note) => paragraph(`Note: ${note}`, "quiet")),
     releaseStrip(cell, line),
     causeParts(cell),
     part(`What it said: ${stopped}`, copyable(cell.message), folded("The end of the log", copyable(cell.log))),
     cell.app ? applicationPart(cell) : outputsPart(cell),
+    examplesPart(cell),
     probesPart(cell),
     part("Against the float32 original", cell.against_original && outputsOf(cell.against_original)),
     speedPart(cell, baseline),

@@ -16,7 +16,8 @@ const cellOf = (model, target) => cellsByName.get(JSON.stringify([model, target]
 
 const figures = (value) => (value == null ? "–" : Math.abs(value) < 1e-3 && value ? value.toExponential(1) : String(Number(value.toPrecision(3))));
 const duration = (ms) => (Math.abs(ms) < 1 ? `${figures(ms * 1e3)} µs` : Math.abs(ms) < 1e3 ? `${figures(ms)} ms` : `${figures(ms / 1e3)} s`);
-const times = (ratio) => `${ratio.toFixed(ratio < 100 ? 2 : 0)}x`;
+const digits = (ratio) => (ratio < 0.1 ? String(Number(ratio.toPrecision(2))) : ratio.toFixed(ratio < 100 ? 2 : 0));
+const times = (ratio) => `${digits(ratio)}x`;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 const paragraph = (text, style = false) => text && html("p", { class: style }, text);

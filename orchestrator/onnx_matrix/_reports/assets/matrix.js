@@ -3,7 +3,12 @@ const ROWS_AT_ONCE = 200, CELLS_AT_ONCE = 1500;
 const SHOWN_BY = new Map([
   ["", () => true],
   ["finding", (cell) => cell.kinds.length > 0],
-  ["new", (cell) => cell.is_new],
+  ["new", (cell) => cell.flags.includes("new")],
+  ["still", (cell) => cell.flags.includes("still")],
+  ["fixed", (cell) => cell.flags.includes("fixed")],
+  ["fix", (cell) => cell.flags.includes("fix")],
+  ["wrong", (cell) => cell.accuracy?.truth === "wrong"],
+  ["app", (cell) => Boolean(cell.app)],
   ["known", (cell) => cell.known && cell.kinds.some((kind) => cell.known_kinds.includes(kind))],
   ["unseen", (cell) => ["unknown", "incomplete"].includes(cell.verdict)],
 ]);
@@ -44,13 +49,13 @@ function drawMatrix(state) {
 function drawMoreRows() {
   const field = (cell) => {
     if (!cell) return html("td", { class: "absent" });
-    const tone = cell.word === "faster" ? "faster" : cell.verdict, flag = cell.is_known ? "known" : cell.is_new ? "new" : cell.stands_in && "stands in";
+    const tone = cell.word === "faster" ? "faster" : cell.verdict, flag = cell.is_known ? "known" : cell.flags.find((name) => name !== "still") ?? (cell.stands_in && "stands in");
     return html("td", {}, cellLink(cell, { class: `${tone}${cell.is_known ? " known" : ""}`, tabindex: -1, "data-cell": cell.index },
       html("span", { class: "where" }, `${cell.target} `), html("span", {}, html("b", {}, `${data.marks[tone]} ${cell.word}`), ` ${cell.figure} `, flag && html("i", {}, flag))));
   };
   const count = Math.max(20, Math.min(ROWS_AT_ONCE, Math.floor(CELLS_AT_ONCE / map.columns.length)));
   const next = map.rows.slice(map.drawn, (map.drawn += count)), cells = map.rows.reduce((sum, row) => sum + row.cells.length, 0);
-  byId("map").tBodies[0].append(...next.map((row) => html("tr", {}, html("th", { scope: "row" }, row.model),
+  byId("map").tBodies[0].append(...next.map((row) => html("tr", {}, html("th", { scope: "row" }, row.model, row.cells[0].app && [" ", html("i", {}, "app")]),
     map.columns.map((column) => field(row.cells.find((cell) => cell.target === column.target))))));
   byId("more").hidden = map.drawn >= map.rows.length;
   const drawn = byId("more").hidden ? "" : ` The first ${map.drawn} are drawn.`;
@@ -74,4 +79,8 @@ function keepTabStop(event) {
   if (!event.target.dataset.cell) return;
   byId("map").querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
   event.target.tabIndex = 0;
+  // The first column and the header stay in place, and a browser would scroll a cell to beneath them.
+  const corner = byId("map").tHead.rows[0].cells[0], frame = byId("map").parentElement;
+  frame.style.scrollPadding = `${corner.offsetHeight + 4}px 0 0 ${corner.offsetWidth + 4}px`;
+  if (event.target.matches(":focus-visible")) event.target.scrollIntoView({ block: "nearest", inline: "nearest" });
 }

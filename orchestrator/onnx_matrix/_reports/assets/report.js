@@ -1,5 +1,12 @@
-const dialog = byId("detail"), PLOTS_SHOWN = 12;
+const dialog = byId("detail"), PLOTS_SHOWN = 12, THEME = "onnx-matrix-theme";
 let opened = null, isTyping = false;
+
+// A sandboxed page, as some CI viewers make it, is refused its storage.
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {}
+}
 
 function followAddress() {
   const state = view(), cell = cellOf(state.model, state.target);
@@ -39,12 +46,12 @@ function drawTrends() {
 function followClick(event) {
   const link = event.target.closest("a[href^='#']"), isBeside = event.target === dialog && event.offsetX < 0;
   if (event.target.matches(".copy")) return copy(event.target);
-  if (event.target.id === "close" || isBeside) return go({ model: "", target: "" });
+  if (event.target.id === "close" || isBeside) return closePanel();
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   // A link to a cell keeps the filters, and a link to a filter keeps the order.
   const { model, target, q, show } = view(link.getAttribute("href"));
-  go(model ? { model, target } : { q, show });
+  go({ model, target, ...(model ? {} : { q, show }) });
   if ("reveals" in link.dataset) byId("map").querySelector("a")?.focus();
 }
 
@@ -62,8 +69,10 @@ byId("theme").addEventListener("click", () => {
   const settings = document.documentElement.dataset;
   const isDark = settings.theme ? settings.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   settings.theme = isDark ? "light" : "dark";
+  withStorage((stored) => stored.setItem(THEME, settings.theme));
 });
-dialog.addEventListener("close", () => opened && !dialog.open && go({ model: "", target: "" }));
+withStorage((stored) => stored.getItem(THEME) && (document.documentElement.dataset.theme = stored.getItem(THEME)));
+dialog.addEventListener("close", () => opened && !dialog.open && closePanel());
 addEventListener("click", followClick);
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || dialog.open || event.target.matches("input")) return;

@@ -1,25 +1,49 @@
 // The parts of a cell's panel on time and memory.
 function compared(comparison) {
   if (!comparison?.ratio || comparison.verdict === "baseline") return "";
-  return times(comparison.ratio) + (comparison.interval ? ` (${comparison.interval.map((end) => end.toFixed(2)).join(" to ")})` : "");
+  return times(comparison.ratio) + (comparison.interval ? ` (${comparison.interval.map(digits).join(" to ")})` : "");
+}
+
+const megabytes = (value) => `${figures(value)} MB`;
+const COSTS = [
+  ["load", "Load", duration], ["first_call", "First call", duration], ["memory", "Peak memory", megabytes],
+  ["address_space", "Address space reserved", megabytes], ["cpu_time", "CPU time of a call", duration], ["idle_cpu", "CPU time between calls", duration],
+];
+const APP_COSTS = [["load", "Importing the runtime", duration], ["memory", "Peak memory", megabytes], ["cpu_time", "CPU time of a run", duration]];
+
+// Each has a name, both sides' values, their unit, their comparison and a note.
+function speedRows(cell, theirs) {
+  const latency = cell.latency, large = latency.large;
+  const percentile = (name) => [
+    cell.app ? "A whole run" : `${name} of a call`, theirs?.[`${name}_ms`], latency[`${name}_ms`], duration, name === "p50" && latency,
+    !cell.app && latency.unsupported_percentiles.includes(name) && " (few samples)",
+  ];
+  const cost = ([aspect, name, unit]) => {
+    const weight = cell.heavier.find((item) => item.aspect === aspect);
+    const [here, there] = weight ? [weight.value, weight.baseline_value] : cell.costs[aspect] ?? [];
+    return [name, there, here, unit, weight ?? latency[aspect], weight && [" ", tag("heavier")]];
+  };
+  return [
+    ...(cell.app ? ["p50"] : ["p50", "p90", "p99"]).map(percentile),
+    ...(large ? [[`p50 at ${large.size}`, large.baseline_p50_ms, large.p50_ms, duration, large, large.verdict === "slower" && [" ", tag("slower")]]] : []),
+    ...(cell.app ? APP_COSTS : COSTS).map(cost),
+  ].filter(([, , here]) => here != null);
 }
 
 function speedPart(cell, baseline) {
   const latency = cell.latency, theirs = baseline?.latency;
   if (!latency) return null;
-  const percentile = (name) => [`${name} of a call`, `${name}_ms`, duration, name === "p50" && latency, latency.unsupported_percentiles.includes(name) && " (few samples)"];
-  const megabytes = (value) => `${figures(value)} MB`, heavier = (aspect) => cell.heavier.some((item) => item.aspect === aspect) && [" ", tag("heavier")];
-  const rows = (cell.app ? [["A whole run", "p50_ms", duration, latency], ["Importing the runtime", "load_ms", duration, latency.load, heavier("load")], ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")]] : [
-    ...["p50", "p90", "p99"].map(percentile),
-    ["Load", "load_ms", duration, latency.load, heavier("load")],
-    ["First call", "first_ms", duration, latency.first_call, heavier("first_call")],
-    ["Peak memory", "peak_memory_mb", megabytes, latency.memory, heavier("memory")],
-  ]).filter(([, key]) => latency[key] != null);
+  const rows = speedRows(cell, theirs);
+  const isApart = ([, there, here, , comparison]) => compared(comparison) && there && Math.abs(Math.log((comparison.ratio * there) / here)) > 0.02;
   return part("Speed, load and memory",
-    paragraph(theirs && `${{ same: "The same speed", inconclusive: "Undecided", slower: "Slower", faster: "Faster" }[latency.verdict] ?? "Measured"}, from ${counted(latency.samples, cell.app ? "run" : "call")}. ${latency.reason ?? ""}`, "quiet"),
+    paragraph(theirs && `${{ same: "The same speed", inconclusive: "Undecided", slower: "Slower", faster: "Faster" }[latency.verdict] ?? "Measured"}${latency.large ? " at the default size" : ""}, from ${counted(latency.samples, cell.app ? "run" : "call")}. ${latency.reason ?? ""}`, "quiet"),
     theirs
-      ? table(["Measure", "Baseline", "Here", "Ratio and interval"], rows.map(([name, key, shown, comparison, note]) => [name, theirs[key] != null && shown(theirs[key]), [shown(latency[key]), note], compared(comparison)]))
-      : table(["Measure", "Here"], rows.map(([name, key, shown, , note]) => [name, [shown(latency[key]), note]])),
+      ? table(["Measure", "Baseline", "Here", "Ratio and interval"], rows.map((row) => {
+        const [name, there, here, unit, comparison, note] = row;
+        return [name, there != null && unit(there), [unit(here), note], compared(comparison) + (isApart(row) ? " *" : "")];
+      }))
+      : table(["Measure", "Here"], rows.map(([name, , here, unit, , note]) => [name, [unit(here), note]])),
+    paragraph(theirs && rows.some(isApart) && "* This is not one figure over the other. The ratio pairs turns that ran side by side, which cancels changes in the machine's speed. The figures are over all turns, and keep those changes.", "quiet"),
     !cell.app && cell.times && timesPlot(cell, baseline),
     facts([
       ["Throughput", !cell.app && `${figures(latency.throughput_per_s)} a second`],

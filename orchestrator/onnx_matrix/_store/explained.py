@@ -1,0 +1,75 @@
+"""Which explanation holds for a finding: one made for another release, or on an earlier night, may."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable
+
+from packaging.version import InvalidVersion, Version
+
+from onnx_matrix._store.folder import ResultsFolder
+from onnx_matrix._store.summary import row_of
+from onnx_matrix._system.files import digest
+from onnx_matrix._verdict.verdicts import distinct_kinds, shown_by_probes
+from onnx_matrix_schemas.cells import Cell, Kind
+from onnx_matrix_schemas.results import Explanation, Run, Signature
+
+_RUNS_SEARCHED = 20
+# An error names the runtime's own source file and line, which move from release to release.
+_PLACES = re.compile(r"\S*[/\\]\S*|\d+")
+
+
+def signature_of(cell: Cell, kind: Kind, run: Run) -> Signature:
+    row = row_of(cell, run)
+    line = [cell.runtime, cell.provider, cell.device, cell.processor, cell.label, cell.settings]
+    outputs = [item.name for item in cell.accuracy.outputs if item.verdict == "mismatch"] if cell.accuracy else []
+    seen: dict[Kind, object] = {
+        "broken": [cell.status, _PLACES.sub("", cell.message or "")],
+        "mismatch": [outputs, cell.accuracy and cell.accuracy.cause],
+        "heavier": [weight.aspect for weight in cell.heavier],
+    }
+    probes = [probe.name for probe in shown_by_probes(cell, kind)[:1]]
+    return Signature(
+        version=cell.version,
+        setup=digest([row.file, cell.fingerprint.get("files"), row.criteria[kind], line])[:12],
+        symptom=digest([seen.get(kind), probes])[:12],
+    )
+
+
+def explanation_for(cell: Cell, kind: Kind, run: Run, among: Iterable[Explanation] | None = None) -> Explanation | None:
+    """``among`` are those of other runs. By default, the run's own."""
+    alike = [
+        found for found in (run.findings if among is None else among) if (found.model, found.kind) == (cell.model, kind)
+    ]
+    if among is None and (own := next((found for found in alike if found.target == cell.target), None)):
+        return own
+    now = signature_of(cell, kind, run) if alike else None
+    return next((found for found in alike if now and _holds(found, now)), None)
+
+
+def _holds(found: Explanation, now: Signature) -> bool:
+    then = found.signature
+    if then is None or then.setup != now.setup:
+        return False
+    if then.version == now.version:
+        return then.symptom == now.symptom
+    try:
+        low, high = sorted((Version(then.version), Version(now.version)))
+        is_mended_between = any(state == "good" and low <= Version(name) <= high for name, state in found.tried.items())
+    except InvalidVersion:
+        return False
+    is_shown_there = found.tried.get(now.version) == "bad" or (bool(found.tried) and then.symptom == now.symptom)
+    return is_shown_there and not (is_mended_between or found.is_fix)
+
+
+def carry_explanations(run: Run, folder: ResultsFolder) -> None:
+    """Gives a run those of earlier runs whose findings it still has."""
+    if run.gate or run.pins:
+        return
+    findings = [(cell, kind) for cell in run.cells for kind in distinct_kinds(cell)]
+    summaries = itertools.islice(folder.summaries(), _RUNS_SEARCHED * bool(findings))
+    earlier = [found for summary in summaries for found in summary.findings]
+    for cell, kind in findings if earlier else ():
+        if not explanation_for(cell, kind, run) and (found := explanation_for(cell, kind, run, earlier)):
+            run.findings = [*run.findings, found.model_copy(update={"target": cell.target})]
