@@ -10,7 +10,7 @@ import pytest
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._compare.weights import weigh
 from onnx_matrix_schemas.cells import Block
-from samples import DATA, NEW, OLD, model, runtime
+from samples import DATA, NEW, OLD, UNPINNED, model, python_of, runtime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recorded on Linux, with glibc")
 BEFORE = "1.22.1"
@@ -109,7 +109,9 @@ def test_an_operator_whose_change_is_mostly_noise_is_not_named_first():
 def test_explain_names_what_leaks_and_its_script_shows_it(project):
     case = DATA / "serving" / "ort-leak-object-strings"
     samples = f"samples = {json.dumps(str(case / 'calls'))}"
+    # With an interpreter of one's own, no other release is tried.
+    own = f"{UNPINNED}interpreter = {json.dumps(python_of(project, '1.20.1'))}\n"
     measure = "latency = false\nprobe = false\nreferee = false\nserve = { callers = 1 }"
-    project.matrix(runtime("1.20.1"), model(case / "model.onnx", samples), measure=measure)
-    [found] = project.json("explain", "matrix.toml", "--budget", "12", code=0)["findings"]
+    project.matrix(own, model(case / "model.onnx", samples), measure=measure)
+    [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert (found["kind"], found["reproduction"]["nodes"]) == ("leaks", 1) and found["operator"]

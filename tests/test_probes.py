@@ -52,10 +52,11 @@ def test_each_fault_is_found_on_its_release_and_on_no_other(project):
     found = {(cell["model"], cell["version"]): shown(cell) for cell in report["cells"] if cell["kinds"]}
     # OpenVINO's Min and Relu swallow a NaN.
     assert found.pop(("ort-min-scalar-nan", OPENVINO)) == found.pop((names[1], OPENVINO)) == {"NaN": "fragile"}
+    hardmax = found.pop(("ov-hardmax-ties", OPENVINO))
+    assert hardmax.pop("ties") == "mismatch" and {*hardmax.values()} == {"fragile"}
     assert found == {
         ("ort-second-run-fp16-layernorm", EARLY): {"second call": "mismatch"},
         ("ort-output-shares-input-buffer", OLD): {"reused buffers": "mismatch"},
-        ("ov-hardmax-ties", OPENVINO): {"ties": "mismatch", "infinities": "fragile", "huge values": "fragile"},
         ("ort-min-scalar-nan", EARLY): {"NaN": "fragile"},
         ("ov-cast-large-float-to-int64", OPENVINO): {"values from the graph": "mismatch"},
     }

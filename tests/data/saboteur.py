@@ -21,7 +21,8 @@ def leave_a_child(path):
 class Session(Real):
     def __init__(self, path, options, **more):
         global poisoned
-        self.path, self.act = path, os.path.basename(path).removesuffix(".onnx")
+        # Bytes have no name.
+        self.path, self.act = path, os.path.basename(path).removesuffix(".onnx") if isinstance(path, str) else ""
         if self.act == "exit":
             os._exit(0)
         if self.act == "victim" and poisoned:

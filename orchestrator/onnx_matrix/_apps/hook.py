@@ -13,7 +13,6 @@ from onnx_matrix._system.files import runner_folder
 
 _PACKAGE = "_onnx_matrix_recording"
 PYTEST_PLUGIN = f"{_PACKAGE}.pytest_outcomes"
-RECORDED_MODULES = ("onnxruntime", "openvino")
 
 
 def install_hook(hook: Path, modules: Sequence[str], spool: Path | None = None, events: Path | None = None) -> None:

@@ -18,13 +18,12 @@ from onnx_matrix._system.variables import set_for_ourselves
 
 class _RunByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" in args and args[0] != "record":
+        # For the other commands, -- only ends the options.
+        if "--" in args and (args[0] in ("run", "explain", "pin", "plan") or args[0] not in self.commands):
             place = args.index("--")
             args, ctx.meta[options.COMMAND] = args[:place] or ["run"], args[place + 1 :]
             if not ctx.meta[options.COMMAND]:
                 raise click.UsageError("name a command after --, as in: orchestrate -- pytest", ctx)
-            if args[0] in self.commands and args[0] not in ("run", "explain", "pin", "plan"):
-                raise click.UsageError(f"{args[0]} takes no command; give the matrix an [[app]] entry", ctx)
         if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
             is_a_word = args[0].isalpha() and not os.path.exists(args[0])
             args = args if is_a_word else ["run", *args]

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from onnx_matrix._apps.hook import RECORDED_MODULES, install_hook, with_hook
+from onnx_matrix._apps.hook import install_hook, with_hook
+from onnx_matrix._runtimes import RECORDED_MODULES
 from onnx_matrix._system.errors import MatrixError
 from onnx_matrix._system.locks import held
 from onnx_matrix._system.process import run_in_front
