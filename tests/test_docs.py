@@ -80,3 +80,12 @@ def test_every_key_and_command_is_documented_and_every_link_leads_somewhere():
 def test_help_imports_nothing_heavy():
     code = "import sys, onnx_matrix._cli; print(*{'numpy', 'onnx', 'pydantic', 'rich', 'psutil'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_sympy_is_imported_only_when_it_is_used():
+    code = """
+import sys, onnx_matrix._cli.late_sympy as late
+late.import_sympy_on_first_use()
+import onnx_ir
+print("sympy.core" in sys.modules, (onnx_ir.SymbolicDim("max(n, 2)") + 1).evaluate({"n": 5}))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "6"]

@@ -58,8 +58,14 @@ def _is_a_place(value: str) -> bool:
     return os.path.isabs(value) and os.path.exists(value)
 
 
+@functools.lru_cache(1)
+def _longest_first(learned: int) -> list[str]:
+    """``learned`` counts the secrets, which are only ever added to."""
+    known = _environment_secrets() | _learned
+    return sorted((secret for secret in known if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
 def redact(text: str) -> str:
-    for secret in sorted(_environment_secrets() | _learned, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
+    for secret in _longest_first(len(_learned)):
+        text = text.replace(secret, "***")
     return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text)) if "://" in text else text

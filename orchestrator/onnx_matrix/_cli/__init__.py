@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from onnx_matrix._cli import deciding, options, results, running, setup
+from onnx_matrix._cli.late_sympy import import_sympy_on_first_use
 from onnx_matrix._cli.streams import forgiving
 from onnx_matrix._system.errors import Error, MatrixError
 from onnx_matrix._system.text import printable
@@ -85,4 +87,7 @@ def main() -> None:
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     # The parent does no linear algebra, and idle BLAS threads would spin beside the runners.
     set_for_ourselves("OPENBLAS_NUM_THREADS", "1")
+    # Imports and records make many objects that stay. At Python's threshold, looking them over takes a sixth of a run.
+    gc.set_threshold(100_000)
+    import_sympy_on_first_use()
     orchestrate(prog_name="orchestrate", windows_expand_args=False)

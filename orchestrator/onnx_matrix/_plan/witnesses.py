@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import platform
 import sys
 from collections.abc import Collection, Iterator
@@ -19,6 +20,7 @@ from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
 
 
+@functools.cache
 def reference_evaluator() -> Target:
     """It runs in this tool's own Python, so it needs no install."""
     packages = {name: metadata.version(name) for name in ("onnx", "numpy")}

@@ -54,8 +54,13 @@ _GIVE_INPUTS = 'with inputs = "inputs.npz" under [[model]]'
 
 def worded(cell: Cell) -> Cell:
     """With a sentence for each cause and remark. Cells are stored without them."""
-    parts = ("accuracy", "against_original", "workload", "probes", "serving")
+    # Only what may be given a sentence is copied. Most cells of a sweep have none.
+    causes = [cell.accuracy.cause, *(item.cause for item in cell.accuracy.outputs)] if cell.accuracy else []
+    is_plain = not (cell.app or any(causes))
+    parts = ["against_original", "serving", *([] if is_plain else ["accuracy"])]
+    parts += ["workload"] if cell.workload and (cell.workload.worst or cell.workload.first_rejected) else []
     update = {name: copy.deepcopy(part) for name in parts if (part := getattr(cell, name))}
+    update["probes"] = [copy.deepcopy(probe) if probe.finding else probe for probe in cell.probes]
     update["latency"] = cell.latency and cell.latency.model_copy(update={"large": copy.copy(cell.latency.large)})
     notes = [*cell.notes, *map(in_words, cell.remarks)]
     notes += applications.notes_on(cell.app) if cell.app else []
@@ -69,7 +74,8 @@ def worded(cell: Cell) -> Cell:
             output.reason = applications.reason_of_part(output, cell.app)
     for accuracy in filter(None, (cell.accuracy, cell.against_original)):
         for output in accuracy.outputs:
-            output.reason = output.reason or of_output(output)
+            if output.cause and not output.reason:
+                output.reason = of_output(output)
         if accuracy.cause and not accuracy.reason:
             accuracy.reason = _unreferenced(cell) if accuracy.cause == "no_reference" else of_accuracy(accuracy)
     samples = [*cell.workload.worst, *cell.workload.first_rejected] if cell.workload else []

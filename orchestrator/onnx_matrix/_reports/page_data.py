@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -69,7 +70,7 @@ def page_data(report: Report, history: History) -> str:
         "trends": {index[key]: vars(trend) for key, trend in history.trends().items() if key in index},
         "releases": _release_lines(report),
     }
-    return json.dumps(_plain(data), separators=(",", ":"))
+    return json.dumps(_plain(data, functools.cache(printable)), separators=(",", ":"))
 
 
 def _models(report: Report) -> dict[str, Any]:
@@ -77,14 +78,14 @@ def _models(report: Report) -> dict[str, Any]:
     return {name: info.model_dump(include={"path", "sha256", "dims", "inputs"}) for name, info in infos.items()}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, spelled: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {printable(str(key)): _plain(item) for key, item in value.items()}
+        return {spelled(str(key)): _plain(item, spelled) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, spelled) for item in value]
     if isinstance(value, float):
         return float(f"{value:.7g}") if abs(value) < 1e308 else None
-    return value if value is None or isinstance(value, int) else printable(str(value))
+    return value if value is None or isinstance(value, int) else spelled(str(value))
 
 
 def _probe_names(cell: Cell, texts: dict[str, int]) -> dict[str, int]:

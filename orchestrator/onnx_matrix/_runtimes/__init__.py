@@ -25,6 +25,8 @@ class _Reference(RuntimeKind):
     follows_links = False
 
 
+RECORDED_MODULES = ("onnxruntime", "openvino")
+"""Those that the recorder has a watcher for."""
 REFERENCE: RuntimeKind = _Reference()
 """onnx.reference, the standard's own slow evaluator. It is a witness, never a target."""
 

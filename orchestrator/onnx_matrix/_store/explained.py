@@ -68,7 +68,7 @@ def carry_explanations(run: Run, folder: ResultsFolder) -> None:
     if run.gate or run.pins:
         return
     findings = [(cell, kind) for cell in run.cells for kind in distinct_kinds(cell)]
-    summaries = itertools.islice(folder.summaries(), _RUNS_SEARCHED * bool(findings))
+    summaries = itertools.islice(folder.summaries(before=run.id), _RUNS_SEARCHED * bool(findings))
     earlier = [found for summary in summaries for found in summary.findings]
     for cell, kind in findings if earlier else ():
         if not explanation_for(cell, kind, run) and (found := explanation_for(cell, kind, run, earlier)):

@@ -61,6 +61,8 @@ def resumed(run: Run, work: Work, folder: ResultsFolder, plan: Plan, lab: Lab) -
             run.cells += kept
         else:
             left.append((spec, targets))
+    kept_cells = {(cell.model, cell.target) for cell in run.cells}
+    run.findings = [found for found in before.findings if (found.model, found.target) in kept_cells]
     lab.progress.notice(
         f"Resuming {run.id}: {counted(len(run.cells), 'cell')} kept, {counted(len(left), 'model')} to go."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -50,16 +51,18 @@ def problem_of(ruling: Ruling, evidence: Evidence) -> Remark | None:
 
 
 def cell_fields(ledger: Ledger, origin: Origin) -> dict[str, Any]:
-    ruling, failure, problem = _stop(ledger) or Stop(Ruling("ok"))
+    ruling, failure, problem = (stop := _stop(ledger)) or Stop(Ruling("ok"))
     fields: dict[str, Any] = {"status": ruling.status, "cause": ruling.cause, "problem": problem}
     fields |= {name: getattr(failure, name, None) for name in ("message", "stage", "signal", "log")}
+    accuracy = _accuracy(ledger)
+    is_finding = (stop.ruling if stop else Ruling("ok", accuracy=accuracy)).is_finding
     return fields | {
         "ledger": ledger.totals(),
-        "accuracy": _accuracy(ledger),
-        "workload": _workload(ledger, origin) if ledger.samples else None,
+        "accuracy": accuracy,
+        "workload": _workload(ledger, origin, is_finding) if ledger.samples else None,
         "generation": ledger.generation,
         "probes": ledger.probes,
-        "examples": _examples(ledger),
+        "examples": _examples(ledger, is_finding),
         "remarks": list({repr(remark): remark for remark in ledger.remarks}.values()),
     }
 
@@ -93,9 +96,8 @@ def _accuracy(ledger: Ledger) -> Accuracy | None:
     worst = next((entry.ruling.accuracy for entry in ledger.worst if entry.ruling.accuracy), None)
     if worst is None:
         return None
-    accuracy = worst.model_copy(
-        update={**ledger.extremes, "truth": worst.truth if worst.cause == "labels" else None}, deep=True
-    )
+    own = {"truth": worst.truth if worst.cause == "labels" else None, "outputs": [*map(copy.copy, worst.outputs)]}
+    accuracy = worst.model_copy(update={**ledger.extremes, **own})
     found = accuracy.agreement = _agreement(ledger, accuracy)
     if found and ledger.policy.is_by_agreement:
         # Most measures are of a likeness to the baseline, which has none of its own.
@@ -197,8 +199,8 @@ def _suggestion(ledger: Ledger, found: Agreed | None) -> Agreed | None:
     return pooled.result(True).model_copy(update={"at_least": round(max(0, 1 - gap), 6), "output": output})
 
 
-def _workload(ledger: Ledger, origin: Origin) -> WorkloadInfo:
-    worst = suspects(ledger) if ruling_of(ledger).is_finding else []
+def _workload(ledger: Ledger, origin: Origin, is_finding: bool) -> WorkloadInfo:
+    worst = suspects(ledger) if is_finding else []
     return WorkloadInfo(
         origin=origin,
         samples=ledger.planned,
@@ -216,11 +218,11 @@ def _workload(ledger: Ledger, origin: Origin) -> WorkloadInfo:
     )
 
 
-def _examples(ledger: Ledger) -> list[Example]:
+def _examples(ledger: Ledger, is_finding: bool) -> list[Example]:
     """Parts of a workload each kept their own worst."""
     kept = {example.source: example for example in ledger.examples if not example.is_probe}
     worst = [kept[entry.sample.source] for entry in suspects(ledger) if entry.sample.source in kept]
-    return (worst if ruling_of(ledger).is_finding else []) + [item for item in ledger.examples if item.is_probe]
+    return (worst if is_finding else []) + [item for item in ledger.examples if item.is_probe]
 
 
 def _note(entry: Entry, file: str | None = None) -> SampleNote:
