@@ -19,7 +19,10 @@ LIMITS = {
 
 
 def peak_mb(entry: str) -> float:
-    matrix, peak = write_matrix(runtime("1.24.4", "1.27.0"), entry, measure="latency = false"), 0
+    matrix, peak = (
+        write_matrix(runtime("1.27.0"), runtime("2026.5.1", name="openvino"), entry, measure="latency = false"),
+        0,
+    )
     process = psutil.Popen([ORCHESTRATE, matrix], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -32,6 +35,7 @@ def peak_mb(entry: str) -> float:
 
 met = []
 for shape in ([1, 20_000_000], [1, 20, 1000, 1000]):
+    # The two runtimes round Tanh differently, so the outputs are not the same bytes.
     nodes = [helper.make_node("Expand", ["x", "shape"], ["wide"]), helper.make_node("Tanh", ["wide"], ["y"])]
     path = saved(f"rank-{len(shape)}", nodes, {"x": [*shape[:-1], 1]}, {"y": shape}, {"shape": shape})
     for name, keys in LIMITS.items():

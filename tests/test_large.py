@@ -18,6 +18,7 @@ from onnx_matrix._models import tensors
 from onnx_matrix._models.traits import Traits
 from onnx_matrix._system import pieces
 from onnx_matrix_schemas import wire
+from onnx_matrix_schemas.matrix import Tolerance
 from samples import FLOAT, NEW, OLD, model, node, one_op, port, runtime, save
 from test_misbehaviour import eventually
 
@@ -52,6 +53,23 @@ def test_a_comparison_in_pieces_says_what_a_whole_one_says(monkeypatch, dtype, e
     parts, same = compared(), {"verdict", "cause", "wrong", "size", "max_abs_error", "error_counts"}
     assert parts.model_dump(include=same) == whole.model_dump(include=same)
     assert parts.rms_error == pytest.approx(whole.rms_error, rel=1e-4) and (not error or parts.worst == whole.worst)
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"), [("noise", "match"), ("one piece scaled", "mismatch"), ("beside a mask", "mismatch")]
+)
+def test_the_cosine_of_a_row_is_the_same_in_pieces(monkeypatch, change, verdict):
+    rng = np.random.default_rng(0)
+    wanted = rng.standard_normal((1, 4000), "f")
+    got = wanted + rng.normal(0, 0.5 if change == "beside a mask" else 0.01, wanted.shape).astype("f")
+    got[0, :500] *= 3 if change == "one piece scaled" else 1
+    got[0, 777] = wanted[0, 777] = -1e9
+    policy = Policy(Traits(), Tolerance(cosine=0.99))
+    [whole] = outputs.compare({"y": got}, {"y": wanted}, policy)
+    for module in (pieces, outputs):
+        monkeypatch.setattr(module, "PIECE", 500)
+    [parts] = outputs.compare({"y": got}, {"y": wanted}, policy)
+    assert whole.verdict == parts.verdict == verdict and parts.cosine == pytest.approx(whole.cosine, abs=1e-3)
 
 
 def test_large_data_crosses_the_wire_and_keeps_its_hash():

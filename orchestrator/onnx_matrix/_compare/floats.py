@@ -20,6 +20,7 @@ from onnx_matrix_schemas.secrets import redact
 _LARGEST = float(np.finfo(np.float64).max)
 # State that is off by more than this part of its own size is no longer the same state.
 _STATE_ERROR = 0.5
+_THINNED_BY = 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Rules:
     """It has no classes to rank, so a model-wide top_k asks only that it is not lost."""
     largest: float | None = None
     """The whole tensor's largest value, where only a piece of it is compared."""
+    cuts_rows: bool = False
+    """A row is longer than a piece, so its cosine is taken apart from the pieces."""
 
 
 class Pair:
@@ -116,6 +119,25 @@ def compare_floats(name: str, got: Array, wanted: Array, rules: Rules) -> Output
     return result
 
 
+def long_row_cosine(got: Array, wanted: Array, rules: Rules) -> float:
+    """The lowest of its bands. Those are found in a thinned copy that keeps each piece's largest values."""
+    floor = max(tolerance.residue(rules.largest or 0, rules.precision.share), rules.least_atol)
+    sizes = (np.sort(Pair(*parts).sizes) for _, parts in pieces(got, wanted))
+    thinned = np.concatenate([np.r_[part[::_THINNED_BY], part[-_THINNED_BY:]] for part in sizes])
+    edges = tolerance.band_edges(thinned, floor)
+    sums = np.zeros((4, len(edges)))
+    for _, parts in pieces(got, wanted):
+        pair = Pair(*parts)
+        band = np.searchsorted(edges, pair.sizes, "right")
+        for place, (one, other) in enumerate(
+            ((pair.got, pair.wanted), (pair.got, pair.got), (pair.wanted, pair.wanted))
+        ):
+            sums[place] += np.bincount(band, np.multiply(one, other, dtype=np.float64), len(edges))
+        sums[3] += np.bincount(band[pair.error > floor], minlength=len(edges))
+    cosines = np.nan_to_num(sums[0] / np.sqrt(sums[1]) / np.sqrt(sums[2]))
+    return float(np.where(sums[3] > 0, cosines, 1).min())
+
+
 def overshoot(got: Array, wanted: Array, rules: Rules) -> float:
     """The largest error, in units of what is allowed in its place. Up to 1, the test by element passes."""
     pair = Pair(got, wanted)
@@ -138,6 +160,7 @@ class _Test:
         self._floor = max(tolerance.residue(largest, rules.precision.share), rules.least_atol)
         self._rtol = rules.precision.rtol if rules.limits.rtol is None else rules.limits.rtol
         self._atol: Array | None = None
+        self._cuts_rows = rules.cuts_rows
         limits, self._is_state = rules.limits, rules.is_state
         # A top k of no more than k entries could never differ.
         self._top_k = limits.top_k if limits.top_k and (limits.top_k < pair.columns or rules.is_state) else None
@@ -150,7 +173,7 @@ class _Test:
             return "not_finite", wrong, pair.misplaced
         if self.by_element and (wrong := self.wrong_values()):
             return "values", wrong, self.excess
-        if cosine and (wrong := self.wrong_cosines(cosine, result)):
+        if cosine and not self._cuts_rows and (wrong := self.wrong_cosines(cosine, result)):
             return "cosine", wrong, pair.error
         if self._top_k and self._is_state:
             is_lost = rms(pair.error) > _STATE_ERROR * rms(pair.reference)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from onnx_matrix._compare.evidence import Policy
-from onnx_matrix._compare.floats import Pair, Rules, compare_floats, overshoot, worst_element
+from onnx_matrix._compare.floats import Pair, Rules, compare_floats, long_row_cosine, overshoot, worst_element
 from onnx_matrix._compare.order import in_one_order
 from onnx_matrix._compare.tolerance import PROBE_TAIL, largest_counted, precision_of
 from onnx_matrix._models.tensors import (
@@ -128,8 +128,22 @@ class _Comparing:
         if got.size > PIECE:
             sizes = (np.abs(part.astype(np.result_type(np.float32, part.dtype))) for _, [part] in pieces(wanted))
             rules = dataclasses.replace(rules, largest=max(map(largest_counted, sizes)))
+        row = next((size for size in reversed(got.shape) if size > 1), 1)
+        if row > PIECE and rules.limits.cosine and not rules.limits.top_k and got.dtype.kind != "c":
+            return _with_long_rows(name, got, wanted, row, dataclasses.replace(rules, cuts_rows=True))
         by_row = bool(rules.limits.cosine or rules.limits.top_k)
         return _in_pieces(got, wanted, functools.partial(compare_floats, name, rules=rules), by_row)
+
+
+def _with_long_rows(name: str, got: Array, wanted: Array, row: int, rules: Rules) -> OutputAccuracy:
+    result = _in_pieces(got, wanted, functools.partial(compare_floats, name, rules=rules))
+    if result.verdict == "match" and result.max_abs_error:
+        rows = zip(got.reshape(-1, row), wanted.reshape(-1, row), strict=True)
+        cosines = [long_row_cosine(one, other, rules) for one, other in rows]
+        result.cosine = min(cosines)
+        if wrong := sum(cosine < (rules.limits.cosine or 0) for cosine in cosines):
+            result.verdict, result.cause, result.wrong = "mismatch", "cosine", wrong
+    return result
 
 
 def _in_pieces(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -62,14 +63,18 @@ def residue(largest: float, share: float) -> float:
 
 def bands(sizes: Array, floor: float) -> Iterator[Array]:
     """Masks of the values that are of one kind by their size. Zeros go with the smallest."""
+    for low, high in itertools.pairwise(band_edges(sizes, floor)):
+        yield (sizes >= low) & (sizes < high)
+
+
+def band_edges(sizes: Array, floor: float) -> list[float]:
     ordered, edges, start = np.sort(sizes[sizes > floor]), [0.0], 0
     for index in np.flatnonzero(ordered[1:] >= _GAP * ordered[:-1]).tolist():
         # k values lie a factor r under the next by a chance of 1 in r to the k.
         if (index + 1 - start) * (math.log(ordered[index + 1]) - math.log(ordered[index])) >= math.log(_GAP_ODDS):
             edges.append(ordered[index + 1])
             start = index + 1
-    for low, high in zip(edges, [*edges[1:], math.inf], strict=True):
-        yield (sizes >= low) & (sizes < high)
+    return [*edges, math.inf]
 
 
 def absolute_tolerances(
