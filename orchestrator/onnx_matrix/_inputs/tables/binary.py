@@ -34,20 +34,23 @@ def read_columns(path: Path) -> Table | None:
 
 
 def read_parquet(path: Path, _entry: Model, _expected: Expected) -> Table:
-    with _parquet(path) as table:
-        check_count(path, table.count("*").fetchone()[0], "rows")
-        columns = table.columns
+    # DuckDB reads a path as a glob.
+    table, named = "from read_parquet(?, hive_partitioning = false)", [re.sub(r"[*?[]", r"[\g<0>]", str(path))]
+    with _database(path) as database:
+        check_count(path, database.execute(f"select count(*) {table}", named).fetchone()[0], "rows")
+        columns = [column[0] for column in database.execute(f"{table} limit 0", named).description]
 
     def rows() -> Iterator[Cells]:
-        with _parquet(path) as table:
-            while some := table.fetchmany(_FETCHED):
+        with _database(path) as database:
+            result = database.execute(table, named)
+            while some := result.fetchmany(_FETCHED):
                 yield from some
 
     return Table(columns, rows)
 
 
 @contextlib.contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
+def _database(path: Path) -> Iterator[Any]:
     try:
         import duckdb
     except ImportError:
@@ -56,8 +59,7 @@ def _parquet(path: Path) -> Iterator[Any]:
     config: Any = {"threads": 1, "autoinstall_known_extensions": False}
     with duckdb.connect(config=config) as database:
         try:
-            # DuckDB reads a path as a glob.
-            yield database.read_parquet(re.sub(r"[*?[]", r"[\g<0>]", str(path)), hive_partitioning=False)
+            yield database
         except duckdb.Error as error:
             # A quoted value may be the user's data, which must reach no report.
             said = one_line(re.split(r'["\n]', str(error))[0], 300)

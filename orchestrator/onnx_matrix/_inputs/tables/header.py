@@ -10,6 +10,7 @@ from pathlib import Path
 from onnx_matrix._inputs.tables.numbers import is_word, tidied
 from onnx_matrix._inputs.tables.table import Cells, Expected, Table, is_blank, plain_name
 from onnx_matrix._system.errors import BadInput
+from onnx_matrix._system.text import counted
 from onnx_matrix_schemas.matrix import Model
 
 Line = tuple[int, Cells]
@@ -39,7 +40,7 @@ def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expe
                 continue
             if not _extent(cells) <= len(columns) <= len(cells):
                 raise BadInput(
-                    f"{path}, line {number}: has {len(cells)} cells, where the table has {len(columns)} columns; "
+                    f"{path}, line {number}: has {counted(len(cells), 'cell')}, where the table has {len(columns)} columns; "
                     'put quotes around text that holds the separator, or name it, such as separator = ";"'
                 )
             yield cells[: len(columns)]

@@ -22,13 +22,20 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def _bytes_of(path: Path) -> bytes | None:
+    """None past the limit."""
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes() if path.stat().st_size <= limits.TEXT_BYTES else None
+    with gzip.open(path) as file:
+        return data if len(data := file.read(limits.TEXT_BYTES + 1)) <= limits.TEXT_BYTES else None
+
+
 def text_of(path: Path, encoding: str | None) -> str:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(limits.TEXT_BYTES + 1)
+        data = _bytes_of(path)
     except (OSError, EOFError, zlib.error) as error:
         raise BadInput(f"{path}: cannot be read ({getattr(error, 'strerror', None) or 'a damaged .gz'})") from None
-    if len(data) > limits.TEXT_BYTES:
+    if data is None:
         raise BadInput(f"{path}: past the limit of 256 MiB for samples as text; use Parquet, or fewer rows")
     # A row of a JSON array may take many lines.
     if suffix_of(path) != ".json":
