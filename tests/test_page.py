@@ -243,7 +243,8 @@ def test_each_figure_follows_from_its_neighbours_or_says_why_not(page, tmp_path)
     run = night(None, 0, heavy=1.04, drifted=0.47, quick=0.0012, nan="mismatch")
     weight = Weight(aspect="load", value=243, baseline_value=30, ratio=8.1, interval=(7, 9))
     change(run, 1, heavier=[weight])
-    change(run, 3, latency=run.cells[3].latency.model_copy(update={"p50_ms": 1.17}))
+    change(run, 3, latency=run.cells[3].latency.model_copy(update={"p50_ms": 1.17, "verdict": "faster"}))
+    change(run, 5, latency=run.cells[5].latency.model_copy(update={"verdict": "faster"}))
     output = OutputAccuracy(
         name="y", verdict="mismatch", cause="not_finite", wrong=3, size=4, max_abs_error=0, cosine=1
     )
@@ -342,8 +343,12 @@ def test_the_worst_rows_can_be_seen_and_a_fix_is_shown_as_one(page, project):
     expect(page.locator("#map a i")).to_have_text(["fix"])
 
     said = project.run("show", "results", "forest", "--out", "worst.npz", code=0).stdout
-    number, arrays = int(re.search(r"On rows.csv, row (\d+)", said)[1]), np.load(project.folder / "worst.npz")
+    arrays = np.load(project.folder / "worst.npz")
+    assert "On rows.csv, rows 1 to 4" in said
     (fed,) = (arrays[key] for key in arrays if key.startswith("input/"))
-    assert np.allclose(fed[0], rows[number - 1], atol=1e-4) and max(map(len, said.splitlines())) <= 80
-    assert arrays[f"onnxruntime-{NEW}-cpu/label"] != arrays["referee/label"]
+    assert np.array_equal(fed, rows) and max(map(len, said.splitlines())) <= 80
+    assert [arrays[f"{side}/label"].tolist() for side in (f"onnxruntime-{NEW}-cpu", "referee")] == [
+        [1] * 4,
+        [0, 0, 0, 1],
+    ]
     assert "forest::" in project.run("show", "results", "forrest", code=2).stderr

@@ -12,6 +12,9 @@ _CALLED_LATER = ("Max", "Min", "Mod", "floor", "sqrt")
 
 
 class _NotYetImported(ModuleType):
+    # inspect asks every module for this.
+    __file__ = None
+
     def __getattr__(self, name: str) -> Any:
         if name in _CALLED_LATER:
             return lambda *arguments, **options: getattr(self._real(), name)(*arguments, **options)

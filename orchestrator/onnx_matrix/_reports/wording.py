@@ -19,6 +19,7 @@ from onnx_matrix._verdict.verdicts import (
     KINDS,
     distinct_kinds,
     gaps_in,
+    heaviest,
     is_as_on_baseline,
     is_known,
     is_only_by_probes,
@@ -43,6 +44,7 @@ from onnx_matrix_schemas.cells import (
 )
 from onnx_matrix_schemas.results import CellChange, Changes, Report, TargetInfo
 
+_VISIBLE_CHANGE = 0.05
 _WHAT_BROKE = {
     "load_error": "does not load",
     "run_error": "fails to run",
@@ -64,11 +66,17 @@ def short_label(cell: Cell) -> tuple[str, str]:
     latency, figure = cell.latency, ""
     if latency:
         figure = milliseconds(latency.p50_ms) if latency.verdict == "baseline" else times(latency.ratio or 1)
+    if latency and latency.verdict == "same" and latency.ratio and abs(latency.ratio - 1) > _VISIBLE_CHANGE:
+        # Such a ratio would look like a finding. It is none because the time is so short.
+        added_ms = latency.p50_ms * (1 - 1 / latency.ratio)
+        figure = f"{'+' if added_ms > 0 else '-'}{milliseconds(abs(added_ms))}"
     # The figure is that of the finding which the word names.
     if cell.verdict == "slower":
         figure = times(next(speed.ratio or 1 for speed in speeds_of(cell) if speed.verdict == "slower"))
     elif cell.verdict == "heavier":
-        figure = times(max(weight.ratio or 1 for weight in cell.heavier))
+        weight = heaviest(cell)
+        added = f"+{weight.value - (weight.baseline_value or 0):,.0f} MB"
+        figure = added if weight.aspect == "address_space" else times(weight.ratio or 1)
     elif cell.verdict in KINDS and latency and latency.verdict != "baseline":
         figure = f"time {figure}"
     return _word(cell), figure + "?" * is_undecided(cell)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from pathlib import Path
 
 from onnx_matrix._inputs.subject import Subject, with_same_draws
@@ -19,7 +18,7 @@ from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import StoreError
-from onnx_matrix._verdict.verdicts import is_only_by_probes, shown_by_probes, speeds_of
+from onnx_matrix._verdict.verdicts import heaviest, is_only_by_probes, shown_by_probes, speeds_of
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     ITSELF,
@@ -111,7 +110,7 @@ def _slower(cell: Cell) -> Comparison:
 
 
 def _heaviest(cell: Cell, kind: Kind) -> Weight:
-    return max(cell.heavier, key=lambda weight: weight.ratio or (math.inf if kind == "leaks" else 0))
+    return next(weight for weight in cell.heavier if weight.aspect == "growth") if kind == "leaks" else heaviest(cell)
 
 
 def is_own(cell: Cell, kind: Kind) -> bool:

@@ -13,6 +13,7 @@ from onnx_matrix_schemas.cells import (
     ProbeResult,
     Rightness,
     Verdict,
+    Weight,
 )
 from onnx_matrix_schemas.results import Gap
 
@@ -158,6 +159,11 @@ def is_undecided(cell: Cell) -> bool:
 def _was_timed_without_baseline(cell: Cell) -> bool:
     """As when that broke while it was timed."""
     return bool(cell.latency and cell.latency.baseline not in (None, cell.baseline))
+
+
+def heaviest(cell: Cell) -> Weight:
+    """Reserved address space comes last: a baseline often has none, so its ratio says little."""
+    return max(cell.heavier, key=lambda weight: (weight.aspect != "address_space", weight.ratio or 0))
 
 
 def gaps_in(cell: Cell) -> list[Gap]:
