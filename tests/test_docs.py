@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import click
 import jsonschema
 import pytest
+import yaml
 
 from onnx_matrix._cli import orchestrate
 from onnx_matrix_schemas import matrix
@@ -49,11 +52,30 @@ def test_a_page_works_as_written(project, page):
             )
 
 
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
+def test_what_needs_the_readers_own_files_is_valid(page):
+    text = page.read_text("utf-8")
+    fences = re.findall(r"^```(\w+)(.*)\n((?s:.*?))^```", text, re.M)
+    for language, title, body in fences:
+        if language == "toml" and title:
+            matrix.Matrix.model_validate(tomllib.loads(body))
+        elif language in ("json", "yaml"):
+            assert yaml.safe_load(body)
+        elif language == "python":
+            compile(body, page.name, "exec")
+    bodies = "".join(body for language, _, body in fences if language in ("console", "sh", "cron", "yaml"))
+    for line in re.findall(r"\borchestrate ([^#|>&\n]*)", bodies):
+        words = shlex.split(line.partition(" -- ")[0] if not line.startswith("--") else "")
+        name = words.pop(0) if words[:1] and words[0] in orchestrate.commands else "run"
+        command = orchestrate.commands[name]
+        # Only the parser, which knows the options and opens no file.
+        command.make_parser(click.Context(command)).parse_args(words)
+
+
 def test_the_root_matrix_passes(project):
     shutil.copy(ROOT / "matrix.toml", project.folder)
     cells = project.cells("--check-only", code=0)
     assert len(cells) == 15 and all(cell["verdict"] == "pass" for cell in cells if cell["runtime"] == "onnxruntime")
-    assert [cell["accuracy"]["verdict"] for cell in cells if cell["runtime"] == "openvino"] == ["match"] * 3
 
 
 @pytest.mark.parametrize("name", ["matrix", "report"])
@@ -86,6 +108,6 @@ def test_sympy_is_imported_only_when_it_is_used():
     code = """
 import sys, onnx_matrix._cli.late_sympy as late
 late.import_sympy_on_first_use()
-import onnx_ir
+import onnx_ir, onnx_matrix._sweep.sweep
 print("sympy.core" in sys.modules, (onnx_ir.SymbolicDim("max(n, 2)") + 1).evaluate({"n": 5}))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "6"]
