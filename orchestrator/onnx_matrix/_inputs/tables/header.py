@@ -40,7 +40,7 @@ def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expe
                 continue
             if not _extent(cells) <= len(columns) <= len(cells):
                 raise BadInput(
-                    f"{path}, line {number}: has {counted(len(cells), 'cell')}, where the table has {len(columns)} columns; "
+                    f"{path}, line {number}: has {counted(len(cells), 'cell')}, and the table {len(columns)}; "
                     'put quotes around text that holds the separator, or name it, such as separator = ";"'
                 )
             yield cells[: len(columns)]
