@@ -54,6 +54,9 @@ def fed(tmp_path):
         ("r.csv", "id,c,b,a\nk,-0.25,2500,1.5\nl,0.5,12000,4.5\n", 'columns = ["a", "b", "c"]'),
         ("r.csv", "1.5,2500,-0.25,no\n4.5,12000,0.5,yes", 'header = false\ncolumns = ["a","b","c","d"]\nlabels = "d"'),
         ("r.csv", "1,2,3\n7,8,9\n1.5,2500,-0.25\n4.5,12000,0.5\n", "header = 2"),
+        ("r.csv", "x,y,z\n1.5,2500,-0.25\n4.5,12000,0.5\n", ""),
+        ("r.csv", ",400,410,425\n0,1.5,2500,-0.25\n1,4.5,12000,0.5\n", ""),
+        ("r.csv", "# a b c\n1.5 2500 -0.25\n4.5 12000 0.5\n", ""),
         ("r.dat", "1.5:2500:-0.25\n4.5:12000:0.5\n", 'separator = ":"'),
         ("r.CSV.gz", gzip.compress(b"a,b,c\n1.5,2500,-0.25\n4.5,12000,0.5\n", mtime=0), ""),
         ("r.json", json.dumps(ROWS, indent=2), ""),
@@ -72,6 +75,9 @@ def test_the_same_rows_however_they_were_saved(fed, name, content, keys):
     [
         ("0,1,2\n1.5,2.5,3.5\n", "line 1: .*header = true"),
         ("2024,2025,2026\n1.5,2.5,3.5\n", "line 1: .*header = true"),
+        ("400,410,420\n1.5,2.5,3.5\n", "line 1: .*header = true"),
+        ("Preis\n1,5,2\n2,25,3\n", "line 1: this has fewer cells"),
+        ("\u30c6\u30b9\u30c8,b,c\n1,2,3\n".encode("shift_jis"), "encoding = "),
         ("1.5,abc,3\n1.5,2.5,3.5\n", "line 1: .*header = true"),
         ("a;b;c\n1;2.500;3\n", 'row 1, column "b": .*decimal = '),
         ('a,b,c\n1,"2,500",3\n', 'row 1, column "b": .*decimal = '),
@@ -97,16 +103,27 @@ def test_text_arrives_as_written(fed):
     lines = '{"s": "10-11-12"}\n{"s": "hello"}\n{"s": 1.50}\n{"s": true}\n{"s": " 007"}\n'
     assert fed("r.jsonl", lines, graph=TEXT) == ["10-11-12", "hello", "1.50", "true", " 007"]
     assert fed("r.csv", 'S\n007\n"a, ""b""\nc"\nNA\n', graph=TEXT) == ["007", 'a, "b"\nc', "NA"]
-    assert fed("r.csv", "review\ngood film\nbad film\n", graph=TEXT) == ["good film", "bad film"]
+    assert fed("r.csv", 'id, s\n1, a\n2, "b, c"\n', graph=TEXT) == ["a", "b, c"]
+    assert fed("r.csv", "review\ngood film\n", "header = true", TEXT) == ["good film"]
+    assert fed("r.csv", "s\nwidget; 10\ngadget; 20\n", graph=TEXT) == ["widget; 10", "gadget; 20"]
+    assert fed("r.csv", "s,n\nAction|Drama,1\nComedy|Crime,2\n", graph=TEXT) == ["Action|Drama", "Comedy|Crime"]
+    assert fed("r.csv", 's\na\n""\n\nb\n', graph=TEXT) == ["a", "", "b"]
+    assert fed("r.csv", "Paris,\nRome,3\n", 'header = false\ncolumns = ["s", "n"]', TEXT) == ["Paris", "Rome"]
     assert fed("r.csv", "s\n\u0446\u0435\n".encode("cp1251"), 'encoding = "cp1251"', TEXT) == ["\u0446\u0435"]
     with pytest.raises(Error, match="header = true"):
-        fed("r.csv", "good film\nbad film\n", graph=TEXT)
+        fed("r.csv", "Great\ngood film\nbad film\n", graph=TEXT)
+
+
+def test_json_keeps_a_row_of_nulls_and_is_never_transposed(fed):
+    assert len(fed("r.jsonl", '{"a": null, "b": null, "c": null}\n{"a": 1, "b": 2, "c": 3}')) == 2
+    with pytest.raises(Error, match="orient="):
+        fed("r.json", json.dumps({row: dict.fromkeys("abc", 1) for row in "klm"}))
 
 
 def test_a_workbook(fed, tmp_path):
     book = openpyxl.Workbook()
     for row in (["Sales"], [], [*"abc"], ROWS[0], [], ["4.5", 12000, 0.5]):
-        book.active.append(row)
+        book.active.append([None, *row])
     book.save(tmp_path / "r.xlsx")
     assert fed("r.xlsx", None) == ROWS
     book.create_sheet("Sums").append([1, 2, "=A1+B1"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 import warnings
 import zipfile
@@ -82,13 +83,14 @@ def read_workbook(path: Path, entry: Model, expected: Expected) -> Table:
 
 def _lines(path: Path, sheet: str) -> Iterator[Line]:
     with _workbook(path, computed=True) as values, _workbook(path, computed=False) as formulas:
-        width = 0
+        starts = (next((i for i, cell in enumerate(row) if cell is not None), None) for row in _rows(values[sheet]))
+        left, width = min(itertools.islice((start for start in starts if start is not None), _FETCHED)), 0
         for number, (cells, written) in enumerate(zip(_rows(values[sheet]), _rows(formulas[sheet]), strict=True), 1):
             if any(cell is None and formula is not None for cell, formula in zip(cells, written, strict=True)):
                 raise BadInput(f"{path}, line {number}: a formula has no stored value; paste values in its place")
             # A sheet stores no empty cell at the end of a row.
             width = max(width, len(cells))
-            yield number, [*map(_as_shown, cells), *[None] * (width - len(cells))]
+            yield number, [*map(_as_shown, cells), *[None] * (width - len(cells))][left:]
 
 
 def _rows(sheet: Any) -> Any:

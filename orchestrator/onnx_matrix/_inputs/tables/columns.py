@@ -88,6 +88,8 @@ class Columns:
     ) -> list[tuple[ValueInfoProto, list[int]]]:
         found = {port.name: self._find(port.name) for port in (*needed, *optional)}
         found = {name: index for name, index in found.items() if index in self._others or not self._are_chosen}
+        if len(needed) == 1 and self._is_one_of_several(needed[0], found.get(needed[0].name)):
+            del found[needed[0].name]
         named = [(port, [index]) for port in (*needed, *optional) if (index := found.get(port.name)) is not None]
         if not (absent := [port for port in needed if found.get(port.name) is None]):
             return named
@@ -98,6 +100,13 @@ class Columns:
             *named,
             (absent[0], self._stacked(absent[0], [i for i in self._others if [i] not in [c for _, c in named]])),
         ]
+
+    def _is_one_of_several(self, port: ValueInfoProto, index: int | None) -> bool:
+        """A matrix called x takes the columns x, y and z, unless the first holds whole rows."""
+        dims, first = port.type.tensor_type.shape.dim, next(self._table.rows(), None)
+        if index is None or first is None or len(self._others) < 2 or len(dims) != 2 or dims[1].dim_value == 1:
+            return False
+        return not isinstance(first[index], list | tuple) and np.ndim(first[index]) == 0
 
     def _stacked(self, port: ValueInfoProto, columns: list[int]) -> list[int]:
         sizes = [dim.dim_value for dim in port.type.tensor_type.shape.dim]
@@ -121,8 +130,7 @@ class Columns:
         return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
 
     def _numbered(self) -> Iterator[tuple[int, Sequence[Any]]]:
-        rows = (cells for cells in self._table.rows() if not all(map(is_blank, cells)))
-        return enumerate(rows, 1)
+        return enumerate(self._table.rows(), 1)
 
     def _source(self, first: int, last: int) -> str:
         return f"{self._path.name}, {f'row {first}' if first == last else f'rows {first} to {last}'}"
@@ -161,7 +169,9 @@ class Columns:
         if isinstance(cell, int | float | Decimal):
             return float(cell) if isinstance(cell, Decimal) else cell
         if (text := tidied(cell)) not in MISSING:
-            return self._numbers.read(text)
+            number = self._numbers.read(text)
+            # One 1.0 would make a whole row floats, which cannot hold every int64.
+            return int(number) if not is_float(element_type) and float(number).is_integer() else number
         if not is_float(element_type):
             raise ValueError("it is empty, and only a float can be missing; give a number")
         return math.nan

@@ -20,7 +20,8 @@ _LINES_LOOKED_AT, _MOST_TITLE_LINES = 50, 12
 
 def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expected: Expected) -> Table:
     def filled() -> Iterator[Line]:
-        return (line for line in lines() if not all(map(is_blank, line[1])))
+        # In a single column, "" is how a missing value is told from an empty line.
+        return (line for line in lines() if line[1] == [""] or not all(map(is_blank, line[1])))
 
     given_line = 0 if isinstance(entry.header, bool | None) else entry.header
     top = [*itertools.islice((line for line in filled() if line[0] >= given_line), _LINES_LOOKED_AT)]
@@ -28,6 +29,7 @@ def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expe
         raise BadInput(f"{path}: there are no rows{f' from line {given_line} on' if given_line else ''}; add some")
     (start, first), has_header = (top[0], True) if given_line else _first_line(path, top, entry, expected)
     width = max(_extent(cells) for number, cells in top if number >= start)
+    width = max(1, width)
     width = min(width, len(first)) if has_header else min(len(first), max(width, len(entry.columns)))
     if has_header:
         columns = ["" if is_blank(cell) else str(cell).strip() for cell in first[:width]]
@@ -58,11 +60,12 @@ def _first_line(path: Path, top: list[Line], entry: Model, expected: Expected) -
     usual = max(statistics.multimode(len(cells) for _, cells in top[len(top) // 2 :]))
     width = min(usual, max(_extent(cells) for _, cells in top))
     table = [*itertools.dropwhile(lambda line: _is_title(line[1], width), top)] or top
+    may_hold_words = expected.takes_text or bool(entry.labels)
     if entry.header is False:
-        return table[0], False
+        return (top if may_hold_words else table)[0], False
     names = {*map(plain_name, entry.columns or expected.names)}
     for line in top[:_MOST_TITLE_LINES]:
-        if len(line[1]) >= width and any(plain_name(str(cell)) in names for cell in line[1] if not is_blank(cell)):
+        if any(plain_name(str(cell)) in names for cell in line[1] if not is_blank(cell)):
             return line, True
         # Nothing that may be data is skipped in the search.
         if line in table and not _is_all_words(line[1]):
@@ -71,6 +74,12 @@ def _first_line(path: Path, top: list[Line], entry: Model, expected: Expected) -
     while not expected.takes_text and table[1:] and _is_all_words(table[0][1]) and _is_all_words(table[1][1]):
         table = table[1:]
     has_header = entry.header or _is_header(table[0][1], [cells for _, cells in table[1:]], expected)
+    above = top[: top.index(table[0])]
+    if above and not has_header and (may_hold_words or len(above[-1][1]) < width):
+        raise BadInput(
+            f"{path}, line {above[-1][0]}: this has fewer cells than the lines below. If it is a title, remove it; "
+            'if it is a sample, add header = false; if it is the header, name every column, or the separator = ";"'
+        )
     if has_header is None:
         raise BadInput(
             f"{path}, line {table[0][0]}: this may be the columns' names or the first sample; "
@@ -96,23 +105,23 @@ def _is_header(first: Cells, below: list[Cells], expected: Expected) -> bool | N
         for cell, column in zip(first, columns, strict=True)
     )
     numbers = [tidied(cell) for cell in first if not (is_word(cell) or is_blank(cell))]
-    # pandas calls columns 0, 1, 2, and writes the rows' numbers under no name.
-    counts = _counts_up(numbers)
-    has_index = is_blank(first[0]) and below[1:] and _counts_up([*map(tidied, columns[0])])
-    if not numbers:
-        is_word_over_sentences = any(
-            " " not in tidied(cell) and column and all(" " in tidied(text) for text in column)
-            for cell, column in zip(first, columns, strict=True)
-        )
-        return True if not expected.takes_text or heads_numbers or is_word_over_sentences or has_index else None
-    if counts and (heads_numbers or has_index):
+    # pandas writes the rows' numbers under no name, and calls columns that have none 0, 1, 2.
+    if is_blank(first[0]) and below[1:] and _step_of([*map(tidied, columns[0])]) == 1:
         return True
+    if not numbers:
+        return True if heads_numbers or (not expected.takes_text and any(map(is_word, first))) else None
+    step = _step_of(numbers)
+    if step and heads_numbers:
+        return True
+    # Names may be numbers too, such as years or wavelengths.
     has_rows_like_it = any(all(tidied(cell).isdigit() for cell in row if not is_word(cell)) for row in below)
-    may_be_names = counts and (numbers[0] == "0" or (numbers[1:] and below and not has_rows_like_it))
+    may_be_names = (step == 1 and numbers[0] == "0") or (step and numbers[1:] and below and not has_rows_like_it)
     return None if heads_numbers or may_be_names else False
 
 
-def _counts_up(texts: list[str]) -> bool:
-    if not texts or not texts[0].isdecimal():
-        return False
-    return texts == [str(int(texts[0]) + step) for step in range(len(texts))]
+def _step_of(texts: list[str]) -> int | None:
+    """Of whole numbers that rise evenly."""
+    if not all(text.isdecimal() and len(text) < 10 for text in texts):
+        return None
+    steps = {int(after) - int(before) for before, after in itertools.pairwise(texts)} or {1}
+    return step if len(steps) == 1 and (step := steps.pop()) > 0 else None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from onnx_matrix._inputs.tables.table import Cells, Expected, Table, check_count
+from onnx_matrix._inputs.tables.table import Cells, Expected, Table, check_count, plain_name
 from onnx_matrix._inputs.tables.text_file import text_of
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput
@@ -44,7 +44,7 @@ def read(path: Path, entry: Model, expected: Expected) -> Table:
     first = next(values)
     if any(True for _ in values):
         return _of_rows(path, lambda: _values(path, text, decoder))
-    rows = _rows_in(first)
+    rows = _rows_in(path, first, expected)
     return _of_rows(path, lambda: iter(rows))
 
 
@@ -60,7 +60,7 @@ def _values(path: Path, text: str, decoder: json.JSONDecoder) -> Iterator[Any]:
         yield value
 
 
-def _rows_in(document: Any) -> list[Any]:
+def _rows_in(path: Path, document: Any, expected: Expected) -> list[Any]:
     """Of a file with one value in it."""
     if isinstance(document, list):
         return document
@@ -74,9 +74,14 @@ def _rows_in(document: Any) -> list[Any]:
             return [{key: row[key] for key in row if not (has_index and key == "index")} for row in data]
     if not document or not all(isinstance(part, dict) for part in document.values()):
         return [document]
-    # By column, unless only the outer keys are the rows' numbers.
     inner = [*dict.fromkeys(key for part in document.values() for key in part)]
-    if all(map(str.isdigit, document)) and not all(map(str.isdigit, inner)):
+
+    def like_columns(keys: Iterable[str]) -> tuple[bool, bool]:
+        return bool({*map(plain_name, keys)} & {*map(plain_name, expected.names)}), not all(map(str.isdigit, keys))
+
+    if like_columns(inner) == like_columns(document):
+        raise BadInput(f'{path}: its outer keys may be columns or rows; save it with orient="records"')
+    if like_columns(inner) > like_columns(document):
         return [*document.values()]
     return [{name: column.get(key) for name, column in document.items()} for key in inner]
 
@@ -90,6 +95,6 @@ def _of_rows(path: Path, rows: Callable[[], Iterator[Any]]) -> Table:
             raise BadInput(f"{path}, row {number}: some rows are objects and some are not; write them all alike")
 
     def cells() -> Iterator[Cells]:
-        return ([row.get(name) for name in names] if isinstance(row, dict) else [row] for row in rows())
+        return ([row.get(name) for name in names] if isinstance(row, dict) else [row] for row in rows() if row != {})
 
     return Table([*names], cells)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"}
 _NAMED = {"true": True, "false": False, "inf": math.inf, "infinity": math.inf}
 _NAMED |= {"-inf": -math.inf, "-infinity": -math.inf}
+_LONGEST_INTEGER = 20
 _SPACES = " '\u2019\xa0\u202f"
 _GROUPING = {".": f",{_SPACES}", ",": f".{_SPACES}"}
 _SYNTAX = {
@@ -59,4 +60,4 @@ class Numbers:
         if mark not in fits:
             raise ValueError(f'this table\'s decimal mark is "{mark}", and this number has another; use one throughout')
         plain = text.translate(_AS_PYTHON[mark])
-        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
+        return int(plain) if plain.lstrip("+-").isdigit() and len(plain) <= _LONGEST_INTEGER else float(plain)

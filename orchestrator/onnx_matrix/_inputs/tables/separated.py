@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnx_matrix._inputs.tables.header import Line, table_in
-from onnx_matrix._inputs.tables.table import Expected, Table
+from onnx_matrix._inputs.tables.table import Expected, Table, plain_name
 from onnx_matrix._inputs.tables.text_file import suffix_of, text_of
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput
@@ -19,13 +19,19 @@ _QUOTED = re.compile(r""""[^"]*"|['"]""")
 
 
 def read(path: Path, entry: Model, expected: Expected) -> Table:
+    # numpy.savetxt writes its header as a comment.
     text = text_of(path, entry.encoding)
+    text = text if expected.takes_text else text.removeprefix("# ")
     separator = entry.separator or _sniffed(text, expected) or ("\t" if suffix_of(path) == ".tsv" else ",")
+    # A space after every separator was typed with it, and is no part of a cell.
+    is_spaced = separator == " " or not re.search(
+        f"{re.escape(separator)}\\S", _QUOTED.sub("_", text[:_SNIFFED_CHARACTERS])
+    )
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
     def lines() -> Iterator[Line]:
         pieces = (line[0] for line in re.finditer(r".*\n|.+", text))
-        reader = csv.reader(pieces, delimiter=separator, skipinitialspace=separator == " ", strict=True)
+        reader = csv.reader(pieces, delimiter=separator, skipinitialspace=is_spaced, strict=True)
         number = 1
         try:
             for cells in reader:
@@ -48,8 +54,12 @@ def _sniffed(text: str, expected: Expected) -> str | None:
     sniffer.preferred = ["\t", ";", "|", ",", *([] if expected.takes_text else [" "])]
     lines = _QUOTED.sub("_", text[:_SNIFFED_CHARACTERS]).split("\n")
     top = [line for line in lines if line.strip()][:_SNIFFED_LINES]
+    # A header shows the separator best, since it holds no free text. Any title is in the upper part.
+    names = {*map(plain_name, expected.names)}
+    unquoted = text[:_SNIFFED_CHARACTERS].replace('"', "").split("\n", _SNIFFED_LINES)[:_SNIFFED_LINES]
+    header = [line for line in unquoted if names & {*map(plain_name, re.split("[\t;|,]", line))}][:1]
     try:
-        # Any title is in the upper part.
-        return sniffer.sniff("\n".join(top[len(top) // 2 - (len(top) == 2) :]), "".join(sniffer.preferred)).delimiter
+        sample = header or top[len(top) // 2 - (len(top) == 2) :]
+        return sniffer.sniff("\n".join(sample), "\t;|," if header else "".join(sniffer.preferred)).delimiter
     except csv.Error:
         return None

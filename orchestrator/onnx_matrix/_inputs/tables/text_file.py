@@ -12,8 +12,8 @@ from onnx_matrix._system import limits
 from onnx_matrix._system.errors import BadInput
 from onnx_matrix._system.text import decoded
 
-# No Western word has this many accents in a row. Cyrillic or Chinese has, when it is read as Windows-1252.
-_GARBLED = re.compile("[\xa1-\xff]{4}")
+# No Western word has this many accents in a row. Cyrillic or Japanese has, when it is read as Windows-1252.
+_GARBLED = re.compile("[^\x00-\x7f]{4}|(\u0192.){2}")
 _GIVE_ENCODING = 'save it as UTF-8, or name its encoding, such as encoding = "cp1251"'
 
 
@@ -44,7 +44,8 @@ def text_of(path: Path, encoding: str | None) -> str:
         text = decoded(data, encoding)
     except UnicodeError:
         raise BadInput(f"{path}: this is not text in {encoding or 'a usual encoding'}; {_GIVE_ENCODING}") from None
-    if not encoding and (garbled := _GARBLED.search(text)) and garbled[0].encode("cp1252") in data:
+    is_unicode = encoding or b"\0" in data
+    if not is_unicode and (garbled := _GARBLED.search(text)) and garbled[0].encode() not in data:
         raise BadInput(f"{path}: this is neither UTF-8 nor Western European text; {_GIVE_ENCODING}")
     if not text.strip():
         raise BadInput(f"{path}: the file is empty; it needs a row for each sample")
