@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import pickle
-import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -20,6 +19,10 @@ from onnx_matrix_schemas import wire
 
 _BATCH_SAMPLES, _BATCH_BYTES = 64, 4 * 1024**2
 _IN_ARRAYS = (str, bytes, int, float, list, np.generic, np.ndarray, type(None))
+
+
+class _NotASample(TypeError):
+    pass
 
 
 def _plain(item: object) -> object:
@@ -34,7 +37,7 @@ def _plain(item: object) -> object:
         return str(item)
     array = np.asarray(item)
     if array.dtype.kind == "O" and not all(isinstance(value, _IN_ARRAYS) for value in array.flat):
-        raise TypeError(f"it gave a {type(item).__name__}; give arrays, numbers or text")
+        raise _NotASample(f"it gave a {type(item).__name__}; give arrays, numbers or text")
     return array
 
 
@@ -75,11 +78,12 @@ def _replies(path: str, function: str) -> Iterator[wire.Message]:
         yield {"result": {"ended": True}}
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        # Whatever cannot parse a value quotes it, and the text of a sample must reach no report.
-        said = (
-            re.sub(r"""(?s)(?<!\w)(["']).*\1""", "[data]", str(error)) if isinstance(error, ValueError) else str(error)
-        )
-        yield {"result": {"raised": [lines[-1] if lines else None, type(error).__name__, said]}}
+        # Any other error may quote a sample, which must reach no report. The terminal gets it all.
+        is_about_code = isinstance(error, ImportError | NameError | SyntaxError | AttributeError | _NotASample)
+        kind = "TypeError" if isinstance(error, _NotASample) else type(error).__name__
+        said = str(error) if is_about_code else "its message is on stderr"
+        sys.stderr.write("" if is_about_code else f"{os.path.basename(path)}: {kind}: {error}\n")
+        yield {"result": {"raised": [lines[-1] if lines else None, kind, said]}}
 
 
 def main(path: str, function: str) -> None:
