@@ -13,8 +13,9 @@ import pytest
 import onnx_matrix
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.recorder import Recorder
+from onnx_matrix_schemas.cells import OutputAccuracy
 from onnx_matrix_schemas.secrets import is_secret_name
-from samples import FAULTS, NEW, OLD, model, one_op, runtime, saboteur, stored_run
+from samples import FAULTS, NEW, OLD, change, model, one_op, published, runtime, saboteur, stored_run
 from test_misbehaviour import eventually, is_gone, posix
 
 CAST = "ort-cast-narrow-then-widen"
@@ -113,3 +114,13 @@ def test_a_secret_is_told_by_the_words_of_its_name():
     secrets = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD", "githubToken", "OPENAI_API_KEY"]
     others = ["TOKENIZER_DIR", "TOKENIZERS_PARALLELISM", "HF_TOKEN_PATH", "MAX_TOKENS", "KEYBOARD"]
     assert [name for name in (*secrets, *others) if is_secret_name(name)] == secrets
+
+
+def test_another_fault_on_the_release_that_took_ones_place_is_new(tmp_path):
+    def night(number, version, output):
+        run = stored_run({("m", "1"): 1, ("m", version): "mismatch"}, number, only_new=True)
+        wrong = [OutputAccuracy(name=output, verdict="mismatch", cause="values")]
+        change(run, 1, accuracy=run.cells[1].accuracy.model_copy(update={"outputs": wrong}))
+        return published(tmp_path, run).exit_code
+
+    assert [night(0, "2", "boxes"), night(1, "3", "boxes"), night(2, "4", "scores")] == [1, 0, 1]

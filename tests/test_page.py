@@ -208,7 +208,14 @@ def test_every_release_with_the_fault_shows_its_cause_for_as_long_as_it_is_uncha
 
     outcomes = {("m", "1"): 1, ("m", "2"): "load_error", ("m", "3"): "load_error", ("m", "5"): "load_error"}
     run = stored_run(outcomes)
-    explained(run, 1, operator="Resize", first_bad="2", tried={"1": "good", "2": "bad", "3": "bad", "4": "good"})
+    explained(
+        run,
+        1,
+        operator="Resize",
+        last_good="1",
+        first_bad="2",
+        tried={"1": "good", "2": "bad", "3": "bad", "4": "good"},
+    )
     published(tmp_path, run)
     # 4 was good, so what 5 has may be another fault.
     assert causes() == [1, 1, 0]

@@ -542,6 +542,8 @@ class Cell(Record):
     """What a report adds to the runtime's own message."""
     verdict: Verdict = "incomplete"
     kinds: list[Kind] = []
+    symptoms: dict[Kind, list[str]] = {}
+    """Hashes of what went wrong, by which a finding is known again."""
     ledger: LedgerTotals | None = None
     workload: WorkloadInfo | None = None
     generation: Generation | None = None

@@ -118,7 +118,7 @@ class Signature(Record):
     setup: str
     """A hash of the model, the inputs, the limits and the settings."""
     symptom: str
-    """A hash of what went wrong."""
+    """As in a cell's symptoms."""
 
 
 class Explanation(Record):

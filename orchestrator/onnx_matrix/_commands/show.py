@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_matrix._compare.outputs import as_table
+from onnx_matrix._compare.outputs import as_table, keys_of
 from onnx_matrix._models.exhibit import Exhibit
 from onnx_matrix._models.tensors import Array
 from onnx_matrix._reports.publish import report_of
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._system.errors import Error, spelling_hint
 from onnx_matrix._system.files import write_atomic
+from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.cells import Cell, Example
 
 
@@ -48,7 +49,10 @@ def arrays_of(name: str, value: Any) -> dict[str, Array]:
     """A sequence gives an array for each item."""
     table = as_table(value)
     if isinstance(table, np.ndarray):
-        return {name: table.astype(str) if table.dtype.kind == "O" else table}
+        # An .npz file holds neither objects nor the types that numpy lacks, such as bfloat16.
+        is_foreign = table.dtype.name not in wire.TYPE_OF_NUMPY and table.dtype.kind != "U"
+        array = table.astype(str if table.dtype.kind == "O" else np.float32) if is_foreign else table
+        return {name: array} | ({f"{name}.classes": np.array(keys)} if (keys := keys_of(value)) else {})
     if not isinstance(table, dict | list):
         return {} if table is None else {name: np.asarray(table)}
     items = table.items() if isinstance(table, dict) else enumerate(table)

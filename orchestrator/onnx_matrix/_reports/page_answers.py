@@ -65,7 +65,8 @@ def _blocker(report: Report, reason: Reason, cell: Cell) -> Blocker:
         )
     found, cause = kind and explanation_for(cell, kind, report), []
     if found:
-        cause = [found.operator, found.first_bad and f"{'since' if found.operator else 'Since'} {found.first_bad}"]
+        since = f"since {found.first_bad}{' at least' * (not found.last_good)}"
+        cause = [found.operator, found.first_bad and (since if found.operator else f"S{since[1:]}")]
         cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]
     said = one_line(wording.predicate(cell, kind, width=140, lists_probes=False), 260)
     return Blocker(cell.model, kind or "unknown", said, "".join(f"{part}. " for part in cause if part).strip())

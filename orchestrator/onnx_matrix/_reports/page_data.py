@@ -28,7 +28,19 @@ _SHOWN_NODES, _BINS = 15, 30
 _BULK: Any = {
     "latency": {"blocks"},
     **dict.fromkeys(
-        ("profile", "packages", "host", "model_info", "probes", "fingerprint", "ledger", "remarks", "run", "finished"),
+        (
+            "profile",
+            "packages",
+            "host",
+            "model_info",
+            "probes",
+            "fingerprint",
+            "symptoms",
+            "ledger",
+            "remarks",
+            "run",
+            "finished",
+        ),
         True,
     ),
 }

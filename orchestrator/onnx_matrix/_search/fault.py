@@ -74,6 +74,7 @@ class Fault:
     voters: Sequence[Target] | None = None
     """Those that the referee may ask about the whole model. None where it has no say."""
     trials: dict[str, Trial[Ran]] = field(default_factory=dict)
+    _wrong: set[str] = field(default_factory=set, init=False)
 
     @property
     def kind(self) -> str:
@@ -150,10 +151,14 @@ class Fault:
             return BAD if self.is_heavy(target) else GOOD
         if self.kind != "mismatch" or self.is_sound(ruling):
             return GOOD
+        if ruling.wrong_outputs and self._wrong and not self._wrong & {item.name for item in ruling.wrong_outputs}:
+            return State("untestable", "other outputs are wrong")
         return BAD if ruling.verdict == "mismatch" else State("untestable", "not comparable")
 
     def shows(self) -> bool:
-        return self.state(self.bad, self.judged(self.seen)) == BAD
+        ran = self.judged(self.seen)
+        self._wrong = {item.name for item in ran.ruling.wrong_outputs}
+        return self.state(self.bad, ran) == BAD
 
     def timed_case(self, target: Target, piece: Piece | None = None) -> TimedCase:
         model, sample = piece or (self.model, self.sample)

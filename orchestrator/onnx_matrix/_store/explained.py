@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable
 
 from packaging.version import InvalidVersion, Version
@@ -11,29 +10,21 @@ from packaging.version import InvalidVersion, Version
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.summary import row_of
 from onnx_matrix._system.files import digest
-from onnx_matrix._verdict.verdicts import distinct_kinds, shown_by_probes
+from onnx_matrix._verdict.symptoms import symptoms_of
+from onnx_matrix._verdict.verdicts import distinct_kinds
 from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Explanation, Run, Signature
 
 _RUNS_SEARCHED = 20
-# An error names the runtime's own source file and line, which move from release to release.
-_PLACES = re.compile(r"\S*[/\\]\S*|\d+")
 
 
 def signature_of(cell: Cell, kind: Kind, run: Run) -> Signature:
     row = row_of(cell, run)
     line = [cell.runtime, cell.provider, cell.device, cell.processor, cell.label, cell.settings]
-    outputs = [item.name for item in cell.accuracy.outputs if item.verdict == "mismatch"] if cell.accuracy else []
-    seen: dict[Kind, object] = {
-        "broken": [cell.status, _PLACES.sub("", cell.message or "")],
-        "mismatch": [outputs, cell.accuracy and cell.accuracy.cause],
-        "heavier": [weight.aspect for weight in cell.heavier],
-    }
-    probes = [probe.name for probe in shown_by_probes(cell, kind)[:1]]
     return Signature(
         version=cell.version,
         setup=digest([row.file, cell.fingerprint.get("files"), row.criteria[kind], line])[:12],
-        symptom=digest([seen.get(kind), probes])[:12],
+        symptom=" ".join(symptoms_of(cell).get(kind, [])),
     )
 
 
@@ -59,7 +50,9 @@ def _holds(found: Explanation, now: Signature) -> bool:
         is_mended_between = any(state == "good" and low <= Version(name) <= high for name, state in found.tried.items())
     except InvalidVersion:
         return False
-    is_shown_there = found.tried.get(now.version) == "bad" or (bool(found.tried) and then.symptom == now.symptom)
+    # A release may word the same error otherwise, and the search has compared those.
+    is_same_error = found.kind == "broken" and found.tried.get(now.version) == "bad"
+    is_shown_there = is_same_error or (bool(found.tried) and then.symptom == now.symptom)
     return is_shown_there and not (is_mended_between or found.is_fix)
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from onnx_matrix._compare.steps import find_steps
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.summary import PROBED, Row, Summary, line_of, lineage, row_of, summary_of
+from onnx_matrix._store.summary import PROBED, SYMPTOMS, Row, Summary, line_of, lineage, row_of, summary_of
 from onnx_matrix._verdict.answers import Doubts, answers, doubts_about
+from onnx_matrix._verdict.symptoms import symptoms_of
 from onnx_matrix._verdict.verdicts import cleared_kinds, is_known, open_kinds, with_verdict
 from onnx_matrix_schemas.cells import Cell, Kind, Remark
 from onnx_matrix_schemas.results import CellChange, Changes, Report, Run, TargetInfo
@@ -61,6 +62,7 @@ class History:
             last = before.get(kind)
             # A crash where there was a load error is another finding, and so is a failure of another file.
             is_old = last and now and cell.status in ("ok", last.status) and last.file in (now.file, "")
+            is_old = is_old and last and not _has_new_symptom(cell, kind, last)
             (known if kind not in open_kinds(cell) else still if is_old else new).append(kind)
         for kind, last in before.items():
             if now and kind not in cell.kinds:
@@ -102,6 +104,7 @@ class History:
 
     def report(self) -> Report:
         run, cells = self._run, [*map(with_verdict, _with_missing(self._run))]
+        cells = [cell.model_copy(update={"symptoms": symptoms_of(cell)}) if cell.kinds else cell for cell in cells]
         changes = Changes(previous_run=self.earlier[0].id if self.earlier else None, arrivals=self._arrivals())
         changes.known_now_passing = self._stale_marks(cells)
         found = set[str]()
@@ -155,6 +158,13 @@ class History:
             for start, end in itertools.pairwise([0, *trend.breaks, len(points)]):
                 trend.steps += [start + step for step in find_steps(trend.ratios[start:end], self._run.margin)]
         return trends
+
+
+def _has_new_symptom(cell: Cell, kind: Kind, last: Row) -> bool:
+    """Another output is wrong, or the release that took the last one's place has another error."""
+    before = last.criteria.get(SYMPTOMS + kind)
+    is_compared = kind == "mismatch" or (kind == "broken" and last.target != cell.target)
+    return bool(is_compared and before and not {*cell.symptoms[kind]} <= {*before.split()})
 
 
 def _predecessors(targets: list[TargetInfo], earlier: Summary) -> dict[str, str]:

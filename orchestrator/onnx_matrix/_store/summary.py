@@ -11,12 +11,15 @@ from typing import NamedTuple
 from pydantic import Field
 
 from onnx_matrix._system.files import digest
+from onnx_matrix._verdict.symptoms import symptoms_of
 from onnx_matrix._verdict.verdicts import cleared_kinds, gaps_in, is_only_by_probes, kinds_of, may_be_slower
 from onnx_matrix_schemas.cells import EXPECTED, Cell, Kind, Moment, Ratio, Record, RunId
 from onnx_matrix_schemas.results import Explanation, Run, TargetInfo
 
 PROBED = "probed"
 """Among the criteria of a cell that was probed: the findings that only its probes show."""
+SYMPTOMS = "symptoms of "
+"""Among the criteria too, before a kind of finding."""
 
 
 class Row(NamedTuple):
@@ -85,6 +88,7 @@ def row_of(cell: Cell, run: Run) -> Row:
     criteria["leaks"] = criteria["broken"]
     if cell.probes:
         criteria[PROBED] = " ".join(kind for kind in kinds_of(cell) if is_only_by_probes(cell, kind))
+    criteria |= {SYMPTOMS + kind: " ".join(found) for kind, found in symptoms_of(cell).items()}
     file = model.sha256[:8] if model else ""
     gaps = [*gaps_in(cell), *["speed_undecided"] * may_be_slower(cell, run.margin)]
     return Row(
