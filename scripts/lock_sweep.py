@@ -34,7 +34,7 @@ def lock(folder: Path, tool: str, version: str) -> None:
     run = [find_uv_bin(), "tool", "run", "-q", "--python", sys.executable, "--from", tool]
     # PDM does not bound its HTTP libraries, and fails beside their newest releases.
     run += [*(["--exclude-newer", "2026-03-01"] if tool == "pdm" else []), *command.split()]
-    environment = {**uv_environment(), "PIPENV_IGNORE_VIRTUALENVS": "1", "WORKON_HOME": str(folder / ".venv")}
+    environment = {**uv_environment(), "PIPENV_IGNORE_VIRTUALENVS": "1", "WORKON_HOME": str(folder / ".venvs")}
     environment |= {"POETRY_VIRTUALENVS_IN_PROJECT": "1"}
     subprocess.run(run, cwd=folder, env=environment, check=True, capture_output=True)
     (folder / name).write_text(text.replace("==PIN", ">=1.20"))
@@ -43,7 +43,7 @@ def lock(folder: Path, tool: str, version: str) -> None:
 def exit_codes(tool: str, folder: Path) -> dict[str, int]:
     shutil.copy(FOREST, folder / "churn.onnx")
     (folder / "matrix.toml").write_text('[[runtime]]\nname = "onnxruntime"\n[[model]]\npath = "churn.onnx"\n')
-    (folder / ".gitignore").write_text(".venv\n")
+    (folder / ".gitignore").write_text(".venv*\n")
     lock(folder, tool, SHIPPED)
     for words in ("init -q", "add -A", "-c user.name=Test -c user.email=test@example.invalid commit -qm Start"):
         subprocess.run(["git", *words.split()], cwd=folder, check=True)
@@ -57,10 +57,10 @@ def exit_codes(tool: str, folder: Path) -> dict[str, int]:
 
 
 right = 0
-for tool in TOOLS:
+for tool in (tools := sys.argv[1:] or [*TOOLS]):
     with tempfile.TemporaryDirectory() as folder:
         codes = exit_codes(tool, Path(folder))
     print(tool, codes, flush=True)
     right += codes == EXIT_CODES
-print(f"{right} of {len(TOOLS)} tools' locks were judged rightly")
-sys.exit(right < len(TOOLS))
+print(f"{right} of {len(tools)} tools' locks were judged rightly")
+sys.exit(right < len(tools))
