@@ -17,7 +17,7 @@ from onnx_matrix._plan.rules import requirement_of
 from onnx_matrix._plan.targets import catalogue_of
 from onnx_matrix._runtimes import runtimes
 from onnx_matrix._system.host import platform_name
-from onnx_matrix._system.processors import ARM, host_processor
+from onnx_matrix._system.processors import ARM, NATIVE, host_processor
 from onnx_matrix_schemas.matrix import Runtime
 
 _USUAL_ARM = "neoverse-n1"
@@ -69,24 +69,27 @@ def pairs_of(
     entries: tuple[Runtime, Runtime], names: Names, before: Pinned, after: Pinned
 ) -> Iterator[tuple[Side, Side]]:
     """Each file of a folder may be what is installed, on each Python, so each is looked at in turn."""
-    for processor in processors_for(entries[1], names, after):
+    for processor in processors_for(entries[1], names, (before, after)):
         update = {"processors": [processor]}
         yield from _pairs_on(
             entries[0].model_copy(update=update), entries[1].model_copy(update=update), names, before, after
         )
 
 
-def processors_for(entry: Runtime, names: Names, pinned: Pinned) -> list[str]:
-    """The entry's; and one for ARM if the project pins that apart, and the entry names none."""
-    own = [demand for listed in pinned.demands.values() for demand in listed if demand.name in names.own]
+def processors_for(entry: Runtime, names: Names, sides: Sequence[Pinned]) -> list[str]:
+    """The entry's; and this host or an ARM, if the entry names none such and either side pins it apart."""
+    machines = {host_processor().machine_of(name) for name in entry.processors}
 
-    def pins_on(machine: str) -> set[str]:
+    def pins_on(machine: str, pinned: Pinned) -> set[str]:
+        own = (demand for listed in pinned.demands.values() for demand in listed if demand.name in names.own)
         return {str(demand) for demand in own if any(demand.holds_on(python, machine) for python in pinned.pythons())}
 
-    machines = {host_processor().machine_of(name) for name in entry.processors}
-    is_apart = pins_on(ARM) - set().union(*map(pins_on, machines))
-    is_on_the_cpu = runtimes()[entry.name].devices_of(entry) == ["cpu"]
-    return [*entry.processors, *[_USUAL_ARM] * bool(is_apart and is_on_the_cpu)]
+    def is_apart(machine: str) -> bool:
+        return any(pins_on(machine, side).difference(*(pins_on(named, side) for named in machines)) for side in sides)
+
+    others = {ARM: _USUAL_ARM} if runtimes()[entry.name].devices_of(entry) == ["cpu"] else {}
+    others |= {host_processor().machine: NATIVE}
+    return [*entry.processors, *(processor for machine, processor in others.items() if is_apart(machine))]
 
 
 def _pairs_on(old: Runtime, new: Runtime, names: Names, before: Pinned, after: Pinned) -> Iterator[tuple[Side, Side]]:
