@@ -7,11 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
+from onnx_matrix._commands.gate.project import Pinned
+from onnx_matrix._commands.gate.runtimes import Names, processors_for
+from onnx_matrix._envs.pin_files import Demand
 from onnx_matrix._system.processors import ARM, X86, HostProcessor, named_in
 from onnx_matrix_runner.adapters import DeviceAbsent
 from onnx_matrix_runner.adapters.ort_providers import Choice
-from samples import DATA, NEW, OLD, model, runtime
+from onnx_matrix_schemas.matrix import Runtime
+from samples import DATA, NEW, OLD, model, one_op, runtime
 
 VULKAN = Path(__file__).parent.parent / ".tools_cache"
 emulated = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
@@ -114,3 +119,29 @@ def test_a_session_that_holds_no_gpu_is_not_called_one():
 
     with pytest.raises(DeviceAbsent):
         Choice("WebGpuExecutionProvider", "gpu", may_be_software=True).create(object, lambda *_: Started())
+
+
+@emulated
+def test_a_native_target_is_no_yes_for_its_speed_against_an_emulated_baseline(project):
+    entries = runtime(OLD, extra='processors = "nehalem"'), runtime(NEW), model(one_op(project.folder / "m.onnx"))
+    project.matrix(*entries, top=f'baseline = "onnxruntime-{OLD}"', measure='preset = "quick"\nprobe = false')
+    [reason] = project.json("matrix.toml", code=3)["answers"][1]["reasons"]
+    assert reason["kind"] == "speed_undecided"
+
+
+@pytest.mark.parametrize(
+    ("named", "before", "after"),
+    [
+        ("native", {"==": OLD, "!=": NEW}, {"": NEW}),
+        ("neoverse-n1", {"==": OLD, "!=": OLD}, {"==": OLD, "!=": NEW}),
+    ],
+    ids=["the ARM pin joins the other", "the matrix names only ARM"],
+)
+def test_the_gate_runs_each_architecture_that_either_side_pins_apart(named, before, after):
+    def demand(sign, version):
+        markers = (f'platform_machine {sign} "aarch64"',) if sign else ()
+        return Demand("onnxruntime", SpecifierSet(f"=={version}"), markers=markers)
+
+    entry = Runtime(name="onnxruntime", processors=[named])
+    sides = [Pinned({"requirements.txt": [demand(*pin) for pin in pins.items()]}) for pins in (before, after)]
+    assert {*processors_for(entry, Names.of(entry, Path()), sides)} == {"native", "neoverse-n1"}

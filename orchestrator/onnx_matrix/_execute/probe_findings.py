@@ -199,7 +199,9 @@ class ProbeJudge:
     def _is_outside_the_domain(
         self, probe: Probe, ruling: Ruling, reference: Evidence | None, truth: Truth | None
     ) -> bool:
-        if truth and ruling.wrong_outputs and not (probe.is_real and reference):
+        # On real data, a NaN where the baseline has numbers is a fault even if the graph as written overflows.
+        is_lost = probe.is_real and reference and any(item.cause == "not_finite" for item in ruling.wrong_outputs)
+        if truth and ruling.wrong_outputs and not is_lost:
             if all(item.name in truth.beyond_domain for item in ruling.wrong_outputs):
                 return True
             reference = Evidence(Asked(REFEREE), calls=truth.calls) if truth.seconded else reference

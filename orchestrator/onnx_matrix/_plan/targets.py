@@ -63,9 +63,10 @@ class Target:
         return runtimes().get(self.info.runtime, REFERENCE)
 
     @property
-    def line(self) -> tuple[int, str, str]:
-        """The same for targets that differ only in release."""
-        return self.info.entry, self.info.device, self.info.processor
+    def line(self) -> tuple[str, str, str]:
+        """The same for targets that differ only in release, whether or not one entry lists both."""
+        entry = self.entry.model_dump_json(exclude={"versions", "label", "devices", "processors"})
+        return entry, self.info.device, self.info.processor
 
     @property
     def where(self) -> Where:

@@ -14,6 +14,10 @@ _REAL_INPUTS = 'Give it real inputs, under [[model]]: inputs = "inputs.npz"'
 _RIGHT_OUTPUTS = 'Give its right outputs, under [[model]]: expected = "outputs.npz"'
 
 
+def _has_untimed_baseline(cell: Cell) -> bool:
+    return bool(cell.latency and cell.latency.baseline != cell.baseline)
+
+
 def why(reason: Reason, cell: Cell) -> str:
     ledger = cell.ledger
     if ledger and reason.kind == "samples_not_run":
@@ -22,6 +26,8 @@ def why(reason: Reason, cell: Cell) -> str:
         return f"the baseline, {ledger.stand_in_for}, did not run it"
     if ledger and (count := ledger.samples.excused.get("wrong_baseline")):
         return f"the baseline is wrong, and the truth of {counted(count, 'sample')} on which they differ is not known"
+    if reason.kind == "speed_undecided" and _has_untimed_baseline(cell):
+        return f"the baseline, {cell.baseline}, has no time to compare with"
     if reason.kind == "inputs_unreached":
         return "its outputs were the same for every generated input"
     if ledger and reason.kind == "not_compared" and not wording.doubts(cell):
@@ -35,7 +41,8 @@ def remedy(report: Report, reason: Reason, cell: Cell) -> str:
     if cell.app and (own := applications.remedy(reason.kind, cell)):
         return own
     if reason.kind == "speed_undecided":
-        return f"Time it for longer: {wording.rerun_command(report, cell, '--rigorous')}"
+        longer = f"Time it for longer: {wording.rerun_command(report, cell, '--rigorous')}"
+        return "Name a baseline that can be timed here, or give --check-only" if _has_untimed_baseline(cell) else longer
     if reason.kind == "samples_not_run" and any(remark.kind == "emulation_budget" for remark in cell.remarks):
         return f"Give it fewer samples, or more time: {wording.rerun_command(report, cell, '--budget', '3600')}"
     if reason.kind == "not_compared" and cause == "open":

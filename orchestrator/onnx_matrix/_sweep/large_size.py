@@ -39,7 +39,11 @@ def at_a_large_size(
     benchmark.run(first, rest, margin_ms=margin_ms)
     found = {}
     for item, grown in zip(others, rest, strict=True):
-        if grown.comparison and not (first.failure or grown.failure):
+        # Another runtime may refuse a size that this one takes without a look, but none may die of it.
+        is_alike = item.target.info.runtime == baseline.target.info.runtime
+        if grown.failure and not first.failure and grown.failure.status in ("crashed", *["run_error"] * is_alike):
+            item.failure = grown.failure
+        elif grown.comparison and not (first.failure or grown.failure):
             ledger, is_slower = check.drafts[item.target.id].ledger, grown.comparison.verdict == "slower"
             found[item] = LargeSize(
                 **grown.comparison.model_dump(),

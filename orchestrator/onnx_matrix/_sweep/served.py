@@ -47,7 +47,7 @@ def serve_cells(lab: Lab, check: Check, benchmark: Benchmark | None) -> None:
                 lab,
                 check,
                 benchmark,
-                timeable(check, baseline, names),
+                timeable(check, names),
                 check.timed_feeds[baseline] if is_given else feeds,
                 callers,
             )

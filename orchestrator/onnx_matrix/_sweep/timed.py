@@ -24,7 +24,7 @@ def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
         feeds, batch = check.timed_feeds[name], sizes.batch() if group[1:] else None
         everyone = [TimedCase(seen.case, feeds, seen.evidence.peak_memory_mb, batch=batch) for seen in group]
         with quiet_host(lab.progress):
-            real = timeable(check, name, [item.target.id for item in everyone])
+            real = timeable(check, [item.target.id for item in everyone])
             raced = [item for item in everyone if item.target.id in real]
             raced = _raced(raced, check, benchmark) if lab.settings.latency and raced else raced
             large = at_a_large_size(lab, check, benchmark, raced, sizes) if raced else {}
@@ -47,10 +47,9 @@ def time_cells(lab: Lab, check: Check, benchmark: Benchmark) -> None:
                 draft.ledger.remarks += [Remark.of("said", note) for note in mine.trace.notes]
 
 
-def timeable(check: Check, baseline: str, names: list[str]) -> list[str]:
-    """An emulator's or a simulator's speed says nothing about hardware, and nor does a ratio to it."""
-    real = [name for name in names if not (check.drafts[name].blank.emulated or check.drafts[name].facts["simulated"])]
-    return real if baseline in real else []
+def timeable(check: Check, names: list[str]) -> list[str]:
+    """An emulator's or a simulator's speed says nothing about hardware. For such a baseline, the first stands in."""
+    return [name for name in names if not (check.drafts[name].blank.emulated or check.drafts[name].facts["simulated"])]
 
 
 def _worth_profiling(sound: list[TimedCase], lab: Lab) -> list[TimedCase]:

@@ -119,7 +119,7 @@ def has_only_changed(cell: Cell) -> bool:
     """Whether its mismatch is with the baseline, and nothing says which of the two is right."""
     found = [cell.accuracy, *(probe.finding.accuracy for probe in shown_by_probes(cell, "mismatch") if probe.finding)]
     wrong = [accuracy for accuracy in found if accuracy and accuracy.verdict == "mismatch"]
-    return all(accuracy.truth is None and accuracy.reference == cell.baseline for accuracy in wrong)
+    return bool(wrong) and all(accuracy.truth is None and accuracy.reference == cell.baseline for accuracy in wrong)
 
 
 def is_as_on_baseline(cell: Cell) -> bool:
@@ -157,7 +157,7 @@ def is_undecided(cell: Cell) -> bool:
 
 
 def _was_timed_without_baseline(cell: Cell) -> bool:
-    """As when that broke while it was timed."""
+    """As when that is emulated, or broke while it was timed."""
     return bool(cell.latency and cell.latency.baseline not in (None, cell.baseline))
 
 

@@ -128,7 +128,7 @@ class _Investigator:
         """``feeds`` is the results folder that the findings come from, if it is not ``out``."""
         self._plan, self._lab, self._out, self._request = plan, lab, out, request
         self._feeds, self._cells = feeds or out, cells
-        self._published: dict[tuple[int, str, str], list[str]] = {}
+        self._published: dict[tuple[str, str, str], list[str]] = {}
 
     def explain(self, cell: Cell, kind: Kind, deadline: float) -> Explanation:
         found = Explanation(model=cell.model, target=cell.target, runtime=cell.runtime, kind=kind)

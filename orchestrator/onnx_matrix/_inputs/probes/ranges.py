@@ -12,6 +12,7 @@ _CHANNELS = (1, 3, 4)
 _SOUND = re.compile("audio|wav|pcm|speech|signal|sound|input_values", re.I)
 _SHORTEST_SOUND = 256
 _TAKE_SOUND = ("Conv", "STFT", "DFT")
+AUDIO = "16-bit audio"
 _TAKE_MISSING = ("Imputer", "IsNaN", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
 Draw = Callable[[Start, Input], Array]
 
@@ -38,7 +39,7 @@ def _kind_of(start: Start, item: Input) -> tuple[str, Draw] | None:
     has_rate = any(re.fullmatch("sr|sampl(e|ing)_rate", name) for name in start.feed)
     is_heard = _SOUND.search(item.name) or has_rate or any(op in _TAKE_SOUND for op in item.takers)
     if is_heard and 0 < len(shape) <= 3 and max(shape) >= _SHORTEST_SOUND and item.array.size <= 2 * max(shape):
-        return "16-bit audio", _audio
+        return AUDIO, _audio
     if len(shape) in (3, 4) and _is_image(shape[-3:], item):
         return "raw pixels", _pixels
     return ("unscaled columns", _columns) if len(shape) == 2 else None

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from onnx_matrix._inputs.generate import Generator
-from onnx_matrix._inputs.probes.ranges import handles_missing, real_ranges
+from onnx_matrix._inputs.probes.ranges import AUDIO, handles_missing, real_ranges
 from onnx_matrix._inputs.probes.reach import Hazard
 from onnx_matrix._inputs.probes.start import Input, Probe, Start
 from onnx_matrix._models.tensors import Array, Value, Values, holds_floats, put_aside
@@ -51,7 +51,9 @@ def ordinary(start: Start) -> Iterator[Probe]:
     yield from start.probe("unknown categories", [unknown])
     for name, drawn in real_ranges(start).items():
         feed = {item.name: put_aside(_within(item, values)) for item, values in drawn.items()}
-        yield from start.probe(name, [{**start.feed, **feed}], _ORDINARY, is_real=True)
+        # The loudest samples are half of float16's whole range, so no such model was meant for them.
+        is_extreme = name == AUDIO and bool(start.subject.model.traits.half_type)
+        yield from start.probe(name, [{**start.feed, **feed}], _ORDINARY, is_extreme, is_real=True)
     tolerant = [item for item in numbers if handles_missing(item) and not item.bounds]
     missing = _changed(start, tolerant, lambda item: _sprinkled(start, item, [np.nan]))
     yield from start.probe("missing values", [missing], (*_ORDINARY, "order"))
