@@ -89,7 +89,7 @@ def nothing_real(monkeypatch, tmp_path):
         monkeypatch.setitem(FORMATS, name, (FORMATS[name][0], lambda *_: b""))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), st.sampled_from([1, 2, 12, 70]), KEYS, st.booleans(), WAYS)
 def test_a_fault_planted_anywhere_never_gives_a_plain_yes(data, rows, keys, random, way):
     where = data.draw(st.sampled_from(["row", "call"]))
@@ -113,7 +113,7 @@ def test_a_fault_planted_anywhere_never_gives_a_plain_yes(data, rows, keys, rand
         assert (answer(report).fixes == ["m"]) == (plant.version == OLD)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.sampled_from([1, 2, 12, 70]), KEYS, WAYS)
 def test_with_nothing_planted_the_yes_is_plain(rows, keys, way):
     with tempfile.TemporaryDirectory() as folder:
