@@ -36,7 +36,8 @@ def releases(case: dict) -> tuple[list[str], list[str]]:
 def main() -> int:
     faults = found = pairs = alarms = 0
     for file in sorted(DATA.glob("*/*/case.toml")):
-        if sys.argv[1:] and file.parent.name not in sys.argv[1:]:
+        # processor_sweep.py has the faults of one processor.
+        if file.parent.parent.name == "processors" or file.parent.name not in (sys.argv[1:] or [file.parent.name]):
             continue
         case = tomllib.loads(file.read_text())
         good, bad = ([(case["runtime"], version) for version in versions] for versions in releases(case))
