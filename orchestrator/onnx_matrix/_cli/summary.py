@@ -9,7 +9,8 @@ import click
 from rich.text import Text
 
 from onnx_matrix._cli import terminal
-from onnx_matrix._reports import answers, comment, doubts, truth, wording
+from onnx_matrix._reports import answers, comment, doubts, explanations, truth, wording
+from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
 from onnx_matrix_schemas.cells import Cell, Kind
@@ -86,6 +87,8 @@ def _findings(report: Report, found: list[tuple[Cell, Kind]]) -> None:
         is_open = kind in open_kinds(cell)
         age = "New: " if (cell.model, cell.target, kind) in new else "Still: "
         said = age * bool(is_open and report.changes.previous_run) + wording.sentence(cell, kind)
+        if explained := explanation_for(cell, kind, report):
+            said += f" {explanations.in_brief(explained)}"
         (deciding if is_open and kind in report.fail_on else others).append(said)
     terminal.bullets("Findings", deciding, 12)
     terminal.bullets("Findings that decide nothing", others, 3)

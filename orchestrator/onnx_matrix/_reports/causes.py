@@ -141,9 +141,9 @@ def of_agreement(found: Agreed, other: str = "baseline") -> str:
     name = f"neighbours (k = {found.k})" if found.k else found.metric
     value = "not measured" if found.value is None else f"{found.value:.{6 if found.metric == 'cosine' else 4}g}"
     before = "" if found.baseline_value is None else f", against the {other}'s {found.baseline_value:.4g}"
-    return (
-        f"{name} is {value} over {counted(found.count, 'sample')}{before}"
-        + f"; the bound is {_bounds(found)}" * bool(_bounds(found))
+    noun = "label" if found.metric in ("accuracy", "label") else "sample"
+    return f"{name} is {value} over {counted(found.count, noun)}{before}" + f"; the bound is {_bounds(found)}" * bool(
+        _bounds(found)
     )
 
 

@@ -97,6 +97,11 @@ def _advice(found: Explanation) -> str | None:
     return _or_the_workaround(alone and f"for this fault alone, {alone}", found)
 
 
+def with_advice(found: Explanation) -> Explanation:
+    """One that was carried on from an earlier run may have lost its own."""
+    return found if found.advice or not found.signature else found.model_copy(update={"advice": _advice(found)})
+
+
 def advise(found: Explanation, move: str) -> None:
     found.advice = _or_the_workaround(move, found)
 
@@ -129,6 +134,12 @@ def lines(found: Explanation) -> list[tuple[str, str]]:
         ("Advice", found.advice),
     ]
     return [(name, one_line(text)) for name, text in named if text]
+
+
+def in_brief(found: Explanation) -> str:
+    since = found.first_bad and f"since {found.first_bad}{' at least' * (not found.last_good)}"
+    cause = " ".join(filter(None, [found.operator, since])) if found.operator else since and f"S{since[1:]}"
+    return " ".join(f"{part}." for part in (cause, found.advice and f"Advice: {found.advice}") if part)
 
 
 def _shown_by(found: Explanation) -> str | None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_matrix._reports import answers, applications, doubts, wording
+from onnx_matrix._reports import answers, applications, doubts, explanations, wording
 from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.text import one_line
 from onnx_matrix._verdict.verdicts import KINDS
@@ -63,13 +63,9 @@ def _blocker(report: Report, reason: Reason, cell: Cell) -> Blocker:
         return Blocker(
             cell.model, "unknown", one_line(said, 220), "" if reason.known else doubts.remedy(report, reason, cell)
         )
-    found, cause = kind and explanation_for(cell, kind, report), []
-    if found:
-        since = f"since {found.first_bad}{' at least' * (not found.last_good)}"
-        cause = [found.operator, found.first_bad and (since if found.operator else f"S{since[1:]}")]
-        cause = [" ".join(filter(None, cause)), found.advice and f"Advice: {found.advice}"]
+    found = kind and explanation_for(cell, kind, report)
     said = one_line(wording.predicate(cell, kind, width=140, lists_probes=False), 260)
-    return Blocker(cell.model, kind or "unknown", said, "".join(f"{part}. " for part in cause if part).strip())
+    return Blocker(cell.model, kind or "unknown", said, explanations.in_brief(found) if found else "")
 
 
 def _counts(answer: Answer, models: Sequence[str]) -> list[tuple[str, int, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
-from onnx_matrix._reports import causes
+from onnx_matrix._reports import causes, explanations
 from onnx_matrix._reports.junit import junit
 from onnx_matrix._reports.markdown import markdown
 from onnx_matrix._reports.page import page
@@ -91,5 +91,6 @@ def publish(run: Run, folder: ResultsFolder, formats: Iterable[str] = FORMATS, i
 def _in_words(history: History, folder: ResultsFolder) -> Report:
     report = history.report()
     report.cells = [*map(causes.worded, report.cells)]
+    report.findings = [*map(explanations.with_advice, report.findings)]
     report.warnings = list(dict.fromkeys([*report.warnings, *folder.warnings]))
     return report

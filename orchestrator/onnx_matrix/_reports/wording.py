@@ -13,6 +13,7 @@ from onnx_matrix._reports import applications
 from onnx_matrix._reports.causes import of_agreement, of_generation, of_weight
 from onnx_matrix._reports.figures import milliseconds, times, with_interval
 from onnx_matrix._runtimes.errors import gist
+from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import (
@@ -77,9 +78,9 @@ def short_label(cell: Cell) -> tuple[str, str]:
         weight = heaviest(cell)
         added = f"+{weight.value - (weight.baseline_value or 0):,.0f} MB"
         figure = added if weight.aspect == "address_space" else times(weight.ratio or 1)
-    elif cell.verdict in KINDS and latency and latency.verdict != "baseline":
-        figure = f"time {figure}"
-    return _word(cell), figure + "?" * is_undecided(cell)
+    elif cell.verdict in KINDS:
+        figure = ""
+    return _word(cell), figure and figure + "?" * is_undecided(cell)
 
 
 def place_of(of: Cell | TargetInfo) -> str:
@@ -316,8 +317,9 @@ def command(report: Report, verb: str | None, *arguments: str) -> str:
 
 
 def explain_command(report: Report) -> str | None:
-    """None where a model's file changed: no release or setting is to blame for that."""
-    found = [cell for cell in report.cells if open_kinds(cell)]
+    """None where all is explained, or a model's file changed: no release or setting is to blame for that."""
+    unexplained = (pair for pair in findings(report) if not explanation_for(*pair, report))
+    found = [cell for cell, kind in unexplained if kind in open_kinds(cell)]
     is_of_runtime = any(not (cell.model_info and cell.model_info.before_sha256) for cell in found)
     return command(report, "explain") if is_of_runtime and not report.pins else None
 

@@ -62,7 +62,11 @@ def carry_explanations(run: Run, folder: ResultsFolder) -> None:
         return
     findings = [(cell, kind) for cell in run.cells for kind in distinct_kinds(cell)]
     summaries = itertools.islice(folder.summaries(before=run.id), _RUNS_SEARCHED * bool(findings))
-    earlier = [found for summary in summaries for found in summary.findings]
+    targets, earlier = {target.target for target in run.targets}, list[Explanation]()
+    for summary in summaries:
+        # With another release in the matrix, the newest that suits every model may be another.
+        stale = {"pin": None, "advice": None} if targets - {target.target for target in summary.targets} else {}
+        earlier += [found.model_copy(update=stale) for found in summary.findings]
     for cell, kind in findings if earlier else ():
         if not explanation_for(cell, kind, run) and (found := explanation_for(cell, kind, run, earlier)):
             run.findings = [*run.findings, found.model_copy(update={"target": cell.target})]
