@@ -62,7 +62,8 @@ def python_of(runtime_and_version: str) -> str:
     cache = orchestrate("cache")
     entries = [entry for entry in cache["environments"] if entry["runtime"] == runtime_and_version]
     homes = [Path(cache["folder"], "envs", entry["key"]) for entry in entries]
-    venvs = [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
+    markers = {home: json.loads((home / "ready.json").read_text()) for home in homes}
+    venvs = [home / marker["venv"] for home, marker in markers.items() if not marker.get("emulated")]
     # The plainest: others hold more packages.
     return str(min(venvs, key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])) / "bin" / "python")
 

@@ -155,7 +155,8 @@ def _venvs(project, runtime_and_version):
         for item in cache["environments"]
         if item["runtime"] == runtime_and_version
     ]
-    return [home / json.loads((home / "ready.json").read_text())["venv"] for home in homes]
+    markers = {home: json.loads((home / "ready.json").read_text()) for home in homes}
+    return [home / marker["venv"] for home, marker in markers.items() if not marker.get("emulated")]
 
 
 def python_of(project, version, name="onnxruntime"):

@@ -111,7 +111,7 @@ def test_explain_names_what_leaks_and_its_script_shows_it(project):
     samples = f"samples = {json.dumps(str(case / 'calls'))}"
     # With an interpreter of one's own, no other release is tried.
     own = f"{UNPINNED}interpreter = {json.dumps(python_of(project, '1.20.1'))}\n"
-    measure = "latency = false\nprobe = false\nreferee = false\nserve = { callers = 1 }"
+    measure = "latency = false\nprobe = false\nreferee = false\nserve = { callers = 1, requests = 400 }"
     project.matrix(own, model(case / "model.onnx", samples), measure=measure)
     [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert (found["kind"], found["reproduction"]["nodes"]) == ("leaks", 1) and found["operator"]

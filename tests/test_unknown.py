@@ -63,7 +63,7 @@ def test_neither_secrets_nor_the_text_of_samples_reach_a_report(project):
     reports = [
         path.read_text("utf-8") for path in (project.folder / "results").glob("[rj]*.*") if path.suffix != ".msgpack"
     ]
-    assert len(reports) == 5 and "401" in done.stdout
+    assert len(reports) == 5 and "401" in done.stderr
     assert not [text for text in (*reports, done.stdout, done.stderr) if "made-up" in text]
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import pickle
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -78,11 +79,12 @@ def _replies(path: str, function: str) -> Iterator[wire.Message]:
         yield {"result": {"ended": True}}
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        # Any other error may quote a sample, which must reach no report. The terminal gets it all.
+        # Any other error may quote a sample, which must reach no report. The terminal gets what is unquoted.
         is_about_code = isinstance(error, ImportError | NameError | SyntaxError | AttributeError | _NotASample)
         kind = "TypeError" if isinstance(error, _NotASample) else type(error).__name__
         said = str(error) if is_about_code else "its message is on stderr"
-        sys.stderr.write("" if is_about_code else f"{os.path.basename(path)}: {kind}: {error}\n")
+        unquoted = re.sub(r"""(?s)(?<!\w)(["']).*\1""", "[data]", str(error))
+        sys.stderr.write("" if is_about_code else f"{os.path.basename(path)}: {kind}: {unquoted}\n")
         yield {"result": {"raised": [lines[-1] if lines else None, kind, said]}}
 
 
