@@ -62,7 +62,8 @@ class Weighed(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        return len(self.heavier) == len(self.suspects)
+        """Once one aspect is confirmed, more processes could change no verdict."""
+        return bool(self.heavier) or not self.suspects
 
 
 def weigh(blocks: Sequence[Block], baseline: Sequence[Block], slowdown: float, comparisons: int) -> Weighed:
