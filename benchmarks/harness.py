@@ -64,6 +64,7 @@ def python_of(runtime_and_version: str) -> str:
     homes = [Path(cache["folder"], "envs", entry["key"]) for entry in entries]
     markers = {home: json.loads((home / "ready.json").read_text()) for home in homes}
     venvs = [home / marker["venv"] for home, marker in markers.items() if not marker.get("emulated")]
+    venvs = [venv for venv in venvs if (venv / "lib" / "python{}.{}".format(*sys.version_info)).exists()]
     # The plainest: others hold more packages.
     return str(min(venvs, key=lambda venv: len([*venv.glob("lib/*/site-packages/*")])) / "bin" / "python")
 
