@@ -14,6 +14,7 @@ from onnx_matrix._execute.probing import BUDGET_S, from_bytes, with_other_thread
 from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.runners import FirstLook
 from onnx_matrix._inputs.probes import Probe, is_too_large
+from onnx_matrix._inputs.probes.values import OVERFLOW
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._models.tensors import Values
 from onnx_matrix._sessions.lab import Lab
@@ -184,6 +185,9 @@ class ProbeJudge:
         if reference is None or reference.failure:
             is_refused_by_both = reference and reference.failure and reference.failure.status == status == "run_error"
             return "rejected" if is_refused_by_both else "not_run"
+        # Once the baseline overflows too, where that happens depends only on the order of the sums.
+        if probe.name == OVERFLOW and not status and self._overflows(reference):
+            return "rejected"
         # A runtime that checks its inputs is a better judge of them than one that runs on regardless.
         is_stricter = self._case.target.kind.checks_indices and not self._group[0].seen.case.target.kind.checks_indices
         if status == "run_error" and is_stricter:
@@ -205,7 +209,10 @@ class ProbeJudge:
             if all(item.name in truth.beyond_domain for item in ruling.wrong_outputs):
                 return True
             reference = Evidence(Asked(REFEREE), calls=truth.calls) if truth.seconded else reference
-        return reference is not None and leaves_the_domain(reference.calls, self._group[0].seen.evidence.calls[0])
+        return reference is not None and self._overflows(reference)
+
+    def _overflows(self, reference: Evidence) -> bool:
+        return leaves_the_domain(reference.calls, self._group[0].seen.evidence.calls[0])
 
     def _has_time_for(self, kind: str) -> bool:
         settings = self._lab.settings

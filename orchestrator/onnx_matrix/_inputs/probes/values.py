@@ -19,6 +19,7 @@ _ORDINARY: tuple[Hazard, ...] = ("computed_cast", "overflow")
 _EXTREME: tuple[Hazard, ...] = ("cast", "computed_cast")
 _TIED = (-1, 1, 2)
 _MOST_CALLS, _NAN_APART = 8, 3
+OVERFLOW = "sums that overflow"
 
 
 def varied(start: Start, item: Input, like: Array, generator: Generator) -> Array:
@@ -80,7 +81,7 @@ def extreme(start: Start) -> Iterator[Probe]:
     # Past where exp overflows, and then past where a square does.
     yield from probe("large values", floats, lambda item: _scaled(item, 200), "ties")
     yield from probe("huge values", floats, among(lambda limits: [limits.max / 4, -limits.max / 4]), "order")
-    yield from probe("sums that overflow", floats, among(lambda limits: [limits.max * 0.75]), "order")
+    yield from probe(OVERFLOW, floats, among(lambda limits: [limits.max * 0.75]), "order")
     yield from probe("a large mean", floats, lambda item: _scaled(item, 1, _limits(item.array).eps ** -0.5), "ties")
     whole = [item for item in numbers if item not in floats]
     yield from probe("integer limits", whole, among(lambda limits: [limits.max, limits.min]), "ties")
