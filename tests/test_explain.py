@@ -89,7 +89,7 @@ def test_a_stored_run_is_used_and_the_node_is_named(project):
 
 
 def test_a_slowdown_is_traced_to_its_release_and_operator(project):
-    project.matrix(runtime("1.28.0", "1.29.0"), fault("ort-slow-fp16-gemm"), measure='preset = "quick"\nprobe = false')
+    project.matrix(runtime("1.28.0", "1.29.0"), fault("ort-slow-fp16-gemm"), measure='preset = "quick"')
     [found] = project.json("explain", "matrix.toml", code=0)["findings"]
     assert [found[key] for key in ("kind", "first_bad", "first_fixed", "operator")] == [
         "slower",

@@ -175,7 +175,7 @@ def test_against_compares_two_files_by_each_measure_of_vectors(project):
     keys += 'agreement = {{ metric = "{0}", at_least = {1} }}'
     project.matrix(runtime(NEW), *(model("new.onnx", keys.format(name, b)) for name in truth for b in (0.5, 0.9999)))
     cells = project.cells(code=1)
-    assert ["mismatch" in cell["kinds"] for cell in cells] == [False, True] * 3
+    assert [cell["verdict"] for cell in cells] == ["pass", "mismatch"] * 3
     assert [cell["accuracy"]["agreement"]["value"] for cell in cells[::2]] == pytest.approx([*truth.values()], abs=1e-5)
 
 
