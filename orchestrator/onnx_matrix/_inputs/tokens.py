@@ -66,9 +66,9 @@ def _padding(tokenizer: Any, path: Path, length: int | None, most: int | None) -
         return Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, fixed)
     if not length:
         return None
-    known = ((token, tokenizer.compile().token_to_id(token)) for token in _PAD_TOKENS)
-    for token, number in known:
-        if number is not None:
+    vocabulary = tokenizer.compile()
+    for token in _PAD_TOKENS:
+        if (number := vocabulary.token_to_id(token)) is not None:
             return Padding(pad_id=number, pad_token=token, length=length)
     raise BadInput(
         f"{path}: the model takes exactly {length} tokens, and this tokenizer has no token to pad with; "

@@ -103,10 +103,11 @@ class Columns:
 
     def _is_one_of_several(self, port: ValueInfoProto, index: int | None) -> bool:
         """A matrix called x takes the columns x, y and z, unless the first holds whole rows."""
-        dims, first = port.type.tensor_type.shape.dim, next(self._table.rows(), None)
-        if index is None or first is None or len(self._others) < 2 or len(dims) != 2 or dims[1].dim_value == 1:
+        dims = port.type.tensor_type.shape.dim
+        if index is None or len(self._others) < 2 or len(dims) != 2 or dims[1].dim_value == 1:
             return False
-        return not isinstance(first[index], list | tuple) and np.ndim(first[index]) == 0
+        first = next(self._table.rows(), None)
+        return first is not None and not isinstance(first[index], list | tuple) and np.ndim(first[index]) == 0
 
     def _stacked(self, port: ValueInfoProto, columns: list[int]) -> list[int]:
         sizes = [dim.dim_value for dim in port.type.tensor_type.shape.dim]

@@ -19,8 +19,8 @@ _QUOTED = re.compile(r""""[^"]*"|['"]""")
 
 
 def read(path: Path, entry: Model, expected: Expected) -> Table:
-    # numpy.savetxt writes its header as a comment.
     text = text_of(path, entry.encoding)
+    # numpy.savetxt writes its header as a comment.
     text = text if expected.takes_text else text.removeprefix("# ")
     separator = entry.separator or _sniffed(text, expected) or ("\t" if suffix_of(path) == ".tsv" else ",")
     # A space after every separator was typed with it, and is no part of a cell.
