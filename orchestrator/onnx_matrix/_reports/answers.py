@@ -15,7 +15,7 @@ from onnx_matrix._verdict.verdicts import (
     is_as_on_baseline,
     is_only_by_probes,
     open_kinds,
-    speeds_of,
+    slowdowns_of,
     truth_of,
 )
 from onnx_matrix_schemas.cells import Cell
@@ -115,7 +115,7 @@ def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
         ):
             models[phrase := _phrase(reason, cell, cells)].append(reason.model)
             if reason.kind == "slower":
-                ratios[phrase] += [speed.ratio or 1 for speed in speeds_of(cell) if speed.verdict == "slower"]
+                ratios[phrase] += [speed.ratio or 1 for speed in slowdowns_of(cell)]
     sizes = {
         phrase: f", by {'up to ' * bool(found[1:])}{times(max(found))}" for phrase, found in ratios.items() if found
     }

@@ -19,6 +19,7 @@ from onnx_matrix._reports import explanations, wording
 from onnx_matrix._reports.page_answers import MARKS
 from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._store.history import History
+from onnx_matrix._store.summary import line_of
 from onnx_matrix._system.text import printable
 from onnx_matrix._verdict.verdicts import VERDICTS, distinct_kinds, open_kinds
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
@@ -162,9 +163,7 @@ def _release_lines(report: Report) -> list[list[int]]:
     lines = defaultdict(list)
     for number, cell in enumerate(report.cells):
         try:
-            lines[cell.model, cell.runtime, cell.provider, cell.device, cell.processor, cell.label].append(
-                (Version(cell.version), number)
-            )
+            lines[cell.model, line_of(cell)].append((Version(cell.version), number))
         except InvalidVersion:
             continue
     return [[number for _, number in sorted(line)] for line in lines.values() if len(line) > 1]

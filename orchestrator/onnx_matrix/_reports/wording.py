@@ -28,6 +28,7 @@ from onnx_matrix._verdict.verdicts import (
     is_undecided,
     open_kinds,
     shown_by_probes,
+    slowdowns_of,
     speeds_of,
     unconfirmed_probes,
 )
@@ -73,7 +74,7 @@ def short_label(cell: Cell) -> tuple[str, str]:
         figure = f"{'+' if added_ms > 0 else '-'}{milliseconds(abs(added_ms))}"
     # The figure is that of the finding which the word names.
     if cell.verdict == "slower":
-        figure = times(next(speed.ratio or 1 for speed in speeds_of(cell) if speed.verdict == "slower"))
+        figure = times(slowdowns_of(cell)[0].ratio or 1)
     elif cell.verdict == "heavier":
         weight = heaviest(cell)
         added = f"+{weight.value - (weight.baseline_value or 0):,.0f} MB"
@@ -168,7 +169,7 @@ def _differs(cell: Cell, accuracy: Accuracy, on: str) -> str:
 
 
 def _is_slower(cell: Cell, on: str) -> str:
-    latency, *_ = slower = [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
+    latency, *_ = slower = slowdowns_of(cell)
     said = f"takes {with_interval(latency)} as long{on} as on {cell.latency and cell.latency.baseline}"
     if isinstance(latency, LargeSize):
         said += f" at {latency.size}; at the default size, a call is too short to show it"

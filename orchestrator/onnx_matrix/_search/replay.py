@@ -18,13 +18,12 @@ from onnx_matrix._sessions.observe import observe
 from onnx_matrix._sessions.session import Case
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import StoreError
-from onnx_matrix._verdict.verdicts import heaviest, is_only_by_probes, shown_by_probes, speeds_of
+from onnx_matrix._verdict.verdicts import heaviest, is_only_by_probes, shown_by_probes, slowdowns_of
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     ITSELF,
     LABELS,
     Cell,
-    Comparison,
     Kind,
     LargeSize,
     ProbeResult,
@@ -71,7 +70,7 @@ def replayed(lab: Lab, plan: Plan, out: Path, cell: Cell, found: Explanation, de
         if fault.is_heavy and fault.baseline and fault.is_heavy(fault.baseline):
             fault.baseline = fault.good = None
         return fault if fault.is_heavy else None
-    if found.kind == "slower" and cell.serving and isinstance(_slower(cell), Served):
+    if found.kind == "slower" and cell.serving and isinstance(slowdowns_of(cell)[0], Served):
         fault.callers = next(item.callers for item in cell.serving.callers if item.verdict == "slower")
     return fault if (_is_slower(fault) if found.kind == "slower" else fault.shows()) else None
 
@@ -82,7 +81,7 @@ def _sample(out: Path, cell: Cell, found: Explanation, subject: Subject, probe: 
     kept = [(probe.name, probe.finding.file)] if probe and probe.finding else [(n.source, n.file) for n in notes]
     if found.kind in ("heavier", "leaks") and (weight := _heaviest(cell, found.kind)).file:
         kept = [("the requests that were served", weight.file)]
-    if found.kind == "slower" and isinstance(large := _slower(cell), LargeSize):
+    if found.kind == "slower" and isinstance(large := slowdowns_of(cell)[0], LargeSize):
         kept = [(large.size, large.file)]
     for source, file in kept[:1]:
         found.sample, found.probe = source, probe.name if probe else None
@@ -103,10 +102,6 @@ def _probe_behind(cell: Cell, kind: Kind) -> ProbeResult | None:
     """None where the ordinary check shows the fault, since the user's own sample tells more."""
     is_unrepeatable = bool(cell.accuracy and cell.accuracy.cause == "unrepeatable")
     return next(iter(shown_by_probes(cell, kind)), None) if is_only_by_probes(cell, kind) or is_unrepeatable else None
-
-
-def _slower(cell: Cell) -> Comparison:
-    return next(speed for speed in speeds_of(cell) if speed.verdict == "slower")
 
 
 def _heaviest(cell: Cell, kind: Kind) -> Weight:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from packaging.version import InvalidVersion, Version
 
 from onnx_matrix._store.folder import ResultsFolder
-from onnx_matrix._store.summary import row_of
+from onnx_matrix._store.summary import line_of, row_of
 from onnx_matrix._system.files import digest
 from onnx_matrix._verdict.symptoms import symptoms_of
 from onnx_matrix._verdict.verdicts import distinct_kinds
@@ -20,7 +20,7 @@ _RUNS_SEARCHED = 20
 
 def signature_of(cell: Cell, kind: Kind, run: Run) -> Signature:
     row = row_of(cell, run)
-    line = [cell.runtime, cell.provider, cell.device, cell.processor, cell.label, cell.settings]
+    line = [*line_of(cell), cell.settings]
     return Signature(
         version=cell.version,
         setup=digest([row.file, cell.fingerprint.get("files"), row.criteria[kind], line])[:12],

@@ -63,7 +63,7 @@ def lineage(target: TargetInfo) -> tuple[str | None, ...]:
     return target.runtime, target.spec, target.provider, target.device, target.processor, target.label
 
 
-def line_of(target: TargetInfo) -> tuple[str | None, ...]:
+def line_of(target: TargetInfo | Cell) -> tuple[str | None, ...]:
     """What stays the same when a version is edited by hand."""
     return target.runtime, target.provider, target.device, target.processor, target.label
 

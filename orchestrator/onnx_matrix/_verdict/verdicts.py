@@ -161,6 +161,10 @@ def _was_timed_without_baseline(cell: Cell) -> bool:
     return bool(cell.latency and cell.latency.baseline not in (None, cell.baseline))
 
 
+def slowdowns_of(cell: Cell) -> list[Comparison]:
+    return [speed for speed in speeds_of(cell) if speed.verdict == "slower"]
+
+
 def heaviest(cell: Cell) -> Weight:
     """Reserved address space comes last: a baseline often has none, so its ratio says little."""
     return max(cell.heavier, key=lambda weight: (weight.aspect != "address_space", weight.ratio or 0))
