@@ -60,7 +60,8 @@ def test_what_is_printed_and_written_is_compared_in_a_copy(project):
 
 
 def test_a_coarse_time_and_an_ignored_pattern_are_no_difference(project):
-    work = "t = time.time()\nwhile time.process_time() < 0.8: pass\n"
+    # Counted from here, since the imports alone may take that long.
+    work = "t, cpu = time.time(), time.process_time()\nwhile time.process_time() < cpu + 0.7: pass\n"
     write(
         project,
         coarse=work + 'print("cat, took", round(time.time() - t) + is_new, "s")',
