@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onnx_matrix_runner import values
 from onnx_matrix_runner.adapters import DeviceAbsent, NotStarted, Session, UnsupportedType
-from onnx_matrix_runner.caller_pool import CallerPool
 from onnx_matrix_schemas import wire
+
+if TYPE_CHECKING:
+    from onnx_matrix_runner.caller_pool import CallerPool
 
 Outputs = list[list[wire.Value]]
 _REPEATS_WITHIN_S, _PLAINLY_DIFFERENT = 0.5, 0.05
@@ -41,6 +43,8 @@ class Caller:
 
     def pool(self, callers: int) -> CallerPool:
         if self._pool is None or self._pool.callers != callers:
+            from onnx_matrix_runner.caller_pool import CallerPool  # Slow to import, and seldom needed.
+
             self._dismiss()
             self._pool = CallerPool(self._session, callers, self._heartbeat)
         return self._pool

@@ -52,6 +52,8 @@ def _own_queued_ms() -> float:
 
 def idle_cpu_ms(infer: Infer) -> float:
     """What the runtime's threads burn after a call, until they sleep."""
+    if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
+        return _LEAST_IDLE_MS
     burnt = []
     for _ in range(3):
         infer()

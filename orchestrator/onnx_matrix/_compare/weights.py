@@ -47,6 +47,8 @@ FLOORS: dict[Aspect, Floor] = {
     "cpu_time": Floor(1.3, 0.1, _SIZES, lambda block: block.cpu_ms, 3, follows_speed=True),
     "idle_cpu": Floor(1.15, 4, _SIZES, lambda block: block.idle_cpu_ms, 3),
 }
+OF_THE_FOOTPRINT = ("address_space", "idle_cpu")
+"""These take calls of their own to read."""
 
 
 class Weighed(NamedTuple):
@@ -59,6 +61,10 @@ class Weighed(NamedTuple):
     def heavier(self) -> list[Weight]:
         confirmed = (weight for weight in self.suspects if self.processes >= FLOORS[weight.aspect].processes)
         return [weight for weight in confirmed if weight.interval and weight.interval[0] > 1]
+
+    @property
+    def has_suspect_footprint(self) -> bool:
+        return any(weight.aspect in OF_THE_FOOTPRINT for weight in self.suspects)
 
     @property
     def is_settled(self) -> bool:

@@ -45,6 +45,8 @@ from onnx_matrix_schemas import wire
 
 READY = "ready.json"
 _PROOF_TIMEOUT_S = 300
+# Two threads that each stat thousands of files spend most of their time handing the GIL to and fro.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class DoesNotWork(EnvError):
@@ -253,6 +255,11 @@ def _marked_ready(home: Path) -> Path | None:
 
 def _first_damaged_file(venv: Path, trusted_until: float) -> str | None:
     """Compare with each wheel's RECORD: every file's size, and the hash of those written since a moment."""
+    with _ONE_AT_A_TIME:
+        return _first_unlike_its_record(venv, trusted_until)
+
+
+def _first_unlike_its_record(venv: Path, trusted_until: float) -> str | None:
     records = [*venv.glob("lib/python*/site-packages/*/RECORD"), *venv.glob("Lib/site-packages/*/RECORD")]
     if not any(record.parent.name.startswith("msgpack") for record in records):
         return "site-packages"

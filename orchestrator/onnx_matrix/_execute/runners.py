@@ -36,10 +36,12 @@ class FirstLook(NamedTuple):
 class Runners:
     def __init__(self, lab: Lab, targets: Sequence[Target]) -> None:
         self._lab = lab
-        self.pools = {target.id: ThreadPoolExecutor(1) for target in targets}
+        # A timed run checks one model at a time, so one queue will do, and it keeps the slowest target first.
+        shared = ThreadPoolExecutor(host.cores()) if lab.settings.latency else None
+        self.pools = {target.id: shared or ThreadPoolExecutor(1) for target in targets}
         self._optimisers: dict[tuple[str, ...], tuple[list[str], set[str]]] = {}
-        self._runners: dict[str, Runner] = {}
-        self._used: set[Runner] = set()
+        self._runners: dict[str, tuple[Runner, contextlib.ExitStack]] = {}
+        self._used: set[str] = set()
         # Beside the cost of timing, a new process for each model is cheap, and needs no confirming.
         self._keep = not lab.settings.latency and len(targets) * _RUNNER_MB < host.free_memory_mb() / 2
         self._cores = threading.Semaphore(host.cores())
@@ -47,8 +49,12 @@ class Runners:
         self._scarce = threading.Lock()
 
     def close(self) -> None:
-        for runner in self._runners.values():
-            runner.close()
+        for name in list(self._runners):
+            self._release(name)
+
+    def _release(self, name: str) -> None:
+        self._used.discard(name)
+        self._runners.pop(name)[1].close()
 
     def warm_up(self, target: Target) -> Future[None]:
         """Build the environment and import the runtime while the parent is still reading models."""
@@ -74,9 +80,12 @@ class Runners:
         return FirstLook(observe(self._lab, case, sample, probing), True, probing)
 
     def _runner(self, target: Target) -> Runner:
-        if target.id not in self._runners or not self._runners[target.id].alive:
-            self._runners[target.id] = self._lab.start(target)
-        return self._runners[target.id]
+        if target.id in self._runners and not self._runners[target.id][0].alive:
+            self._release(target.id)
+        if target.id not in self._runners:
+            lease = contextlib.ExitStack()
+            self._runners[target.id] = lease.enter_context(self._lab.fresh(target)), lease
+        return self._runners[target.id][0]
 
     def _look(self, case: Case, sample: Sample, probes: Sequence[Probe]) -> FirstLook:
         size_mb = case.model.size / host.MEGABYTE
@@ -87,17 +96,18 @@ class Runners:
                 runner = self._runner(case.target)
             except Failure as failure:
                 return FirstLook(Observation(case, sample, Evidence(case.target.asked, failure)), True, probing)
-            fresh = runner not in self._used
-            self._used.add(runner)
+            fresh = case.target.id not in self._used
+            self._used.add(case.target.id)
             seen = observe_on(self._lab, runner, case, sample, probing)
             # A memory limit is held against the process's peak, which a model must not inherit.
             if not self._keep or size_mb > 500 or self._lab.settings.memory_limit_mb:
-                runner.close()
+                self._release(case.target.id)
             failed = seen.evidence.failure
             if failed is None or failed.status == "skipped" or fresh:
                 return FirstLook(seen, fresh, probing)
             confirmed = self.look_afresh(case, sample, probes)
         if confirmed.seen.evidence.failure:
             return confirmed
-        runner.close()
+        if case.target.id in self._runners:
+            self._release(case.target.id)
         return confirmed._replace(unrepeated=failed)

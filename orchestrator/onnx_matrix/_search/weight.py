@@ -7,7 +7,7 @@ import math
 import random
 import statistics
 
-from onnx_matrix._compare.weights import FLOORS
+from onnx_matrix._compare.weights import FLOORS, OF_THE_FOOTPRINT
 from onnx_matrix._execute.soak import soak
 from onnx_matrix._models.cutting import Piece
 from onnx_matrix._models.samples import Sample
@@ -20,7 +20,6 @@ from onnx_matrix_schemas.matrix import Serve
 
 # Noise only adds, so the least of a few is taken.
 _TRIES = 3
-_SEEN_IN_LOADING = ("load", "first_call", "memory")
 
 
 def scale_for(fault: Fault, aspect: Aspect) -> Scale | None:
@@ -49,7 +48,8 @@ def _weight(fault: Fault, target: Target, aspect: Aspect) -> float:
     """Infinite where it does not run."""
     timed_case = fault.timed_case(target)
     timed_case.batch = fault.batch
-    block = LiveBlock(fault.lab, random.Random(0), LoadWatch(), Patience(), weighs=aspect not in _SEEN_IN_LOADING)
+    weighed = [timed_case] if aspect in OF_THE_FOOTPRINT else []
+    block = LiveBlock(fault.lab, random.Random(0), LoadWatch(), Patience(), weighed)
     with block.started([timed_case]):
         if aspect == "cpu_time":
             block.play([timed_case], 0, [0] * 5)

@@ -22,7 +22,7 @@ from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.progress import Progress
 from onnx_matrix_schemas.matrix import Measure
 
-_IDLE_TEMPLATES = 7
+_IDLE_TEMPLATES = 12
 _REFERENCE_MB = 4096
 EMULATED_PATIENCE = 10
 """Timeouts are far above a native call's time already, so they need not grow as much as calls do."""

@@ -20,6 +20,9 @@ def groups_that_fit(
     items: Sequence[Item], needs: Callable[[Item], Needs], beside_mb: float = 0
 ) -> Iterator[list[Item]]:
     """Groups that fit in memory, down to one at a time. An NPU serves one process."""
+    if len(items) <= 1:
+        yield list(items)
+        return
     memory_budget, group = 0.8 * host.free_memory_mb() - beside_mb, list[Item]()
     for item in items:
         joined = [needs(member) for member in (*group, item)]

@@ -21,7 +21,7 @@ from onnx_matrix_schemas.cells import Cell
 from onnx_matrix_schemas.results import Run
 
 # A merge rewrites the whole file. Spacing merges by their own cost keeps a large sweep linear.
-_WORK_BETWEEN_MERGES = 20
+_WORK_BETWEEN_MERGES = 50
 _ID_TIME = "%Y%m%dT%H%M%S%f"
 
 

@@ -109,11 +109,11 @@ class Sweep:
         runners, pending = Runners(self.lab, targets), deque[_Row]()
         with contextlib.closing(runners), supervised(*runners.pools.values()):
             starting = [runners.warm_up(target) for target in slowest_first(targets)]
+            # Nothing of ours may run beside a timed turn: no install, and no other model's check.
+            while benchmark and starting:
+                result_of(starting.pop())
             for number, (spec, chosen) in enumerate(work, 1):
                 pending.append(row := self._begin(_Row(spec, chosen), runners))
-                # Nothing of ours may run beside a timed turn: no install, and no other model's check.
-                while benchmark and starting:
-                    result_of(starting.pop())
                 while len(pending) > (
                     _MODELS_IN_FLIGHT
                     if row.is_light and not (benchmark or settings.serve) and 1 < number < len(work)

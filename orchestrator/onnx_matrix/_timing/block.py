@@ -10,9 +10,11 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._envs.runner import Pace, Runner
+from onnx_matrix._plan.targets import Target
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.session import Session
 from onnx_matrix._system import host
@@ -42,38 +44,49 @@ def settling_ms(usual_ms: Collection[float], least: float) -> float:
 
 @contextlib.contextmanager
 def loaded(
-    lab: Lab,
+    process_for: Callable[[Target], AbstractContextManager[Runner]],
     group: Sequence[TimedCase],
     load: Callable[[TimedCase, Runner], None],
     failed: Callable[[TimedCase, Failure], None],
 ) -> Iterator[dict[TimedCase, Runner]]:
-    """Fresh runners, started side by side. Not forks: those would share one memory layout."""
+    """A process for each, started side by side."""
     runners: dict[TimedCase, Runner] = {}
+    leases = {timed_case: contextlib.ExitStack() for timed_case in group}
 
     def start(timed_case: TimedCase) -> None:
         try:
-            runners[timed_case] = lab.start(timed_case.target)
-            load(timed_case, runners[timed_case])
+            runner = leases[timed_case].enter_context(process_for(timed_case.target))
+            load(timed_case, runner)
+            runners[timed_case] = runner
         except Failure as failure:
             failed(timed_case, failure)
-            if timed_case in runners:
-                runners.pop(timed_case).close()
+            leases[timed_case].close()
+
+    def haste(timed_case: TimedCase) -> float:
+        return -timed_case.blocks[0].load_ms if timed_case.blocks else -timed_case.target.kind.compiles_slowly
 
     try:
         # The slowest first, so that the others fit in beside it.
-        in_parallel(start, sorted(group, key=lambda c: -c.blocks[0].load_ms if c.blocks else 0), host.cores())
+        in_parallel(start, sorted(group, key=haste), host.cores())
         if all(timed_case.target.threads == 1 and timed_case.callers < 2 for timed_case in runners):
             share_one_core([runner.pid for runner in runners.values()])
         yield {timed_case: runners[timed_case] for timed_case in group if timed_case in runners}
+    except BaseException:
+        for runner in runners.values():  # It may be in the middle of a request.
+            runner.close()
+        raise
     finally:
-        in_parallel(Runner.close, runners.values(), len(runners))
+        in_parallel(contextlib.ExitStack.close, leases.values(), len(leases))
 
 
 class LiveBlock:
     """The cases of a block that are alive together. Each has a new Block as its last."""
 
-    def __init__(self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, weighs: bool) -> None:
-        self._weighs = weighs
+    def __init__(
+        self, lab: Lab, order: random.Random, watch: LoadWatch, patience: Patience, weighed: Collection[TimedCase] = ()
+    ) -> None:
+        """The footprint of those in ``weighed`` is read too."""
+        self._weighed = weighed
         self._sessions: dict[TimedCase, tuple[Session, float | None]] = {}
         self._cpu_ms: dict[TimedCase, list[float]] = {}
         self._lab, self._order, self._watch, self._patience = lab, order, watch, patience
@@ -85,17 +98,18 @@ class LiveBlock:
         def failed(timed_case: TimedCase, failure: Failure) -> None:
             timed_case.failure = failure
 
-        with loaded(self._lab, group, self._load, failed) as self._runners:
+        # Not forks: those would share one memory layout.
+        with loaded(self._lab.start, group, self._load, failed) as self._runners:
             yield
             for timed_case, runner in self._runners.items():
                 timed_case.memory_mb = timed_case.blocks[-1].peak_memory_mb = runner.peak_memory_mb()
-            if self._weighs:
-                self._weigh([case for case in self._runners if not case.failure])
+                if COUNTS_CPU_TIME and timed_case in self._cpu_ms:
+                    timed_case.blocks[-1].cpu_ms = statistics.median(self._cpu_ms[timed_case])
+            self._weigh([case for case in self._runners if case in self._weighed and not case.failure])
 
     def _weigh(self, cases: Sequence[TimedCase]) -> None:
         def weigh(case: TimedCase) -> None:
             block, (session, untouched_mb) = case.blocks[-1], self._sessions[case]
-            block.cpu_ms = statistics.median(self._cpu_ms[case]) if COUNTS_CPU_TIME and case in self._cpu_ms else None
             hold(session.runner.pid, False)
             read_footprint(session, block, case.batch, untouched_mb)
 

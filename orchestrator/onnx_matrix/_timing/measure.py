@@ -127,14 +127,20 @@ class _Race:
                 return False
         return is_enough and is_settled(result, self._design.margin)
 
+    def _to_weigh(self) -> list[TimedCase]:
+        """A footprint takes more calls. It counts only if every process shows it, so one that does not clears it."""
+        doubted = [item for item in self._active if not item.weighed or item.weighed.has_suspect_footprint]
+        is_first = not self._baseline.blocks
+        return [self._baseline, *doubted] if self._weighs and (doubted or is_first) else []
+
     def _block(self) -> None:
         everyone = [self._baseline, *self._active]
         groups = list(groups_that_fit(everyone, TimedCase.needs))
-        first, rounds = self._rounds, 0
+        first, rounds, weighed = self._rounds, 0, self._to_weigh()
         for group in groups:
             self._patience.renew()
             benchmark = self._benchmark
-            block = LiveBlock(self._lab, benchmark.order, benchmark.watch, self._patience, self._weighs)
+            block = LiveBlock(self._lab, benchmark.order, benchmark.watch, self._patience, weighed)
             started = time.monotonic()
             with block.started(group):
                 loading = sum(item.blocks[-1].load_ms for item in group if item.blocks) / 1e3

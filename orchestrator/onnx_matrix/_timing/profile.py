@@ -51,7 +51,7 @@ def profile(lab: Lab, cases: Sequence[TimedCase]) -> dict[TimedCase, Profiled | 
     with tempfile.TemporaryDirectory(prefix="onnx-matrix-", ignore_cleanup_errors=True) as scratch:
         passing = _Pass({timed_case: Path(scratch, str(index)) for index, timed_case in enumerate(cases)})
         for group in groups_that_fit(cases, TimedCase.needs):
-            with loaded(lab, group, passing.load, passing.failed) as runners:
+            with loaded(lab.fresh, group, passing.load, passing.failed) as runners:
                 passing.take_turns(runners, lab.settings.seed)
     return passing.results
 

@@ -24,7 +24,9 @@ from onnx_matrix_schemas import wire
 from onnx_matrix_schemas.wire import Job
 
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}
-_OPTIMIZER_WORD = re.compile(rb"Fus|Eliminat|Transformer|Rewrite|Optimiz|Propagation|Folding")
+_OPTIMIZER_WORDS = (b"Fus", b"Eliminat", b"Transformer", b"Rewrite", b"Optimiz", b"Propagation", b"Folding")
+# A class's mangled name starts with N and a length.
+_NAME = re.compile(rb"[A-Z][A-Za-z_][A-Za-z0-9_]{6,78}")
 
 
 def start() -> OrtAdapter:
@@ -61,9 +63,11 @@ class OrtAdapter(Adapter):
     def optimizer_names(self) -> list[str]:
         # No API lists the rewrite rules, but their names are strings in the library.
         library = importlib.import_module("onnxruntime.capi.onnxruntime_pybind11_state").__file__
-        texts = re.findall(rb"(?<=\0)[A-Z][A-Za-z0-9_]{7,79}(?=\0)", Path(str(library)).read_bytes())
-        # A class's mangled name starts with N and a length.
-        return sorted({text.decode() for text in texts if _OPTIMIZER_WORD.search(text) and not text[1:2].isdigit()})
+        content, texts = Path(str(library)).read_bytes(), set()
+        # One pattern over the whole library would take ten times as long.
+        for found in (found for word in _OPTIMIZER_WORDS for found in re.finditer(word, content)):
+            texts.add(content[content.rfind(b"\0", 0, found.start()) + 1 : content.find(b"\0", found.end())])
+        return sorted(text.decode() for text in texts if _NAME.fullmatch(text))
 
 
 def _session_options(ort: Any, job: Job, choice: Choice) -> Any:
