@@ -162,3 +162,15 @@ def test_a_loader_runs_in_the_projects_environment(fed, tmp_path):
     with pytest.raises(Error, match=r"own_scaling.*loader_python"):
         fed("load.py:samples", None)
     assert fed("load.py:samples", None, 'loader_python = ".venv"') == ROWS
+
+
+def test_what_may_have_been_data_is_left_out_with_a_note(fed, tmp_path):
+    def notes(content):
+        assert fed("r.csv", content) == ROWS
+        (spec,) = model_specs(read_matrix(tmp_path / "m.toml").matrix.model, tmp_path, 1)
+        remarks = prepare(spec, 0, Progress(), timeout=60).remarks
+        return [(remark.kind, *remark.details[1:]) for remark in remarks if remark.kind != "columns_in_order"]
+
+    assert notes(",a,b,c,\n0,1.5,2500,-0.25,\n\n1,4.5,12000,0.5,\n,,,,\n") == []
+    assert notes("a,b,c\n1.5,2500,-0.25\n,,\n,,\n4.5,12000,0.5\n") == [("empty_rows", "2", "3")]
+    assert notes("a,,b,c\n1.5,,2500,-0.25\n4.5,9,12000,0.5\n") == [("unnamed_column", "2")]

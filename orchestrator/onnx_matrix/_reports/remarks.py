@@ -37,6 +37,9 @@ _WORDS = {
     "files_left_out": "{0} of the files among the samples, such as {1}, left out: "
     "only .npz, .npy and test data sets are read",
     "columns_in_order": "{0} takes the columns in the file's order: {1}",
+    "empty_rows": "{0}: rows whose cells are all empty were left out ({1}, first on line {2}). "
+    "If they are samples, write NaN in them",
+    "unnamed_column": "{0}: column {1} holds values but has no name, so it was left out",
     "cast": "{0} was cast from {1} to {2}",
     "nothing_quantised": "the quantiser found nothing to turn into int8, so this variant computes as the original does",
     # Of where it ran
@@ -77,6 +80,7 @@ _WORDS = {
     "failed_once": "it failed in one run and not in the others: {0}",
     # Of timing
     "no_profile": "no profile: {0}",
+    "large_size_untimed": "{0} could not be timed: {1}",
     "no_gpu_readings": 'GPU use and memory are left out; install onnx-matrix with its extra, as in ".[gpu]"',
     "never_idle": "its threads never went idle between turns, which may have slowed the other targets",
     "random_work": "a model that is random may do a different amount of work each time",

@@ -131,7 +131,19 @@ class Columns:
         return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
 
     def _numbered(self) -> Iterator[tuple[int, Sequence[Any]]]:
-        return enumerate(self._table.rows(), 1)
+        """At its end, it notes what was left out and may have been meant as data."""
+        table, name = self._table, self._path.name
+        # The first column is where row numbers stand.
+        unnamed = {
+            i for i, title in enumerate(table.columns) if i and not (title or self._are_chosen or i in self._others)
+        }
+        filled = set[int]()
+        for number, cells in enumerate(table.rows(), 1):
+            filled.update(index for index in unnamed if not is_blank(cells[index]))
+            yield number, cells
+        self._remarks += [Remark.of("unnamed_column", name, index + 1) for index in sorted(filled)]
+        if table.empty_lines:
+            self._remarks.append(Remark.of("empty_rows", name, len(table.empty_lines), min(table.empty_lines)))
 
     def _source(self, first: int, last: int) -> str:
         return f"{self._path.name}, {f'row {first}' if first == last else f'rows {first} to {last}'}"

@@ -19,12 +19,10 @@ _LINES_LOOKED_AT, _MOST_TITLE_LINES = 50, 12
 
 
 def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expected: Expected) -> Table:
-    def filled() -> Iterator[Line]:
-        # In a single column, "" is how a missing value is told from an empty line.
-        return (line for line in lines() if line[1] == [""] or not all(map(is_blank, line[1])))
-
     given_line = 0 if isinstance(entry.header, bool | None) else entry.header
-    top = [*itertools.islice((line for line in filled() if line[0] >= given_line), _LINES_LOOKED_AT)]
+    top = [
+        *itertools.islice((line for line in lines() if line[0] >= given_line and _is_filled(line[1])), _LINES_LOOKED_AT)
+    ]
     if not top:
         raise BadInput(f"{path}: there are no rows{f' from line {given_line} on' if given_line else ''}; add some")
     (start, first), has_header = (top[0], True) if given_line else _first_line(path, top, entry, expected)
@@ -36,10 +34,16 @@ def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expe
     else:
         columns = entry.columns or [""] * width
 
+    empty_lines = set[int]()
+
     def rows() -> Iterator[Cells]:
-        for number, cells in filled():
-            if number < start + has_header:
+        since_the_last = list[int]()
+        for number, cells in (line for line in lines() if line[0] >= start + has_header):
+            if not _is_filled(cells):
+                since_the_last += [number] if cells[1:] else []
                 continue
+            empty_lines.update(since_the_last)
+            since_the_last.clear()
             if not _extent(cells) <= len(columns) <= len(cells):
                 raise BadInput(
                     f"{path}, line {number}: has {counted(len(cells), 'cell')}, and the table {len(columns)}; "
@@ -47,7 +51,12 @@ def table_in(path: Path, lines: Callable[[], Iterator[Line]], entry: Model, expe
                 )
             yield cells[: len(columns)]
 
-    return Table(columns, rows)
+    return Table(columns, rows, empty_lines=empty_lines)
+
+
+def _is_filled(cells: Cells) -> bool:
+    """In a single column, "" is how a missing value is told from an empty line."""
+    return cells == [""] or not all(map(is_blank, cells))
 
 
 def _extent(cells: Cells) -> int:

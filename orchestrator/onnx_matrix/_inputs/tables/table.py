@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,8 @@ class Table(NamedTuple):
     """Each call starts at the first row below the header."""
     decimal: str | None = "."
     """The mark to assume where no number shows which it is. None where the format allows either."""
+    empty_lines: Collection[int] = ()
+    """Those among the data that have cells, all empty. It is filled as the rows are read."""
 
 
 def plain_name(name: str) -> str:
