@@ -234,7 +234,8 @@ def doubts(cell: Cell) -> list[str]:
 
 
 def task_figures(cell: Cell) -> list[str]:
-    found = cell.accuracy.agreement if cell.accuracy else None
+    # Where the labels are at fault, a figure would be taken for a result.
+    found = cell.accuracy.agreement if cell.accuracy and cell.status != "bad_input" else None
     other = (
         "truth"
         if found and cell.accuracy and (cell.accuracy.cause, cell.accuracy.reference) == ("agreement", REFEREE)

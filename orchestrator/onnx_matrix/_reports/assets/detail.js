@@ -20,7 +20,7 @@ function causeParts(cell) {
 }
 
 function agreementPlot(cell) {
-  const own = cell.accuracy?.agreement;
+  const own = cell.status === "bad_input" ? null : cell.accuracy?.agreement;
   if (own?.value == null) return null;
   const bound = own.at_least ?? (own.most_drop != null && own.baseline_value != null ? own.baseline_value - own.most_drop : null);
   const alike = data.cells.filter((other) => other.model === cell.model && other.accuracy?.agreement?.value != null);
