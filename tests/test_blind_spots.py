@@ -10,7 +10,7 @@ import pytest
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._compare.weights import weigh
 from onnx_matrix_schemas.cells import Block
-from samples import DATA, NEW, OLD, UNPINNED, model, python_of, runtime
+from samples import DATA, NEW, OLD, UNPINNED, model, one_op, python_of, runtime, saboteur
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recorded on Linux, with glibc")
 BEFORE = "1.22.1"
@@ -65,6 +65,16 @@ def test_a_short_call_is_timed_at_a_large_size_unless_its_size_is_given(project)
     free, fixed = (cell["latency"] for cell in project.cells()[1::2])
     assert (free["large"]["size"], fixed["large"]) == ("batch = 64", None)
     assert free["large"]["p50_ms"] > 5 * free["p50_ms"]
+
+
+def test_what_goes_wrong_only_at_the_large_size_is_told(project):
+    acts, both = ("large-wrong", "large-crash", "large-hang"), runtime(OLD, NEW, extra=saboteur(project.folder))
+    models = [model(one_op(project.folder / f"{act}.onnx", shape=("n", 4))) for act in acts]
+    project.matrix(both, models[0], measure='preset = "quick"\nprofile = false\nbudget = 1')
+    [(name, verdict)] = findings(project.cells()[1]).items()
+    assert name.startswith("n = ") and verdict == "fragile"
+    project.matrix(both, *models[1:], measure=f"{ONLY_TIMED}\nbudget = 1\ntimeout = 3")
+    assert [cell["status"] for cell in project.cells(code=1)] == ["ok", "crashed", "ok", "timeout"]
 
 
 def test_address_space_that_is_never_touched_is_heavier(project):

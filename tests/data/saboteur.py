@@ -66,7 +66,7 @@ class Session(Real):
             return [output * 50 - 7 for output in super().run(*arguments)]
         if self.act == "scores":
             return [output[:, ::-1] for output in super().run(*arguments)]
-        return self.provoked(*arguments) if self.act.startswith("probe") else super().run(*arguments)
+        return self.provoked(*arguments) if self.act.startswith(("probe", "large")) else super().run(*arguments)
 
     def provoked(self, names, feed):
         x, self.most_rows = feed["x"], max(getattr(self, "most_rows", 0), len(feed["x"]))
@@ -77,6 +77,11 @@ class Session(Real):
         if self.act == "probe-first-wins":
             feed = self.__dict__.setdefault("first", {"x": x.copy()})
         [y] = super().run(names, feed)
+        if self.act.startswith("large") and len(x) > 2000 and onnxruntime.__version__ != "1.24.4":
+            if self.act == "large-crash":
+                os.abort()
+            time.sleep(600 * (self.act == "large-hang"))
+            return [y + 1]
         return [y + 1] if self.act == "probe-shrunk" and len(x) < self.most_rows else [y]
 
     def __del__(self):

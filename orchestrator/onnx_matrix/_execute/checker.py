@@ -129,6 +129,23 @@ class Check:
                 groups.setdefault(baseline, []).extend([name] if name != baseline else [])
         return groups
 
+    def probe_also(self, names: Sequence[str], probe: Probe) -> None:
+        """With a feed that was made after the check. ``names`` starts with a baseline."""
+        sides = [Side(self.seen[name], self.drafts[name].ledger) for name in names]
+        is_news = all(done.name != probe.name for done in self.looks[names[0]].probing.results)
+        if not (self._is_probed and is_news and names[0] in self.groups()):
+            return
+        looks = [self._runners.look_afresh(side.opening.case, side.opening.sample, [probe]) for side in sides]
+        if any(look.seen.evidence.failure for look in looks):
+            for side in sides[1:]:
+                side.ledger.probe_outcomes["not_run"] += 1
+            return
+        with Referees(self._lab, [side.opening.case for side in sides], self.subject.policy) as referees:
+            truths = truths_of_probes(referees, looks, [side.ledger for side in sides])
+            for look, side in zip(looks[1:], sides[1:], strict=True):
+                sound = _matches(sides[0]), _matches(side)
+                ProbeJudge(self._lab, side.ledger, look, looks, truths, sound).enter_only_its_own()
+
     def _take(self, looks: Mapping[str, FirstLook]) -> None:
         self.looks |= looks
         self.seen |= {name: look.seen for name, look in looks.items()}

@@ -87,6 +87,11 @@ class ProbeJudge:
         if is_too_big or probing.left_out:
             ledger.remarks.append(Remark.of("too_large_to_probe" if is_too_big else "probes_over_budget"))
 
+    def enter_only_its_own(self) -> None:
+        """For a later look, whose second call has been entered already."""
+        for probe, evidence in itertools.islice(self._results(), 1, None):
+            self._enter(probe, evidence)
+
     def _results(self) -> Iterator[tuple[Probe, Evidence]]:
         sample, evidence = self._mine.seen.sample, self._mine.seen.evidence
         # The ordinary check made this one.

@@ -5,15 +5,17 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
+from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.latency import margin_for, samples_of
 from onnx_matrix._execute.checker import Check
+from onnx_matrix._inputs.probes import Probe
 from onnx_matrix._inputs.timed_sizes import TimedSizes
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.observe import observe
 from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._timing.timed_case import TimedCase
-from onnx_matrix_schemas.cells import LargeSize
+from onnx_matrix_schemas.cells import LargeSize, Remark
 
 _LONGEST_CALL_MS = 50
 
@@ -35,16 +37,19 @@ def at_a_large_size(
     large = sizes.large(check.seen[baseline.target.id].output_bytes)
     if not (sample := next((sample for sample in large if _is_taken(lab, baseline, sample)), None)):
         return {}
+    # No application may ever reach that size, so what differs only there is fragile. It is known to be quick.
+    check.probe_also([item.target.id for item in (baseline, *others)], Probe(sample, cost=0, extreme=True))
     first, *rest = (TimedCase(item.case, sample.calls, item.memory_mb) for item in (baseline, *others))
     benchmark.run(first, rest, margin_ms=margin_ms)
     found = {}
     for item, grown in zip(others, rest, strict=True):
-        # Another runtime may refuse a size that this one takes without a look, but none may die of it.
-        is_alike = item.target.info.runtime == baseline.target.info.runtime
-        if grown.failure and not first.failure and grown.failure.status in ("crashed", *["run_error"] * is_alike):
+        ledger = check.drafts[item.target.id].ledger
+        if grown.failure and not first.failure and not _may_refuse(grown.failure, item, baseline):
             item.failure = grown.failure
-        elif grown.comparison and not (first.failure or grown.failure):
-            ledger, is_slower = check.drafts[item.target.id].ledger, grown.comparison.verdict == "slower"
+        elif failure := first.failure or grown.failure:
+            ledger.remarks.append(Remark.of("large_size_untimed", sample.source, failure))
+        elif grown.comparison:
+            is_slower = grown.comparison.verdict == "slower"
             found[item] = LargeSize(
                 **grown.comparison.model_dump(),
                 size=sample.source,
@@ -58,3 +63,9 @@ def at_a_large_size(
 def _is_taken(lab: Lab, baseline: TimedCase, sample: Sample) -> bool:
     evidence = observe(lab, baseline.case.measured(), sample).evidence
     return not evidence.failure and evidence.ms[0] < _LONGEST_CALL_MS
+
+
+def _may_refuse(failure: Failure, item: TimedCase, baseline: TimedCase) -> bool:
+    """Another runtime may refuse a size that this one takes without a look, but none may hang or die of it."""
+    is_alike = item.target.info.runtime == baseline.target.info.runtime
+    return failure.status == "skipped" or (failure.status == "run_error" and not is_alike)
