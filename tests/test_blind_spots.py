@@ -9,6 +9,7 @@ import pytest
 
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._compare.weights import weigh
+from onnx_matrix_runner import heap
 from onnx_matrix_schemas.cells import Block
 from samples import DATA, NEW, OLD, UNPINNED, model, one_op, python_of, runtime, saboteur
 
@@ -37,6 +38,13 @@ for is_on in (True, False):
 """
     said = subprocess.check_output([sys.executable, "-c", code], env={"MALLOC_PERTURB_": "1"}, text=True)
     assert said.split() == ["5a5a5a5a", "00000000"]
+
+
+@pytest.mark.parametrize("shape", [(2**15,), (2, 2**20)])
+def test_a_large_timed_input_lies_at_the_same_place_in_its_page_every_time(shape):
+    given = np.random.default_rng(0).random(shape, np.float32)
+    placed = heap.in_fresh_pages(given)
+    assert placed.ctypes.data % 4096 == 16 and placed.flags.writeable and np.array_equal(placed, given)
 
 
 def test_garbage_is_found_whatever_the_heap_holds_and_so_is_a_refusal_of_bytes(project):

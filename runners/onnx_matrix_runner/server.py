@@ -100,7 +100,10 @@ class Server:
         return {"ran": calls.Caller(self._session, lambda: None).make(sample), **doubts()}
 
     def _op_bind(self, feeds: list[dict[str, wire.Value]], callers: int) -> Message:
-        arrays, self._callers = [values.feed_from_wire(feed) for feed in feeds], callers
+        arrays = [
+            {name: heap.in_fresh_pages(values.from_wire(value)) for name, value in feed.items()} for feed in feeds
+        ]
+        self._callers = callers
         self._bound = [self._session.bind(feed) for feed in arrays]
         if callers:
             self._caller.pool(callers).bind(arrays)
