@@ -32,7 +32,9 @@ Events = defaultdict[str, list[Any]]
 
 def events_in(path: Path) -> Events:
     events: Events = defaultdict(list)
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    if not path.exists():
+        return events
+    for line in path.read_bytes().splitlines():
         with contextlib.suppress(ValueError):  # A process may be killed in the middle of a line.
             event, value = json.loads(line)
             events[event].append(value)

@@ -106,8 +106,8 @@ def pins(pinned: Pinned) -> None:
         for span in spans:
             answer = span.releases[0].answer
             terminal.say(span.why or "suits every model", f"  {span.name:<{widest}}  {answer:<8}")
-        for text in filter(None, [pin_words.leftover(pin)]):
-            terminal.say(text, "  ")
+        if leftover := pin_words.leftover(pin):
+            terminal.say(leftover, "  ")
         if said := pin_words.with_workarounds(pin):
             click.echo()
             terminal.say(said, "  ")

@@ -150,7 +150,8 @@ def of_agreement(found: Agreed, other: str = "baseline") -> str:
 def of_generation(generation: Generation) -> str:
     said = [f"first token in {milliseconds(generation.first_token_ms)}"] if generation.first_token_ms else []
     said += [f"{generation.tokens_per_s:,.1f} tokens a second"] if generation.tokens_per_s else []
-    for first in generation.divergences[:1]:
+    if generation.divergences:
+        first = generation.divergences[0]
         tie = "a near tie: the logits agree" if first.near_tie else "the logits differ too"
         said.append(
             f"{generation.differing:,} of {counted(generation.prompts, 'generation')} change, "

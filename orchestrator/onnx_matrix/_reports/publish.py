@@ -44,12 +44,11 @@ FORMATS: dict[str, tuple[str, Callable[[Report, History], bytes]]] = {
 
 def withdraw(folder: ResultsFolder, notice: str) -> None:
     """Sets the earlier reports aside, so that none looks current if this command is killed."""
-    aside, there = (
-        folder.path / "reports" / "previous",
-        [name for name, _ in FORMATS.values() if os.path.isfile(folder.path / name)],
-    )
-    has_moved = False
-    for name in there if FORMATS["json"][0] in there else ():
+    there = [name for name, _ in FORMATS.values() if os.path.isfile(folder.path / name)]
+    if "report.json" not in there:
+        return
+    aside, has_moved = folder.path / "reports" / "previous", False
+    for name in there:
         try:
             aside.mkdir(parents=True, exist_ok=True)
             (folder.path / name).replace(aside / name)
@@ -59,11 +58,8 @@ def withdraw(folder: ResultsFolder, notice: str) -> None:
     notice += " The earlier reports are in reports/previous." * has_moved
     # Where that fails, so will the results, with a message.
     with contextlib.suppress(OSError):
-        if FORMATS["json"][0] in there:
-            write_atomic(folder.path / FORMATS["md"][0], f"{notice}\n".encode())
-            write_atomic(
-                folder.path / FORMATS["html"][0], f"<!doctype html><title>onnx-matrix</title><p>{notice}".encode()
-            )
+        write_atomic(folder.path / "report.md", f"{notice}\n".encode())
+        write_atomic(folder.path / "report.html", f"<!doctype html><title>onnx-matrix</title><p>{notice}".encode())
 
 
 def _blank(report: Path) -> None:

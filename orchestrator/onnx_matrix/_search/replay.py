@@ -83,7 +83,8 @@ def _sample(out: Path, cell: Cell, found: Explanation, subject: Subject, probe: 
         kept = [("the requests that were served", weight.file)]
     if found.kind == "slower" and isinstance(large := slowdowns_of(cell)[0], LargeSize):
         kept = [(large.size, large.file)]
-    for source, file in kept[:1]:
+    if kept:
+        source, file = kept[0]
         found.sample, found.probe = source, probe.name if probe else None
         try:
             return Sample.unpacked((out / str(file)).read_bytes())

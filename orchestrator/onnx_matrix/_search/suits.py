@@ -147,8 +147,9 @@ class Suits(Question[Judged]):
         if others and self.supply.lab.settings.latency and self._is_no_worse(undoubted, found[self.baseline.id]):
             found = self.supply.cells(self.baseline, others, timed=True)
         answer = self._answer(cells := found[target.id])
-        for reason in (*answer.reasons, *answer.caveats) if self._likes[1:] else ():
-            reason.processor = target.info.processor
+        if len(self._likes) > 1:
+            for reason in (*answer.reasons, *answer.caveats):
+                reason.processor = target.info.processor
         is_good = passes(answer) and answer.answer != "skipped"
         outcome: Outcome = "good" if is_good else "bad" if answer.answer == "no" else "untestable"
         is_no_worse = outcome == "bad" and self._is_no_worse(cells, found[self.baseline.id])

@@ -30,9 +30,8 @@ def signature_of(cell: Cell, kind: Kind, run: Run) -> Signature:
 
 def explanation_for(cell: Cell, kind: Kind, run: Run, among: Iterable[Explanation] | None = None) -> Explanation | None:
     """``among`` are those of other runs. By default, the run's own."""
-    alike = [
-        found for found in (run.findings if among is None else among) if (found.model, found.kind) == (cell.model, kind)
-    ]
+    candidates = run.findings if among is None else among
+    alike = [found for found in candidates if (found.model, found.kind) == (cell.model, kind)]
     if among is None and (own := next((found for found in alike if found.target == cell.target), None)):
         return own
     now = signature_of(cell, kind, run) if alike else None
@@ -58,15 +57,15 @@ def _holds(found: Explanation, now: Signature) -> bool:
 
 def carry_explanations(run: Run, folder: ResultsFolder) -> None:
     """Gives a run those of earlier runs whose findings it still has."""
-    if run.gate or run.pins:
-        return
     findings = [(cell, kind) for cell in run.cells for kind in distinct_kinds(cell)]
-    summaries = itertools.islice(folder.summaries(before=run.id), _RUNS_SEARCHED * bool(findings))
+    if run.gate or run.pins or not findings:
+        return
+    summaries = itertools.islice(folder.summaries(before=run.id), _RUNS_SEARCHED)
     targets, earlier = {target.target for target in run.targets}, list[Explanation]()
     for summary in summaries:
         # With another release in the matrix, the newest that suits every model may be another.
         stale = {"pin": None, "advice": None} if targets - {target.target for target in summary.targets} else {}
         earlier += [found.model_copy(update=stale) for found in summary.findings]
-    for cell, kind in findings if earlier else ():
+    for cell, kind in findings:
         if not explanation_for(cell, kind, run) and (found := explanation_for(cell, kind, run, earlier)):
             run.findings = [*run.findings, found.model_copy(update={"target": cell.target})]

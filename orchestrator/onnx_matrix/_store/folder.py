@@ -78,9 +78,8 @@ class ResultsFolder:
         journal, whole = self.runs / run_id, self.runs / f"{run_id}.msgpack"
         with contextlib.suppress(FileNotFoundError):
             run = parsed(Run, read_document(journal / HEADER), journal / HEADER)
-            cells = {
-                (cell.model, cell.target): cell for cell in (self._compacted(whole).cells if whole.exists() else [])
-            }
+            compacted = self._compacted(whole).cells if whole.exists() else []
+            cells = {(cell.model, cell.target): cell for cell in compacted}
             for path in sorted(journal.glob("cell-*.msgpack")):
                 try:
                     cell = parsed(Cell, read_document(path).get("cell"), path)

@@ -47,7 +47,9 @@ class OldModels:
         repository, olds = self._repository, self._matrix.matrix.model
         gone = [old.path for old in olds if old not in self._matched and not old.not_tested]
         gone += [str(name) for name in self._removed() if name not in self._restored]
-        for spec in self._unmatched if gone else ():
+        if not gone:
+            return
+        for spec in self._unmatched:
             yield Remark.of("model_replaced", repository.name_of(Path(spec.source)) or spec.source, gone[0])
 
     def with_before(self, spec: ModelSpec, entries: list[Model]) -> ModelSpec:

@@ -88,8 +88,9 @@ def pin_lines(lab: Lab, plan: Plan, options: Options, wanted: Wanted, lines: Seq
         searches = [Search(supply, line, _bound_for(line, lines, wanted.up_to)) for line in lines]
         for search in searches:
             search.run()
-        for search in searches if wanted.workarounds else ():
-            Workarounds(search, folder.path).find()
+        if wanted.workarounds:
+            for search in searches:
+                Workarounds(search, folder.path).find()
         run.pins = [with_obstacle(search.pin, search.obstacle) for search in searches]
     finally:
         run.targets, run.warnings = (

@@ -89,11 +89,12 @@ def _write_model(use: Use, folder: Path, has_a_home: bool) -> tuple[str, set[str
                 shutil.copyfile(use.copy, folder / "model.ort")
             return "model.ort", None
     graph = read_graph(use.copy if has_a_home else Path(shutil.copyfile(use.copy, folder / "model.onnx")))
-    for location in () if has_a_home else graph.external_files:
-        if not (folder / location).resolve().is_relative_to(folder.resolve()):
-            raise BadInput(f"its external data, {location}, lies outside its folder")
-        (folder / location).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(use.path).parent / location, folder / location)
+    if not has_a_home:
+        for location in graph.external_files:
+            if not (folder / location).resolve().is_relative_to(folder.resolve()):
+                raise BadInput(f"its external data, {location}, lies outside its folder")
+            (folder / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(use.path).parent / location, folder / location)
     return "model.onnx", {port.name for port in graph.proto.graph.input}
 
 
