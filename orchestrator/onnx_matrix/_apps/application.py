@@ -172,11 +172,8 @@ class Application(contextlib.ExitStack):
             install_hook(scratch / "hook", [side.target.kind.implementation], spool, events)
             variables = self._variables(side, folder, events)
             try:
-                command, limit_mb = (
-                    self._words(side.python, variables["PATH"], folder),
-                    self._lab.settings.memory_limit_mb,
-                )
-                done = run_once(command, variables, folder, seconds, limit_mb, is_held_back)
+                command = self._words(side.python, variables["PATH"], folder)
+                done = run_once(command, variables, folder, seconds, self._lab.settings.memory_limit_mb, is_held_back)
             except OSError as error:
                 problem = Remark.of("app_not_started", self._command[0])
                 return AppRun(Failure("bad_input", error.strerror or str(error)), problem)

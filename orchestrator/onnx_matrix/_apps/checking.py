@@ -93,10 +93,8 @@ class AppCheck:
             # The baseline shows that the command is right.
             run.failure.status, run.problem = "run_error", Remark.of("app_failed", run.exit_code)
         elif run.exit_code and not run.failure and baseline.runs and _hides_failed_tests(baseline.runs[0]):
-            run.failure, run.problem = (
-                Failure("run_error", "no test accounts for that"),
-                Remark.of("app_failed", run.exit_code),
-            )
+            run.failure = Failure("run_error", "no test accounts for that")
+            run.problem = Remark.of("app_failed", run.exit_code)
         side.was_held_back |= is_held_back
         # What goes wrong only when it is slowed down says nothing about the release.
         if not (is_held_back and (run.failure or run.exit_code != side.runs[0].exit_code)):

@@ -27,6 +27,7 @@ _PROGRESS = re.compile(r"\r|\d%\||it/s|s/it")
 _EXCEPTION = re.compile(r"(?m)^[\w.]+(?:Error|Exception|Fail|Argument|Graph|Implemented)\b.*")
 _LACKING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 _PYTEST_RAN = (0, 1, 2, 5)
+_STOPPED: dict[str, Status] = {"timeout": "timeout", "flood": "run_error", "out_of_memory": "out_of_memory"}
 Events = defaultdict[str, list[Any]]
 
 
@@ -88,18 +89,13 @@ def _note_failure(run: AppRun, done: Finished, events: Events, stderr: str, show
     stage = "exit" if events["exiting"] and (signal or done.stopped_for) else "run"
     said = _shown([*stderr.splitlines()[-1:], *_EXCEPTION.findall(stderr)][-1], show_data) if stderr else ""
     within = [f" in {name}" for name, outcome in outcomes.items() if outcome == "started"][-1:]
+    when = "".join(within) or (" at exit" if stage == "exit" else "")
     status: Status
     if done.stopped_for:
-        status = {"timeout": "timeout", "flood": "run_error"}.get(done.stopped_for, "out_of_memory")  # type: ignore[assignment]
-        run.problem, signal = (
-            Remark.of(f"app_{done.stopped_for}", "".join(within) or " at exit" * (stage == "exit")),
-            None,
-        )
+        status, signal = _STOPPED[done.stopped_for], None
+        run.problem = Remark.of(f"app_{done.stopped_for}", when)
     elif signal:
-        status, run.problem = (
-            "crashed",
-            Remark.of("app_crashed", signal, "".join(within) or " at exit" * (stage == "exit")),
-        )
+        status, run.problem = "crashed", Remark.of("app_crashed", signal, when)
     elif (lacking := _LACKING.search(said)) and not events["sought"]:
         status, run.problem = "bad_input", Remark.of("app_lacks_module", lacking[1])
     else:

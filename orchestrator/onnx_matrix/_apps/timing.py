@@ -82,10 +82,8 @@ def _wall(pairs: Pairs, design: Design) -> Comparison:
 def _fields(pairs: Pairs, design: Design, is_spent: bool) -> dict[str, Any]:
     mine, theirs = (_blocks([pair[side] for pair in pairs]) for side in (0, 1))
     latency, weighed = summarise(mine, _wall(pairs, design)), weigh(mine, theirs, 1, design.comparisons)
-    latency.budget_spent, latency.memory = (
-        is_spent and latency.verdict == "inconclusive",
-        weighed.comparisons.get("memory"),
-    )
+    latency.budget_spent = is_spent and latency.verdict == "inconclusive"
+    latency.memory = weighed.comparisons.get("memory")
     latency.load = weighed.comparisons.get("load")
     if logs := [[math.log(one.cpu_ms / other.cpu_ms)] for one, other in pairs if one.cpu_ms and other.cpu_ms]:
         latency.cpu_time = compare_speed(logs, design)

@@ -30,7 +30,10 @@ def pin(sources: list[str], runtimes: list[str], devices: list[str], out: Path |
     wanted = Wanted(flags["budget"], flags["up_to"], not flags["no_workarounds"], flags["resume"])
     with TerminalProgress() as progress:
         pinned = pin_matrix(plan_for(named.file, progress), Options(named.out, command=named.command), wanted, progress)
-    options.print_json(pinned.document()) if flags["as_json"] else show.pins(pinned)
+    if flags["as_json"]:
+        options.print_json(pinned.document())
+    else:
+        show.pins(pinned)
     click.get_current_context().exit(pinned.exit_code)
 
 

@@ -96,7 +96,10 @@ def show_cell(folder: Path, cell: str, run_id: str | None, out: Path | None, as_
     if out and out.suffix.lower() != ".npz":
         raise Error(f"{out}: --out takes the name of an .npz file, such as finding.npz")
     keys = write_npz(shown.calls[0][1], out) if out else []
-    options.print_json(calls.document(shown)) if as_json else calls.show(shown, out, keys)
+    if as_json:
+        options.print_json(calls.document(shown))
+    else:
+        calls.show(shown, out, keys)
 
 
 @click.command()
@@ -125,7 +128,10 @@ def prune(folder: Path, keep: int, as_json: bool) -> None:
     if not ResultsFolder(folder).run_ids():
         raise Error(f"{folder}: holds no runs; give the folder that a run's --out named")
     removed = ResultsFolder(folder).prune(keep)
-    options.print_json({"removed": removed}) if as_json else click.echo(f"Removed {counted(removed, 'run')}.")
+    if as_json:
+        options.print_json({"removed": removed})
+    else:
+        click.echo(f"Removed {counted(removed, 'run')}.")
 
 
 @click.command()

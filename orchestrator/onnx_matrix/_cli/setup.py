@@ -105,7 +105,10 @@ def lock(matrix: Path, platform: str | None, models: bool, as_json: bool) -> Non
         from onnx_matrix._commands.gate.gate import record_hashes
 
         path = record_hashes(read_matrix(matrix))
-        options.print_json({"file": str(path)}) if as_json else click.echo(one_line(f"Wrote {path}. Commit it."))
+        if as_json:
+            options.print_json({"file": str(path)})
+        else:
+            click.echo(one_line(f"Wrote {path}. Commit it."))
         return
     resolver = Resolver(read_matrix(matrix), platform or platform_name(), refresh=True, for_this_host=False)
     targets, others = [target.info for target in resolver.targets()], {}

@@ -72,8 +72,10 @@ def show_gate(report: Report, folder: Path, written: Path) -> None:
         if "\n" in command:
             click.echo(f"{words}:\n")
             terminal.verbatim(command)
+        elif command:
+            click.echo(f"{words}: {command}")
         else:
-            click.echo(f"{words}: {command}") if command else terminal.say(words)
+            terminal.say(words)
     click.echo(one_line(f"Comment: {written}"))
     if report.cells:
         click.echo(one_line(f"Report: {folder / 'report.html'}"))

@@ -70,10 +70,8 @@ def explain_findings(
     every = [(cell, kind) for cell in cells for kind in distinct_kinds(cell)]
     wanted = [(cell, kind) for cell, kind in every if request.models or not is_known(cell, kind)]
     with Lab(plan.matrix.measure, progress, plan.matrix.show_data) as lab:
-        investigator, explained = (
-            _Investigator(plan, lab, options.out, request, cells=report.cells),
-            list[Explanation](),
-        )
+        investigator = _Investigator(plan, lab, options.out, request, cells=report.cells)
+        explained: list[Explanation] = []
         deadline = time.monotonic() + request.budget_s
         for index, (cell, kind) in enumerate(wanted):
             if not any(

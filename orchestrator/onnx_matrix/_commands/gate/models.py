@@ -91,11 +91,8 @@ class OldModels:
         return "changed" not in states.values()
 
     def _has_another_test(self, spec: ModelSpec, old: Model) -> bool:
-        entry, repository, files = (
-            spec.entry,
-            self._repository,
-            ("inputs", "expected", "samples", "tokenizer", "against"),
-        )
+        entry, repository = spec.entry, self._repository
+        files = ("inputs", "expected", "samples", "tokenizer", "against")
         apart = {"path", "name", *TABLES, *files}
         if entry.model_dump(exclude=apart) != old.model_dump(exclude=apart):
             return True
@@ -142,10 +139,8 @@ class OldModels:
 
     def _old_source(self, spec: ModelSpec, old: Model) -> str | None:
         """The spec's own where it is unchanged, and None where there was none."""
-        repository, is_moved = (
-            self._repository,
-            spec.alone and (old.path, self._matrix.folder) != (spec.entry.path, spec.folder),
-        )
+        repository = self._repository
+        is_moved = spec.alone and (old.path, self._matrix.folder) != (spec.entry.path, spec.folder)
         if "://" in old.path or builtin_name(old.path):
             return old.path if is_moved else spec.source
         path = resolved_path(old.path, self._matrix.folder) if is_moved else Path(spec.source)
@@ -153,9 +148,8 @@ class OldModels:
         if name is None:
             repository.notes.append(f"{path} is outside the repository, so no change here can alter it.")
             return str(path) if path.is_file() else None
-        if (
-            outer := next((parent for parent in name.parents if parent in repository.submodules), None)
-        ) and not is_moved:
+        outer = next((parent for parent in name.parents if parent in repository.submodules), None)
+        if outer and not is_moved:
             return self._in_submodule(spec, name) if outer in repository.changed else spec.source
         was = repository.old_name(name) or self._with_another_number(name)
         if was is None:

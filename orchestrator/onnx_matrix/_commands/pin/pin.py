@@ -93,10 +93,8 @@ def pin_lines(lab: Lab, plan: Plan, options: Options, wanted: Wanted, lines: Seq
                 Workarounds(search, folder.path).find()
         run.pins = [with_obstacle(search.pin, search.obstacle) for search in searches]
     finally:
-        run.targets, run.warnings = (
-            [target.info for target in supply.targets.values()],
-            [*dict.fromkeys([*run.warnings, *supply.warnings])],
-        )
+        run.targets = [target.info for target in supply.targets.values()]
+        run.warnings = [*dict.fromkeys([*run.warnings, *supply.warnings])]
         for model, target in supply.used:
             run.planned.setdefault(model, []).append(list(supply.targets).index(target))
         recorder.close(complete=bool(run.pins))
