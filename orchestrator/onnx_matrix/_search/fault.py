@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections.abc import Sequence
@@ -74,7 +75,6 @@ class Fault:
     voters: Sequence[Target] | None = None
     """Those that the referee may ask about the whole model. None where it has no say."""
     trials: dict[str, Trial[Ran]] = field(default_factory=dict)
-    _wrong: set[str] = field(default_factory=set, init=False)
 
     @property
     def kind(self) -> str:
@@ -151,14 +151,18 @@ class Fault:
             return BAD if self.is_heavy(target) else GOOD
         if self.kind != "mismatch" or self.is_sound(ruling):
             return GOOD
-        if ruling.wrong_outputs and self._wrong and not self._wrong & {item.name for item in ruling.wrong_outputs}:
+        wrong, at_first = ({item.name for item in side.wrong_outputs} for side in (ruling, self._as_found.ruling))
+        if wrong and at_first and wrong.isdisjoint(at_first):
             return State("untestable", "other outputs are wrong")
         return BAD if ruling.verdict == "mismatch" else State("untestable", "not comparable")
 
+    @functools.cached_property
+    def _as_found(self) -> Ran:
+        """Before its calls are shrunk."""
+        return self.judged(self.seen)
+
     def shows(self) -> bool:
-        ran = self.judged(self.seen)
-        self._wrong = {item.name for item in ran.ruling.wrong_outputs}
-        return self.state(self.bad, ran) == BAD
+        return self.state(self.bad, self._as_found) == BAD
 
     def timed_case(self, target: Target, piece: Piece | None = None) -> TimedCase:
         model, sample = piece or (self.model, self.sample)
