@@ -63,7 +63,7 @@ def report(folder: Path, run_id: str | None, out: Path | None, **flags: Any) -> 
     from onnx_matrix._reports.publish import publish
     from onnx_matrix._store.folder import ResultsFolder
 
-    results = ResultsFolder(folder.parent if folder.is_file() else folder)
+    results = ResultsFolder.named_by(folder)
     if flags["listing"]:
         from onnx_matrix._cli import show
 

@@ -15,7 +15,7 @@ from onnx_matrix_schemas.results import Report, Run
 
 
 def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
-    sources, results = [ResultsFolder(path.parent if path.is_file() else path) for path in folders], ResultsFolder(out)
+    sources, results = [*map(ResultsFolder.named_by, folders)], ResultsFolder(out)
     run = _without_leftovers(_newest_runs(sources, results.warnings), results)
     run.only_new |= only_new
     # The commands that reports suggest must name the joined folder, not a shard's.

@@ -26,7 +26,7 @@ class Shown(NamedTuple):
 
 def stored_finding(path: Path, name: str, run_id: str | None) -> Shown:
     """``name`` is MODEL::TARGET, with the target's id or its start."""
-    folder = ResultsFolder(path.parent if path.is_file() else path)
+    folder = ResultsFolder.named_by(path)
     cells = report_of(folder.read_run(run_id) if run_id else folder.with_the_rest(folder.newest()), folder).cells
     names = {f"{cell.model}::{cell.target}": cell for cell in cells}
     begun = [cell for key, cell in names.items() if key.startswith(name if "::" in name else f"{name}::")]

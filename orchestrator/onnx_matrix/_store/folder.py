@@ -30,6 +30,11 @@ class ResultsFolder:
         self.latest = path / "results.msgpack"
         self.warnings: list[str] = []
 
+    @classmethod
+    def named_by(cls, path: Path) -> ResultsFolder:
+        """A user may name the folder, or a file in it."""
+        return cls(path.parent if path.is_file() else path)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         lock = FileLock(self.path / ".lock")
