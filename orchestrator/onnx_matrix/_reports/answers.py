@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_matrix._reports import applications, doubts, truth, wording
-from onnx_matrix._reports.figures import aspect_name, times
+from onnx_matrix._reports.figures import aspect_name, first_few, times
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.answers import seen_in
 from onnx_matrix._verdict.verdicts import (
@@ -88,7 +88,7 @@ def worded(report: Report) -> list[Worded]:
         if item.answer == "skipped":
             reasons = [one_line(by_target[item.target][0].message or "skipped", 160)]
         fixes = f"Fixes {listed(item.fixes)}, whose outputs change." if item.fixes else ""
-        seen = " ".join(filter(None, [*_seen_in(item, by_target[item.target])]))
+        seen = " ".join(filter(None, _seen_in(item, by_target[item.target])))
         said.append(
             Worded(item.target, item.answer, _HEADLINES[item.answer], reasons, caveats, seen, fixes, item.is_baseline)
         )
@@ -123,8 +123,7 @@ def _grouped(reasons: Sequence[Reason], target: str, cells: Cells) -> list[str]:
 
 
 def listed(models: Sequence[str]) -> str:
-    more = f" and {len(models) - _NAMED:,} more" * bool(models[_NAMED:])
-    return ", ".join(one_line(name, 60) for name in models[:_NAMED]) + more
+    return first_few([one_line(name, 60) for name in models], _NAMED)
 
 
 def _phrase(reason: Reason, cell: Cell, cells: Cells) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_matrix._reports.figures import milliseconds, with_interval
+from onnx_matrix._reports.figures import first_few, milliseconds, with_interval
 from onnx_matrix._runtimes.errors import gist
 from onnx_matrix._system.text import WITHHELD, counted, one_line
 from onnx_matrix._system.toml_text import toml_value
@@ -78,7 +78,7 @@ def _of_tests(tests: Tests) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * bool(names[_NAMED:])
+    return first_few(names, _NAMED)
 
 
 def notes_on(app: AppInfo) -> list[str]:

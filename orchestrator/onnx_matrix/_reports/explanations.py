@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_matrix._reports.causes import of_accuracy
-from onnx_matrix._reports.figures import aspect_name, with_interval
+from onnx_matrix._reports.figures import aspect_name, first_few, with_interval
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.applications import TESTS
 from onnx_matrix_schemas.cells import EXPECTED, ITSELF, LABELS
@@ -148,7 +148,7 @@ def _shown_by(found: Explanation) -> str | None:
 
 
 def _operator(found: Explanation) -> str | None:
-    nodes = ", ".join(found.nodes[:3]) + (f" and {len(found.nodes) - 3} more" if found.nodes[3:] else "")
+    nodes = first_few(found.nodes, 3)
     inside = "".join(f", in the body of {name}" for name in reversed(found.inside))
     if not found.operator or not nodes or found.operator.startswith(f"{nodes} "):
         return found.operator and found.operator + inside

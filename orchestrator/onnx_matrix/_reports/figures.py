@@ -1,8 +1,9 @@
-"""Times and ratios as they are shown."""
+"""Times, ratios and lists as they are shown."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnx_matrix_schemas.cells import Aspect, Comparison
 
@@ -25,6 +26,11 @@ def _digits(ratio: float) -> str:
 def with_interval(comparison: Comparison) -> str:
     low_high = " ({} to {})".format(*map(_digits, comparison.interval)) if comparison.interval else ""
     return times(comparison.ratio or 1) + low_high
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def aspect_name(aspect: Aspect) -> str:

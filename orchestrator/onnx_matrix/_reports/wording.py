@@ -173,7 +173,7 @@ def _is_slower(cell: Cell, on: str) -> str:
     said = f"takes {with_interval(latency)} as long{on} as on {cell.latency and cell.latency.baseline}"
     if isinstance(latency, LargeSize):
         said += f" at {latency.size}; at the default size, a call is too short to show it"
-    if concurrent := [f"{counted(speed.callers, 'caller')}" for speed in slower if isinstance(speed, Served)]:
+    if concurrent := [counted(speed.callers, "caller") for speed in slower if isinstance(speed, Served)]:
         said += f"{', and is slower' * (latency is cell.latency)} with {' and with '.join(concurrent)}"
     return said + (f"; {accounted}" if latency is cell.latency and (accounted := accounting(cell)) else "")
 
@@ -314,8 +314,11 @@ def error_figures(accuracy: Accuracy) -> str:
 def command(report: Report, verb: str | None, *arguments: str) -> str:
     named = report.command or ["matrix.toml"]
     end = named.index("--") if "--" in named else len(named)
-    words = ["orchestrate", *([verb] if verb else []), *named[:end], *arguments, *named[end:]]
-    return shlex.join(one_line(word) for word in words)
+    return _orchestrate(*([verb] if verb else []), *named[:end], *arguments, *named[end:])
+
+
+def _orchestrate(*words: str) -> str:
+    return shlex.join(["orchestrate", *map(one_line, words)])
 
 
 def explain_command(report: Report) -> str | None:
@@ -328,7 +331,7 @@ def explain_command(report: Report) -> str | None:
 
 def rerun_command(report: Report, cell: Cell, *more: str) -> str:
     if report.gate:
-        return shlex.join(one_line(word) for word in ("orchestrate", "gate", *report.gate.command, *more))
+        return _orchestrate("gate", *report.gate.command, *more)
     if report.pins:
         return command(report, "pin", "--fresh", *more)
     return command(report, None, "-k", f"{cell.model}::{cell.target}", *more)
@@ -338,4 +341,4 @@ def show_command(report: Report, cell: Cell) -> str:
     named = [*itertools.takewhile(lambda word: word != "--", report.command)]
     beside = PurePath(named[0]).parent if named and named[0].lower().endswith(".toml") else PurePath()
     folder = named[named.index("--out") + 1] if "--out" in named[:-1] else (beside / "results").as_posix()
-    return shlex.join(one_line(word) for word in ("orchestrate", "show", folder, f"{cell.model}::{cell.target}"))
+    return _orchestrate("show", folder, f"{cell.model}::{cell.target}")
