@@ -115,8 +115,8 @@ class Fault:
         model, sample = piece or (self.model, self.sample)
         return observe(self.lab, Case(model, target), sample)
 
-    def policy(self, model: ModelFile | None = None) -> Policy:
-        return replace(self.rules, traits=model.traits) if model else self.rules
+    def policy(self, model: ModelFile) -> Policy:
+        return replace(self.rules, traits=model.traits)
 
     def _question(self, piece: Piece, reference: Observation | None = None) -> RunsRight:
         reference = None if self.against == ITSELF else reference or self.reference

@@ -32,7 +32,7 @@ def lines_of(plan: Plan) -> list[list[Target]]:
 
 
 class Search:
-    def __init__(self, supply: CellSupply, line: Sequence[Target], up_to: str | None = None) -> None:
+    def __init__(self, supply: CellSupply, line: Sequence[Target], up_to: str | None) -> None:
         self.supply, self._line, self._up_to = supply, line, up_to
         self.baseline = supply.plan.target(supply.plan.baselines[line[0].id])
         self._like = self.baseline if self.baseline in line else line[0]
@@ -44,11 +44,11 @@ class Search:
         self.obstacle: Remark | Cell | None = None
         """Why a newer release may have been missed. A cell is one that could not be tested."""
 
-    def run(self) -> Pin:
+    def run(self) -> None:
         pin = self.pin
         if pin.skipped or not self._like.catalogue:
             self.obstacle = None if pin.skipped else Remark.of("own_interpreter")
-            return pin
+            return
         if self.baseline in self._line and can_run(self.baseline):
             self._choose(self.baseline)
         try:
@@ -59,7 +59,6 @@ class Search:
         except Error as error:
             self.obstacle = Remark.of("said", error)
         pin.releases.sort(key=lambda release: Version(release.version))
-        return pin
 
     def _choose(self, target: Target) -> None:
         pin = self.pin
@@ -79,7 +78,7 @@ class Search:
         newer = (
             v for v in published if Version(v) > floor or (Version(v) == floor and self.baseline not in self._line)
         )
-        return [version for version in newer if not self._up_to or is_within(version, self._up_to)]
+        return [version for version in newer if not self._up_to or _is_within(version, self._up_to)]
 
     def _walk(self) -> None:
         pin, own = self.pin, trial(self.question, self.baseline).found
@@ -132,7 +131,7 @@ class Search:
             left, size = left[size:], min(2 * size, _LARGEST_BATCH)
 
 
-def is_within(version: str, up_to: str) -> bool:
+def _is_within(version: str, up_to: str) -> bool:
     """1.27.3 is within 1.27."""
     bound = Version(up_to).release
     return Version(version).release[: len(bound)] <= bound

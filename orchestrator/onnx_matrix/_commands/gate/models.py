@@ -157,17 +157,18 @@ class OldModels:
         if not is_moved and was == real and real not in repository.changed and not self._has_changed_data(path, real):
             return spec.source
         self._restored.add(was)
-        copy = self._written(repository, was)
-        return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
+        return self._source_of(spec, repository, was)
 
     def _in_submodule(self, spec: ModelSpec, name: Name) -> str | None:
         try:
             inner, name = self._repository.holding(name)
         except MatrixError:  # The submodule is refused.
             return None
-        if (was := inner.old_name(name)) is None:
-            return None
-        copy = self._written(inner, was)
+        was = inner.old_name(name)
+        return self._source_of(spec, inner, was) if was else None
+
+    def _source_of(self, spec: ModelSpec, repository: Repository, old: Name) -> str:
+        copy = self._written(repository, old)
         return spec.source if _is_same_content(copy, Path(spec.source)) else str(copy)
 
     def _with_another_number(self, name: Name) -> Name | None:
