@@ -161,13 +161,15 @@ def write_reproduction(fault: Fault, shown: Shown, control: Target | None, folde
 
 
 def _save_feeds(calls: Sequence[Values], folder: Path) -> list[str]:
-    """Each call's file."""
-    files: dict[int, str] = {}
+    """Each call's file. A feed that is given again is saved once."""
+    files: list[str] = []
     for feed in calls:
-        if id(feed) not in files:
-            files[id(feed)] = f"inputs-{len(files) + 1}.npz" if files else "inputs.npz"
-            _save(folder / files[id(feed)], feed)
-    return [files[id(feed)] for feed in calls]
+        file = next((name for earlier, name in zip(calls, files, strict=False) if earlier is feed), None)
+        if file is None:
+            file = f"inputs-{len({*files}) + 1}.npz" if files else "inputs.npz"
+            _save(folder / file, feed)
+        files.append(file)
+    return files
 
 
 def _comparing(fault: Fault, shown: Shown, accuracy: Accuracy, files: list[str], folder: Path) -> str:
