@@ -68,6 +68,8 @@ def page_data(report: Report, history: History) -> str:
         other = index.get((cell.model, (cell.latency and cell.latency.baseline) or cell.baseline or ""))
         data = _cell_data(report, cell, None if other is None else report.cells[other])
         data |= {"flags": flags[cell.model, cell.target], "probes": _probe_names(cell, texts)}
+        if cell.examples and history.folder:
+            data["show"] = wording.show_command(history.folder.path, cell)
         cells.append(data)
     data = {
         "margin": report.margin,
@@ -116,8 +118,6 @@ def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, A
     data["is_known"] = bool(cell.kinds) and not open_kinds(cell)
     data["doubts"], data["task"] = wording.doubts(cell), wording.task_figures(cell)
     data["rerun"] = wording.rerun_command(report, cell)
-    if cell.examples:
-        data["show"] = wording.show_command(report, cell)
     data["explained"] = [
         _told(found) for kind in distinct_kinds(cell) if (found := explanation_for(cell, kind, report))
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -337,8 +336,5 @@ def rerun_command(report: Report, cell: Cell, *more: str) -> str:
     return command(report, None, "-k", f"{cell.model}::{cell.target}", *more)
 
 
-def show_command(report: Report, cell: Cell) -> str:
-    named = [*itertools.takewhile(lambda word: word != "--", report.command)]
-    beside = PurePath(named[0]).parent if named and named[0].lower().endswith(".toml") else PurePath()
-    folder = named[named.index("--out") + 1] if "--out" in named[:-1] else (beside / "results").as_posix()
-    return _orchestrate("show", folder, f"{cell.model}::{cell.target}")
+def show_command(folder: PurePath, cell: Cell) -> str:
+    return _orchestrate("show", folder.as_posix(), f"{cell.model}::{cell.target}")

@@ -31,7 +31,7 @@ class Trend:
 
 class History:
     def __init__(self, run: Run, folder: ResultsFolder | None = None) -> None:
-        self._run = run
+        self._run, self.folder = run, folder
         earlier = folder.summaries(before=run.id) if folder and not (run.gate or run.pins) else iter(())
         parts = set(run.merged_from)
         # A merge of fewer of the same shards is this night, not an earlier one.
