@@ -1,10 +1,12 @@
+import onnx
+
 import onnx_matrix
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._sweep.fingerprints import of_targets
 from onnx_matrix_schemas.matrix import Runtime
 from onnx_matrix_schemas.results import TargetInfo
-from samples import FAULTS, NEW, UNREFEREED, fault, model, runtime
+from samples import FAULTS, NEW, UNREFEREED, fault, model, one_op, runtime
 
 FOREST = "ort-forest-binary-probabilities"
 
@@ -71,3 +73,13 @@ def test_a_library_of_operators_that_is_built_again_ends_the_reuse(tmp_path):
         (tmp_path / "ops.so").write_bytes(content)
         bases.append(of_targets(target, target))
     assert bases[0] == bases[2] != bases[1]
+
+
+def test_where_no_release_is_right_the_newest_that_is_no_worse_is_given_with_its_fault(project):
+    unloadable = one_op(project.folder / "unloadable.onnx", "Erf", onnx.TensorProto.UINT8)
+    project.matrix(runtime("1.26.0"), model(unloadable), model("builtin:cnn"))
+    [pin] = project.json("pin", "--up-to", NEW, "--no-workarounds", code=1)["pins"]
+    assert (pin["version"], [(item["model"], item["kind"]) for item in pin["faults"]]) == (
+        NEW,
+        [("unloadable", "broken")],
+    )
