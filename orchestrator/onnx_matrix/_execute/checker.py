@@ -86,10 +86,8 @@ class Check:
         self.drafts = {name: self._draft(name, blamed.get(name), name in unconfirmed) for name in self.seen}
         for baseline, others in self.groups().items():
             self._execute(baseline, others)
-        for name, seen in self.seen.items() if self.subject.is_streamed else ():
-            reference = self._reference(name)
-            theirs = None if reference is seen else reference.case
-            keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
+        if self.subject.is_streamed:
+            self._keep_worst_samples()
         for ledger in (draft.ledger for draft in self.drafts.values()):
             for entry in ledger.worst:
                 if entry.exhibit:
@@ -97,6 +95,12 @@ class Check:
         self._note_saturation()
         if any(draft.ledger.policy.random for draft in self.drafts.values()):
             self._compare_with_same_draws()
+
+    def _keep_worst_samples(self) -> None:
+        for name, seen in self.seen.items():
+            reference = self._reference(name)
+            theirs = None if reference is seen else reference.case
+            keep_worst_samples(self._lab, self.subject, self.drafts[name].ledger, seen.case, theirs)
 
     def _note_saturation(self) -> None:
         native = [target for target in self._targets if (target.info.processor, target.info.device) == (NATIVE, "cpu")]
@@ -154,8 +158,9 @@ class Check:
         return probes_for(self.subject, sample, self._lab.settings.seed, self._keeps_shapes) if self._is_probed else []
 
     def _add_other_files(self) -> None:
-        for name, seen in list(self.seen.items()) if self.subject.against else ():
-            assert self.subject.against
+        if not self.subject.against:
+            return
+        for name, seen in list(self.seen.items()):
             other = other_file(seen.case, self.subject.against)
             self._take({other.target.id: self._runners.look_afresh(other, seen.sample, self._probes)})
             self._baselines[name] = self._baselines[other.target.id] = other.target.id

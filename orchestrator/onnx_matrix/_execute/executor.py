@@ -145,7 +145,9 @@ class Executor:
         calls = subject.entry.generate.tokens if subject.entry.generate else 1
         sample_s = max((sum(side.opening.evidence.ms) * calls / 1e3 for side, _ in slow), default=0)
         fitting = max(1, int((settings.budget or _EMULATED_S[settings.preset]) / max(sample_s, 1e-6)))
-        for side, session in slow if fitting < len(subject.workload.samples) else ():
+        if fitting >= len(subject.workload.samples):
+            return
+        for side, session in slow:
             session.most_samples = fitting - (self._first is not None)
             side.ledger.remarks.append(Remark.of("emulation_budget", f"{fitting:,}"))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from onnx_matrix._compare.evidence import Asked, Evidence, Policy
 from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, kind_of, settle
 from onnx_matrix._execute.examine import examine
-from onnx_matrix._execute.probing import BUDGET_S, from_bytes, with_other_threads
+from onnx_matrix._execute.probing import BUDGET_S, answers_to, from_bytes, with_other_threads
 from onnx_matrix._execute.referee import Referees
 from onnx_matrix._execute.runners import FirstLook
 from onnx_matrix._inputs.probes import Probe, is_too_large
@@ -160,7 +160,7 @@ class ProbeJudge:
 
     def _taken_before(self, probe: Probe) -> list[Values]:
         earlier = {None, *itertools.takewhile(lambda other: other is not probe, self._mine.probing.results)}
-        return [feed for other, feed, _ in self._answers if other in earlier]
+        return [answer.feed for answer in self._answers if answer.probe in earlier]
 
     def _reference(self, probe: Probe, evidence: Evidence) -> Evidence | None:
         if probe.against == "baseline":
@@ -168,8 +168,8 @@ class ProbeJudge:
             return theirs and self._theirs and dataclasses.replace(theirs, facts=self._theirs.seen.evidence.facts)
         if probe.name == _SECOND_CALL or evidence.failure:
             return None
-        firsts, only = {id(feed): outputs for _, feed, outputs in reversed(self._answers)}, probe.sample.only
-        answers = [firsts[id(feed)] for feed in probe.sample.calls]
+        only = probe.sample.only
+        answers = [answers_to(feed, self._answers)[0].outputs for feed in probe.sample.calls]
         calls: list[Values] = [
             {name: value for name, value in item.items() if not only or name in only} for item in answers
         ]
@@ -185,8 +185,8 @@ class ProbeJudge:
             results = self._group[0].probing.results.items()
             return None if any(other.against == "bytes" and not done.failure for other, done in results) else "rejected"
         if probe.against != "baseline":
-            taken = {id(feed) for other, feed, _ in self._answers if other is not probe}
-            return "rejected" if status == "run_error" and id(probe.sample.calls[0]) not in taken else None
+            was_taken = any(answer.probe is not probe for answer in answers_to(probe.sample.calls[0], self._answers))
+            return "rejected" if status == "run_error" and not was_taken else None
         if reference is None or reference.failure:
             is_refused_by_both = reference and reference.failure and reference.failure.status == status == "run_error"
             return "rejected" if is_refused_by_both else "not_run"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from onnx_matrix._compare.evidence import Evidence
 from onnx_matrix._execute.restarting import RestartingSession
@@ -46,6 +48,19 @@ def from_bytes(case: Case) -> Case | None:
     if not ways or any(settings | way == settings for way in ways) or case.target.info.provider:
         return None
     return None if case.model.graph.external_files else case.with_settings(ways[1])
+
+
+class Answered(NamedTuple):
+    probe: Probe | None
+    """None for the first sample."""
+    feed: Values
+    outputs: Values
+    ms: float
+
+
+def answers_to(feed: Values, answers: Iterable[Answered]) -> list[Answered]:
+    """Probes that repeat a feed hold that very object."""
+    return [answer for answer in answers if answer.feed is feed]
 
 
 class Probing:
@@ -91,12 +106,14 @@ class Probing:
         with _RACING if is_short_race else contextlib.nullcontext():
             self._run(restarting, [probe])
 
-    def answered(self, first: Observation) -> Iterator[tuple[Probe | None, Values, Values]]:
-        """Each feed that the session took, in order, with its probe and its outputs."""
-        yield None, first.sample.calls[0], first.evidence.calls[0]
+    def answered(self, first: Observation) -> Iterator[Answered]:
+        """Each feed that the session took, in order."""
+        yield Answered(None, first.sample.calls[0], first.evidence.calls[0], first.evidence.ms[0])
         for probe, evidence in self.results.items():
-            for feed, outputs in zip(probe.sample.calls, evidence.calls, strict=False):
-                yield probe, feed, outputs
+            # Calls in reused buffers are not timed.
+            times = itertools.chain(evidence.ms, itertools.repeat(first.evidence.ms[0]))
+            for feed, outputs, ms in zip(probe.sample.calls, evidence.calls, times, strict=False):
+                yield Answered(probe, feed, outputs, ms)
 
     def _run(self, restarting: RestartingSession, probes: Sequence[Probe]) -> None:
         restarting.begin([probe.sample for probe in probes])
@@ -104,19 +121,16 @@ class Probing:
 
     def _on_feeds_taken(self, probe: Probe, first: Observation) -> Probe:
         """Only for those is there a result to compare with."""
-        taken = {id(feed) for _, feed, _ in self.answered(first)}
-        calls = tuple(feed for feed in probe.sample.calls if id(feed) in taken) or first.sample.calls[:1]
+        calls = (
+            tuple(feed for feed in probe.sample.calls if answers_to(feed, self.answered(first)))
+            or first.sample.calls[:1]
+        )
         return dataclasses.replace(probe, sample=dataclasses.replace(probe.sample, calls=calls))
 
     def _racing(self, probe: Probe, first: Observation) -> Probe:
         """As often as is cheap."""
         calls = self._on_feeds_taken(probe, first).sample.calls
-        times = {
-            id(feed): ms
-            for done, evidence in self.results.items()
-            for feed, ms in zip(done.sample.calls, evidence.ms, strict=False)
-        }
-        ms = [times.get(id(feed), first.evidence.ms[0]) for feed in calls]
+        ms = [answers_to(feed, self.answered(first))[-1].ms for feed in calls]
         is_split = max(probe.sample.size / len(calls), first.output_bytes, first.case.model.size) > _SPLIT_FROM_BYTES
         repeats = min(_RACES, int(_RACES_FOR_MS / max(sum(ms), 1e-3)) - 1) if is_split else 0
         return dataclasses.replace(

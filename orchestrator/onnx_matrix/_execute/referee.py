@@ -93,9 +93,9 @@ class Referee:
         truth = Truth(opinion.calls, functools.cache(functools.partial(self._rounded, sample)))
         truth.open, truth.beyond_domain = frozenset(opinion.open), frozenset(opinion.beyond_domain)
         alone = self._vote(truth, names, seen, policy)
-        for target in self._others(seen) if alone else ():
-            if not (alone := self._second(truth, alone, target, sample, policy)):
-                break
+        others = self._others(seen)
+        while alone and (target := next(others, None)):
+            alone = self._second(truth, alone, target, sample, policy)
         if truth.seconded:
             self._misses = 0
         elif names:
@@ -153,7 +153,9 @@ class Referee:
         yield from self._unsaturated(witness_releases(firsts, True))
 
     def _unsaturated(self, targets: Iterable[Target]) -> Iterator[Target]:
-        for target in targets if self._policy.traits.quantised else ():
+        if not self._policy.traits.quantised:
+            return
+        for target in targets:
             if target.kind.without_saturation:
                 yield target.with_settings(target.kind.without_saturation)
 

@@ -168,7 +168,9 @@ class Sweep:
         sample = original.workload.samples[check.first]
         opinions = (observe(self.lab, Case(original.model, seen.case.target), sample).evidence for seen in ran)
         reference = next((evidence for evidence in opinions if not evidence.failure), None)
-        for seen in ran if reference or sample.expected else []:
+        if not (reference or sample.expected):
+            return
+        for seen in ran:
             accuracy = judge(seen.evidence, reference, sample, check.subject.policy).accuracy
             if accuracy and reference and accuracy.reference != EXPECTED:
                 accuracy.reference = f"fp32 on {reference.asked.target}"

@@ -127,7 +127,7 @@ def accounted(
     theirs = baseline.kernels if isinstance(baseline, Profiled) and are_comparable(mine, baseline) else None
     operators, nodes = differences(mine.kernels, theirs)
     rest_ms = account_for(operators, nodes, change_ms)
-    kept = {id(row) for row in sorted(nodes, key=lambda row: -abs(row.share or 0))[:_STORED_NODES]}
+    kept = sorted(range(len(nodes)), key=lambda place: -abs(nodes[place].share or 0))[:_STORED_NODES]
     by_length = sorted(mine.trace.runs, key=lambda run: sum(span.own_us or 0 for span in run.spans))
     spans = sorted(by_length[len(by_length) // 2].spans, key=lambda span: span.start_us)[:_STORED_EVENTS]
     return operators, Profile(
@@ -136,6 +136,6 @@ def accounted(
         accelerator_us=mine.trace.accelerator_us(),
         change_ms=None if rest_ms is None else change_ms,
         rest_ms=rest_ms,
-        nodes=[row for row in nodes if id(row) in kept],
+        nodes=[nodes[place] for place in sorted(kept)],
         events=[span.event(spans[0].start_us) for span in spans],
     )

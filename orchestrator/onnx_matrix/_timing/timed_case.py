@@ -48,8 +48,9 @@ class TimedCase:
             return None
         latency = summarise(self.blocks, self._against(baseline))
         latency.baseline, latency.cpu_percent = baseline.target.id, 100 * self.cpu_ms / sum(samples_of(self.blocks))
-        for aspect, comparison in self.weighed.comparisons.items() if self.weighed else ():
-            setattr(latency, aspect, comparison)
+        if self.weighed:
+            for aspect, comparison in self.weighed.comparisons.items():
+                setattr(latency, aspect, comparison)
         if self.gpu:
             latency.gpu_percent = statistics.median(percent for percent, _ in self.gpu)
             latency.gpu_memory_mb = max(megabytes for _, megabytes in self.gpu)
