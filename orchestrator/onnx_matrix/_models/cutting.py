@@ -41,7 +41,7 @@ class Cutter:
         self.protos = list(self._whole.graph.node)
         self._inputs = set(piece.sample.calls[0])
         self._weights = {item.name: item for item in self._whole.graph.initializer if item.name not in self._inputs}
-        self._recorded = {id(feed): dict(feed) for feed in piece.sample.calls}
+        self._recorded = {first: dict(piece.sample.calls[first]) for first in piece.sample.first_uses}
         self._varying = set(self._inputs)
         for _ in range(2):  # Some exporters leave nodes out of order.
             for node, uses in zip(self.nodes, self._uses, strict=True):
@@ -57,16 +57,16 @@ class Cutter:
         present = {port.name for port in exposed.graph.output}
         made = (name for node in self.nodes for name in names_of(node.outputs))
         exposed.graph.output.extend(ValueInfoProto(name=name) for name in made if name not in present)
-        return self._saved(exposed, _refed(self._sample, lambda feed: feed))
+        return self._saved(exposed, _with_feeds(self._sample, self._sample.calls.__getitem__))
 
     def record(self, calls: Sequence[Values]) -> None:
-        for feed, outputs in reversed(list(zip(self._sample.calls, calls, strict=True))):
-            self._recorded[id(feed)].update(outputs)
+        for first, values in self._recorded.items():
+            values.update(calls[first])
 
     def values_for(self, feed: Values) -> Values:
         """Every tensor of the top graph that is known for this feed, less the large weights."""
         small = {name: numpy_helper.to_array(item) for name, item in self._weights.items() if item.ByteSize() < 1 << 20}
-        return {**small, **self._recorded[id(feed)]}
+        return small | next(values for first, values in self._recorded.items() if self._sample.calls[first] is feed)
 
     @property
     def weight_names(self) -> set[str]:
@@ -89,7 +89,7 @@ class Cutter:
 
     def cut(self, kept: Sequence[int]) -> Piece | None:
         """None if a value that the nodes need was not recorded."""
-        graph, values = self._whole.graph, next(iter(self._recorded.values()))
+        graph, values = self._whole.graph, self._recorded[0]
         made = dict.fromkeys(name for index in kept for name in names_of(self.nodes[index].outputs))
         used = dict.fromkeys(name for index in kept for name in self._uses[index])
         outside = [name for name in used if name not in made and name not in self._weights]
@@ -100,7 +100,7 @@ class Cutter:
         part.initializer.extend(
             numpy_helper.from_array(np.asarray(values[name]), name) for name in outside if name not in fed
         )
-        sample = _refed(self._sample, lambda feed: {name: self._recorded[id(feed)][name] for name in fed})
+        sample = _with_feeds(self._sample, lambda call: {name: self._recorded[call][name] for name in fed})
         return self._saved(self._as_model(part, kept), sample)
 
     def _part(self, nodes: list[NodeProto], made: Collection[str], used: Collection[str], fed: list[str]) -> GraphProto:
@@ -137,9 +137,9 @@ class Cutter:
         def drawn(value: Value) -> Value:
             return _like(value, random) if isinstance(value, np.ndarray) else value
 
-        return self._saved(
-            proto, _refed(piece.sample, lambda feed: {name: drawn(value) for name, value in feed.items()})
-        )
+        calls = piece.sample.calls
+        sample = _with_feeds(piece.sample, lambda call: {name: drawn(value) for name, value in calls[call].items()})
+        return self._saved(proto, sample)
 
     def _saved(self, proto: ModelProto, sample: Sample) -> Piece:
         path = self._scratch / f"{uuid.uuid4().hex[:12]}.onnx"
@@ -162,10 +162,10 @@ def _declared(name: str, seen: Sequence[Value], exact: bool) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type_of(values[0].dtype), shape)
 
 
-def _refed(sample: Sample, change: Callable[[Values], Values]) -> Sample:
+def _with_feeds(sample: Sample, feed_for: Callable[[int], Values]) -> Sample:
     """A feed that the sample repeats is still repeated. Nothing is expected of other feeds."""
-    changed = {id(feed): change(feed) for feed in sample.calls}
-    return dataclasses.replace(sample, calls=tuple(changed[id(feed)] for feed in sample.calls), expected={}, only=())
+    changed = {first: feed_for(first) for first in sample.first_uses}
+    return dataclasses.replace(sample, calls=tuple(changed[first] for first in sample.first_uses), expected={}, only=())
 
 
 def _like(array: Array, random: np.random.Generator) -> Array:

@@ -59,6 +59,12 @@ class Sample:
         return dataclasses.replace(self, calls=calls, feedback={}, continues=False)
 
     @property
+    def first_uses(self) -> list[int]:
+        """For each call, the first that takes the same feed: itself, unless it is a repeat."""
+        firsts: dict[int, int] = {}  # A feed cannot be hashed, and a chain is too long to search for each call.
+        return [firsts.setdefault(id(feed), index) for index, feed in enumerate(self.calls)]
+
+    @property
     def size(self) -> int:
         return sum(bytes_in(value) for values in (*self.calls, self.expected) for value in values.values())
 
@@ -69,13 +75,13 @@ class Sample:
 
     def feeds_on_wire(self, leave_out: Collection[str] = ()) -> tuple[list[dict[str, wire.Value]], list[int]]:
         """Each distinct feed, and which one each call takes."""
-        distinct = {id(feed): feed for feed in self.calls}
-        places = {key: place for place, key in enumerate(distinct)}
+        firsts = self.first_uses
+        places = {first: place for place, first in enumerate(dict.fromkeys(firsts))}
         feeds = [
-            {name: to_wire(value) for name, value in feed.items() if name not in leave_out}
-            for feed in distinct.values()
+            {name: to_wire(value) for name, value in self.calls[first].items() if name not in leave_out}
+            for first in places
         ]
-        return feeds, [places[id(feed)] for feed in self.calls]
+        return feeds, [places[first] for first in firsts]
 
     def packed(self) -> bytes:
         facts = {name: value for name, value in vars(self).items() if value and name not in ("calls", "expected")}

@@ -171,11 +171,13 @@ def _against_references(
 
 def _against_itself(evidence: Evidence, sample: Sample, policy: Policy) -> dict[str, OutputAccuracy]:
     """The outputs that came out otherwise when the same feed was given again."""
-    first = {id(feed): outputs for feed, outputs in reversed(list(zip(sample.calls, evidence.calls, strict=True)))}
+    firsts = sample.first_uses
     found: dict[str, OutputAccuracy] = {}
     for index, outputs in enumerate([*evidence.calls, *(evidence.again or ())]):
-        before = first[id(sample.calls[index % len(sample.calls)])]
-        for result in compare(outputs, before, policy) if outputs is not before else ():
+        before = evidence.calls[firsts[index % len(firsts)]]
+        if outputs is before:
+            continue
+        for result in compare(outputs, before, policy):
             if result.verdict == "mismatch":
                 result.against, result.call = ITSELF, index + 1
                 found.setdefault(result.name, result)

@@ -24,10 +24,10 @@ _SAME = Ruling("ok", accuracy=Accuracy(verdict="match"))
 def first_ruling(
     evidence: Evidence, reference: Evidence | None, sample: Sample, policy: Policy, truth: Truth | None = None
 ) -> Ruling:
-    firsts = {id(feed): outputs for feed, outputs in zip(sample.calls, evidence.calls, strict=False)}
-    usual = reference.calls if reference else [firsts.get(id(feed)) for feed in sample.calls]
-    if not (evidence.failure or truth) and evidence.again is None and _same(evidence.calls, usual):
-        return _SAME
+    if not (evidence.failure or truth) and evidence.again is None:
+        usual = reference.calls if reference else [evidence.calls[first] for first in sample.first_uses]
+        if _same(evidence.calls, usual):
+            return _SAME
     ruling = judge(evidence, reference, sample, policy, truth)
     return _SAME if not truth and ruling.accuracy and ruling.accuracy.cause == "no_reference" else ruling
 
