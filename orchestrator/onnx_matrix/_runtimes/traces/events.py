@@ -16,7 +16,7 @@ class TraceError(Error):
     """A profile is not well formed."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Span:
     category: str
     name: str
@@ -40,7 +40,7 @@ class Span:
         return Event(**names, start_us=self.start_us - origin_us, duration_us=max(0, self.duration_us))
 
 
-@dataclass
+@dataclass(eq=False)
 class Inference:
     spans: list[Span] = field(default_factory=list)
     accelerator_us: float | None = None

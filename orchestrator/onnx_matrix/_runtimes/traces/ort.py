@@ -147,7 +147,7 @@ def _by_name(spans: list[Span]) -> dict[str, list[Span]]:
 def _place_on_device(trace: Trace, whole: list[Span], events: list[tuple[Span, Any]]) -> None:
     """Puts each child event and kernel, which comes with its parent's name, into that node."""
     starts, last_end = [run.start_us for run in whole], max(run.end_us for run in whole)
-    named, on_device = [_by_name(run.spans) for run in trace.runs], set[int]()
+    named, on_device = [_by_name(run.spans) for run in trace.runs], set[Inference | Span]()
     for span, parent_name in events:
         # A kernel may finish after the host has moved on, so only its start places it.
         index = bisect.bisect_right(starts, span.start_us) - 1
@@ -164,15 +164,16 @@ def _place_on_device(trace: Trace, whole: list[Span], events: list[tuple[Span, A
         trace.runs[index].spans.append(span)
 
 
-def _add_kernel(run: Inference, kernel: Span, parent: Span | None, on_device: set[int]) -> None:
+def _add_kernel(run: Inference, kernel: Span, parent: Span | None, on_device: set[Inference | Span]) -> None:
     """The host's time for a GPU node is only its launch, so the kernels' time replaces it."""
-    if id(run) not in on_device:
+    if run not in on_device:
         run.accelerator_us = 0
+        on_device.add(run)
     run.accelerator_us = (run.accelerator_us or 0) + kernel.duration_us
     if parent is not None:
-        so_far = (parent.own_us or 0) if id(parent) in on_device else 0
+        so_far = (parent.own_us or 0) if parent in on_device else 0
         parent.own_us, kernel.own_us, kernel.provider = so_far + kernel.duration_us, None, parent.provider
-    on_device.update((id(run), id(parent)))
+        on_device.add(parent)
 
 
 def _subtract_bodies(spans: list[Span]) -> None:
