@@ -45,11 +45,11 @@ class Caller:
         if self._pool is None or self._pool.callers != callers:
             from onnx_matrix_runner.caller_pool import CallerPool  # Slow to import, and seldom needed.
 
-            self._dismiss()
+            self._close_pool()
             self._pool = CallerPool(self._session, callers, self._heartbeat)
         return self._pool
 
-    def _dismiss(self) -> None:
+    def _close_pool(self) -> None:
         if self._pool:
             self._pool.close()
         self._pool = None
@@ -68,7 +68,7 @@ class Caller:
             )
         except Exception as error:
             self._last = before
-            self._dismiss()
+            self._close_pool()
             with contextlib.suppress(Exception):
                 self._session.recover()
             return refusal(error)
@@ -105,7 +105,8 @@ class Caller:
         for index in sample["order"]:
             self._heartbeat()
             # A feed that is given again is not written again, so that a runtime that wrote into it is seen.
-            for name, value in values.feed_from_wire(sample["feeds"][index]).items() if index != last else ():
+            written = values.feed_from_wire(sample["feeds"][index]) if index != last else {}
+            for name, value in written.items():
                 if isinstance(value, np.ndarray) and getattr(buffers.get(name), "shape", None) == value.shape:
                     buffers[name][...] = value
                 else:

@@ -18,7 +18,7 @@ from onnx_matrix._runtimes import runtimes, telemetry_off
 from onnx_matrix._runtimes.errors import is_out_of_memory, loader_complaints
 from onnx_matrix._system import host, limits
 from onnx_matrix._system.files import cache_folder, cache_root, digest, runner_folder, write_atomic
-from onnx_matrix._system.pieces import in_a_file, let_go
+from onnx_matrix._system.pieces import in_a_file, release_pages
 from onnx_matrix._system.process import Child, check_not_stopping, signal_name
 from onnx_matrix._system.text import scrub, without_data
 from onnx_matrix_schemas import wire
@@ -221,7 +221,7 @@ class Channel:
         try:
             while (request := self._requests.get()) is not None:
                 wire.send(self._child.stdin, request)
-                let_go()
+                release_pages()
                 while (reply := wire.receive(self._child.stdout, _kept)) and not _is_last(reply):
                     self._replies.put(reply)
                 if not reply:

@@ -88,8 +88,11 @@ def _maps_and_sparse_tensors(message: Message) -> Iterator[TypeProto | Attribute
         yield message
     elif not isinstance(message, TensorProto):
         for field, value in message.ListFields():
-            for inner in () if field.message_type is None else [value] if isinstance(value, Message) else value:
-                yield from _maps_and_sparse_tensors(inner)
+            if isinstance(value, Message):
+                yield from _maps_and_sparse_tensors(value)
+            elif field.message_type is not None:
+                for inner in value:
+                    yield from _maps_and_sparse_tensors(inner)
 
 
 @contextlib.contextmanager

@@ -54,7 +54,8 @@ class _Skipped:
         defaults = [
             item for item in function.attributes.values() if item.name not in node.attributes and item.value is not None
         ]
-        for attribute in [*(node.attributes.values() if blocked else ()), *defaults]:
+        passed = list(node.attributes.values()) if blocked else []
+        for attribute in passed + defaults:
             for graph in graphs_in(attribute):
                 yield from ((node, attribute.name, tensor) for tensor in sorted(captured_by(graph)))
         own = _defined_in(function.graph)

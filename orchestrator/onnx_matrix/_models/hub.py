@@ -34,8 +34,9 @@ def hub_path(source: str, progress: Progress) -> Path:
         return root / name
 
     path = fetched(file)
-    for location in read_graph(path).external_files if path.suffix == ".onnx" else ():
-        fetched(file.parent / location)
+    if path.suffix == ".onnx":
+        for location in read_graph(path).external_files:
+            fetched(file.parent / location)
     return path
 
 

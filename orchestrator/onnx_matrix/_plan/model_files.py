@@ -207,9 +207,11 @@ def walked(folder: Path) -> Iterator[Path]:
 def _name_from(path: str) -> str:
     """The path without its suffix; a file that is only called model is named after its folder."""
     plain = PurePosixPath(re.sub(r"\\(?!udc[89a-f])", "/", path)).with_suffix("")
+    if plain.name != "model":
+        return str(plain)
     parts = [*plain.parts]
     # Exporters write MODEL/onnx/model.onnx.
-    for generic in ("model", "onnx") if plain.name == "model" else ():
+    for generic in ("model", "onnx"):
         if parts[-1] == generic and parts[:-1] and parts[-2] not in ("/", "..", "~"):
             parts.pop()
     return str(PurePosixPath(*parts))

@@ -32,11 +32,12 @@ def in_a_file(chunks: Iterable[Any]) -> memoryview:
     return memoryview(mapping)
 
 
-def let_go() -> None:
-    """Of the pages that were read from those files. They are read again when they are needed."""
-    with _guard:
-        for mapping in _mapped if hasattr(mmap, "MADV_DONTNEED") else ():
-            mapping.madvise(mmap.MADV_DONTNEED)
+def release_pages() -> None:
+    """Those that were read from such files. They are read again when they are needed."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        with _guard:
+            for mapping in _mapped:
+                mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def pieces(*arrays: NDArray[Any], whole_rows: bool = False) -> Iterator[tuple[int, list[NDArray[Any]]]]:
@@ -45,7 +46,7 @@ def pieces(*arrays: NDArray[Any], whole_rows: bool = False) -> Iterator[tuple[in
     axis = next((axis for axis, size in enumerate(shape) if size > 1), 0)
     if arrays[0].size <= PIECE or (whole_rows and shape[axis] == arrays[0].size):
         yield 0, list(arrays)
-        let_go()
+        release_pages()
         return
     stride = math.prod(shape[axis + 1 :])
     count = math.ceil(shape[axis] / max(1, PIECE // stride))

@@ -203,7 +203,9 @@ def _magnitude(evidence: Evidence, name: str) -> float:
 
 def with_precedent(policy: Policy, accuracy: Accuracy | None) -> Policy:
     """With what the referee found on one sample."""
-    for output in accuracy.outputs if accuracy else ():
+    if accuracy is None:
+        return policy
+    for output in accuracy.outputs:
         if output.fixed and output.name not in policy.covered | policy.discredited:
             policy = replace(policy, discredited=policy.discredited | {output.name})
         if output.by_rounding and output.truth:
@@ -215,9 +217,11 @@ def with_precedent(policy: Policy, accuracy: Accuracy | None) -> Policy:
 
 def dispute_in(accuracy: Accuracy | None) -> float:
     """How far it is from the baseline where that is not accounted for, whether or not an agreement covers it."""
+    if accuracy is None:
+        return 0
     disputed = (
         item
-        for item in (accuracy.outputs if accuracy else ())
+        for item in accuracy.outputs
         if item.cause in ("structure", "not_finite", "values", "cosine", "top_k", "wrong_baseline")
         and item.against not in (EXPECTED, ITSELF)
         and not item.by_rounding

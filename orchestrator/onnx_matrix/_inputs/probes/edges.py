@@ -46,8 +46,10 @@ def edges_of(uses: Sequence[Use], element_type: int) -> Edges:
         jumps = [*_tree_splits(use), *((None, value) for value in _jumps(use, element_type, target))]
         found.decides |= bool(jumps) or node.op_type in _CHOOSERS or node.op_type in _COMPARISONS
         for column, value in (*jumps, *((None, value) for value in _bends(node))):
+            if not abs(value) < _UNBOUNDED:
+                continue
             own = [column] if column is not None or use.columns is None else set(use.columns)
-            for place in own if abs(value) < _UNBOUNDED else ():
+            for place in own:
                 found.by_column.setdefault(place, set()).add(value - use.offset[0])
         if target and is_integer(target) and is_float(element_type):
             low, high = integer_range(target)
