@@ -19,7 +19,7 @@ from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.sysroot import wheel_platform
 from onnx_matrix._runtimes.kind import Packaging
 from onnx_matrix._system.errors import EnvError
-from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
+from onnx_matrix._system.files import cache_folder, digest, wheel_hash, write_atomic
 from onnx_matrix._system.host import platform_name
 
 
@@ -67,10 +67,7 @@ class ProjectEnvironment:
             if not (lines or direct):
                 write_atomic(remembered, json.dumps([*map(str, pins)]).encode())
         packages = {str(canonicalize_name(pin.name)): uv.version_of(pin) for pin in pins}
-        hashes = tuple(
-            file_sha256(path) if (path := local_file(url)) and path.is_file() else digest(url)
-            for url in direct.values()
-        )
+        hashes = tuple(map(wheel_hash, direct.values()))
         return dataclasses.replace(
             plain, python=python, packages=packages, direct=direct, wheel_hashes=hashes, is_of_project=True
         )

@@ -88,12 +88,9 @@ def validated(document: dict[str, object], folder: Path, path: Path | None = Non
     except ValidationError as invalid:
         found += [_explained(error) for error in invalid.errors()]
     # Entries are checked one by one, so that a mistake in one does not hide those in another.
-    for index, entry in _usable_entries(document, "runtime"):
-        found += [(("runtime", index, *place), problem) for place, problem in runtime_problems(entry, folder)]
-    for index, entry in _usable_entries(document, "model"):
-        found += [(("model", index, *place), problem) for place, problem in model_problems(entry, folder)]
-    for index, entry in _usable_entries(document, "app"):
-        found += [(("app", index, *place), problem) for place, problem in app_problems(entry, folder)]
+    for table, problems_of in (("runtime", runtime_problems), ("model", model_problems), ("app", app_problems)):
+        for index, entry in _usable_entries(document, table):
+            found += [((table, index, *place), problem) for place, problem in problems_of(entry, folder)]
     lacking = (key for key in ("runtime", "model") if not (document.get(key) or document.get("app")))
     found += [((key,), f"missing; add a [[{key}]] entry") for key in lacking]
     first_of_each = dict(reversed(found))

@@ -51,8 +51,12 @@ def matrix_for(
 
 def on_processors(file: MatrixFile, processors: Sequence[str]) -> MatrixFile:
     entries = [entry.model_dump(exclude_unset=True) | {"processors": list(processors)} for entry in file.matrix.runtime]
-    chosen = validated({"runtime": entries, "model": [{"path": "builtin:cnn"}]}, file.folder).matrix.runtime
+    chosen = _validated_runtimes(entries, file.folder)
     return dataclasses.replace(file, matrix=file.matrix.model_copy(update={"runtime": chosen}))
+
+
+def _validated_runtimes(entries: list[dict[str, object]], folder: Path) -> list[Runtime]:
+    return validated({"runtime": entries, "model": [{"path": "builtin:cnn"}]}, folder).matrix.runtime
 
 
 def _entry(text: str, devices: Sequence[str], default: str) -> dict[str, object]:
@@ -63,16 +67,16 @@ def _entry(text: str, devices: Sequence[str], default: str) -> dict[str, object]
 
 def _overridden(file: MatrixFile, runtimes: Sequence[str], devices: Sequence[str]) -> MatrixFile:
     """An entry of the same runtime lends its settings, since those are how the models are served."""
-    matrix, stub = file.matrix, [{"path": "builtin:cnn"}]
+    matrix = file.matrix
     entries = [_entry(text, devices, matrix.runtime[0].name) for text in runtimes]
     documents = []
-    for asked in validated({"runtime": entries, "model": stub}, file.folder).matrix.runtime:
+    for asked in _validated_runtimes(entries, file.folder):
         for own in [entry for entry in matrix.runtime if entry.name == asked.name] or [asked]:
             document = own.model_dump(exclude_unset=True, exclude={"interpreter"}) | asked.model_dump(
                 exclude_unset=True
             )
             documents += [document] * (document not in documents)
-    chosen = validated({"runtime": documents, "model": stub}, file.folder).matrix.runtime
+    chosen = _validated_runtimes(documents, file.folder)
     baseline = matrix.baseline
     if baseline and not _named_among(baseline, chosen):
         kept = _named_among(baseline, matrix.runtime)

@@ -20,7 +20,7 @@ from onnx_matrix._envs.recipe import Recipe
 from onnx_matrix._envs.sysroot import wheel_platform
 from onnx_matrix._runtimes.kind import Packaging
 from onnx_matrix._system.errors import EnvError, MatrixError
-from onnx_matrix._system.files import cache_folder, digest, file_sha256, local_file, write_atomic
+from onnx_matrix._system.files import cache_folder, digest, wheel_hash, write_atomic
 from onnx_matrix._system.host import platform_name
 from onnx_matrix._system.process import in_parallel
 
@@ -133,10 +133,12 @@ class Catalogue:
         others = tuple(item for item in self.user_packages if canonicalize_name(item.name) not in own)
         return dataclasses.replace(self, user_packages=others)
 
+    def packaging_for(self, plugin: str | None) -> Packaging:
+        return next((row for row in self.packagings if row.plugin == plugin), self.packagings[0])
+
     def recipe(self, release: Release) -> Recipe:
         direct = {str(canonicalize_name(item.name)): item.url for item in self.user_packages if item.url}
-        packaging = next((row for row in self.packagings if row.plugin == release.plugin), self.packagings[0])
-        variables = packaging.variables(release.version)
+        variables = self.packaging_for(release.plugin).variables(release.version)
         return Recipe(
             self.adapter,
             release.python,
@@ -149,8 +151,7 @@ class Catalogue:
         )
 
     def _wheel_hashes(self) -> tuple[str, ...]:
-        urls = [item.url for item in self.user_packages if item.url]
-        return tuple(file_sha256(path) if (path := local_file(url)) and path.is_file() else digest(url) for url in urls)
+        return tuple(wheel_hash(item.url) for item in self.user_packages if item.url)
 
     def _pythons(self) -> Iterable[str]:
         return [self.python] if self.python else pythons.in_order()

@@ -131,14 +131,12 @@ class Target:
         """With the project's Python and packages. One that cannot be installed there holds its error."""
         if not (self.recipe and self.catalogue and can_run(self)):
             return self
-        rows = self.catalogue.packagings
-        row = next((row for row in rows if row.plugin == self.plugin), rows[0])
         given = {canonicalize_name(item.name): str(item) for item in self.catalogue.user_packages}
         wanted = [
             text for text in self.requirements() if canonicalize_name(Requirement(text).name) not in self.recipe.direct
         ]
         try:
-            recipe = project.around(self.recipe, [*wanted, *given.values()], row)
+            recipe = project.around(self.recipe, [*wanted, *given.values()], self.catalogue.packaging_for(self.plugin))
         except (EnvError, OSError) as error:
             info = self.info.model_copy(update={"error": str(error), "is_uninstallable": isinstance(error, NoSolution)})
             return dataclasses.replace(self, info=info, recipe=None)

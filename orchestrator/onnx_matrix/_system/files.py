@@ -69,7 +69,8 @@ def write_atomic(path: Path, data: bytes, *, durable: bool = False) -> None:
 
 def _replace(source: Path, destination: Path) -> None:
     # Windows refuses while a reader or a virus scanner has the file open.
-    for _ in range(20 if os.name == "nt" else 0):
+    retries = 20 if os.name == "nt" else 0
+    for _ in range(retries):
         try:
             source.replace(destination)
             return
@@ -94,3 +95,8 @@ def local_file(url: str) -> Path | None:
     from urllib.request import url2pathname  # It brings ssl and http with it.
 
     return Path(url2pathname(urlparse(url).path))
+
+
+def wheel_hash(url: str) -> str:
+    """Of the file where it is local, and otherwise of its address."""
+    return file_sha256(path) if (path := local_file(url)) and path.is_file() else digest(url)
