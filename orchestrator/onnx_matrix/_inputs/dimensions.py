@@ -17,6 +17,7 @@ _PLACEHOLDERS = {"None", "?", "-1", "*"}
 _SCALED = re.compile(
     r"(?:floor\()?(?:(?P<factor>\d+) ?\* ?)?(?P<name>[A-Za-z_]\w*)(?: ?(?P<sign>//?|\*|-) ?(?P<by>[1-9]\d*))?\)?"
 )
+SAMPLE_RATE = re.compile("sr|sampl(e|ing)_rate")
 _BY_NAME = (
     ("height|width|^[hw]$", _PIXELS),
     ("channel|^c$", 3),
@@ -138,11 +139,7 @@ class Dimensions:
         if self._past and "encoder" not in lower and (name == self._past or re.search("seq|len|token", lower)):
             # One decoding step.
             return self._tokens() - 1 if name == self._past else 1
-        if (
-            axis == rank - 1
-            and any(re.fullmatch("sr|sampl(e|ing)_rate", other.name) for other in self._graph.inputs)
-            and not name
-        ):
+        if axis == rank - 1 and not name and any(SAMPLE_RATE.fullmatch(other.name) for other in self._graph.inputs):
             return _AUDIO_FRAME
         for pattern, size in _BY_NAME:
             if re.search(pattern, lower):

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from onnx_matrix._inputs.demands import Demands, Tracer
-from onnx_matrix._inputs.dimensions import Dimensions, tensor_type_of
+from onnx_matrix._inputs.dimensions import SAMPLE_RATE, Dimensions, tensor_type_of
 from onnx_matrix._models.graph import Graph
 from onnx_matrix._models.tensors import Array, Value, dtype_of, is_float
 from onnx_matrix._system import limits
@@ -129,7 +129,7 @@ class Generator:
     ) -> tuple[Any, str]:
         if _is_length(name.lower(), shape, demands):
             return demands.steps or self._sequence_length(), "the length of the sequence"
-        if re.fullmatch("sr|sampl(e|ing)_rate", name.lower()):
+        if SAMPLE_RATE.fullmatch(name.lower()):
             return 16000, "a sample rate"
         low, high = integer_range(element_type)
         if high > 255:

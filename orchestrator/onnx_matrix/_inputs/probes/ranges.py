@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from onnx_matrix._inputs.dimensions import SAMPLE_RATE
 from onnx_matrix._inputs.probes.start import Input, Start
 from onnx_matrix._models.tensors import Array, holds_floats
 
@@ -36,9 +37,9 @@ def _kind_of(start: Start, item: Input) -> tuple[str, Draw] | None:
     shape = item.array.shape
     if not holds_floats(item.array):
         return None
-    has_rate = any(re.fullmatch("sr|sampl(e|ing)_rate", name) for name in start.feed)
-    is_heard = _SOUND.search(item.name) or has_rate or any(op in _TAKE_SOUND for op in item.takers)
-    if is_heard and 0 < len(shape) <= 3 and max(shape) >= _SHORTEST_SOUND and item.array.size <= 2 * max(shape):
+    has_rate = any(map(SAMPLE_RATE.fullmatch, start.feed))
+    is_audio = _SOUND.search(item.name) or has_rate or any(op in _TAKE_SOUND for op in item.takers)
+    if is_audio and 0 < len(shape) <= 3 and max(shape) >= _SHORTEST_SOUND and item.array.size <= 2 * max(shape):
         return AUDIO, _audio
     if len(shape) in (3, 4) and _is_image(shape[-3:], item):
         return "raw pixels", _pixels
