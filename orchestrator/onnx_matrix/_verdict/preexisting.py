@@ -1,4 +1,4 @@
-"""Which findings a change brought, and which were there before it."""
+"""Which findings a change introduced, and which were there before it."""
 
 from __future__ import annotations
 

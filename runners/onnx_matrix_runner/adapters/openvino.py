@@ -67,7 +67,7 @@ class OpenVinoSession(Session):
             raise RuntimeError(f"OpenVINO gives {count} outputs; the model has {len(job.output_types)}")
 
     def for_another_caller(self) -> OpenVinoSession:
-        if self._is_spoilt:
+        if self._needs_compiling:
             self._compile()
         other = copy.copy(self)
         other._request = self._compiled.create_infer_request()
@@ -75,10 +75,10 @@ class OpenVinoSession(Session):
 
     def recover(self) -> None:
         # After one input that it refuses, a compiled model can return empty tensors for valid ones.
-        self._is_spoilt = True
+        self._needs_compiling = True
 
     def _compile(self) -> None:
-        self._is_spoilt = False
+        self._needs_compiling = False
         self._compiled = self._compile_model()
         self._request = self._compiled.create_infer_request()
         known = inspect.signature(self._request.infer).parameters
@@ -89,7 +89,7 @@ class OpenVinoSession(Session):
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
         if replaced := [name for name in self._job.overrides if name in feed]:
             raise UnsupportedType(f"a value for the initializer {replaced[0]}")
-        if self._is_spoilt:
+        if self._needs_compiling:
             self._compile()
         by_index = {}
         for index, names in enumerate(self._port_names):

@@ -14,8 +14,8 @@ import numpy as np
 from .spool import Spool
 
 _MARK = "_onnx_matrix"
-# Where compiled models are kept is no setting of the model, and belongs to this machine.
 _PRECISION = "INFERENCE_PRECISION_HINT"
+# Where compiled models are kept is no setting of the model, and belongs to this machine.
 _LOCAL = ("CACHE_DIR",)
 
 
@@ -24,7 +24,7 @@ def tap(openvino: Any, spool: Spool) -> None:
     watcher = _Watcher(ov, spool)
     spool.after(ov.Core, "read_model", watcher.read)
     spool.after(ov.Core, "compile_model", watcher.compiled)
-    spool.after(ov.CompiledModel, "create_infer_request", lambda request, compiled: _inherit(request, compiled))
+    spool.after(ov.CompiledModel, "create_infer_request", _inherit)
     spool.after(ov.AsyncInferQueue, "__init__", lambda _, queue, model, *rest, **more: _inherit(queue, model))
     spool.after(ov.AsyncInferQueue, "__getitem__", lambda request, queue, index: _inherit(request, queue))
     spool.around(ov.InferRequest, "infer", watcher.starts)
