@@ -277,6 +277,7 @@ class Ledger:
         """Takes in the ledger of other samples of the same workload."""
         self.planned += part.planned
         self.stop, self.stand_in_for = self.stop or part.stop, self.stand_in_for or part.stand_in_for
+        self.no_truth, self.same_draws = self.no_truth or part.no_truth, self.same_draws or part.same_draws
         for name in ("samples", "probe_outcomes", "counts", "errors", "files", "feeds"):
             getattr(self, name).update(getattr(part, name))
         for name, outcomes in part.outputs.items():
