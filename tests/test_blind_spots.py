@@ -82,7 +82,12 @@ def test_what_goes_wrong_only_at_the_large_size_is_told(project):
     [(name, verdict)] = findings(project.cells()[1]).items()
     assert name.startswith("n = ") and verdict == "fragile"
     project.matrix(both, *models[1:], measure=f"{ONLY_TIMED}\nbudget = 1\ntimeout = 3")
-    assert [cell["status"] for cell in project.cells(code=1)] == ["ok", "crashed", "ok", "timeout"]
+    crashed, hung = (cell["probes"][-1] for cell in project.cells(code=1)[1::2])
+    assert [(probe["name"], probe["finding"]["status"]) for probe in (crashed, hung)] == [
+        (name, "crashed"),
+        (name, "timeout"),
+    ]
+    assert (project.folder / "results" / crashed["finding"]["file"]).exists()
 
 
 def test_address_space_that_is_never_touched_is_heavier(project):

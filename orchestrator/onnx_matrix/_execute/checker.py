@@ -139,6 +139,11 @@ class Check:
         is_news = all(done.name != probe.name for done in self.looks[names[0]].probing.results)
         if not (self._is_probed and is_news and names[0] in self.groups()):
             return
+        if self.subject.model.traits.random:
+            for side in sides[1:]:
+                side.ledger.probe_outcomes["not_run"] += 1
+                side.ledger.remarks.append(Remark.of("large_size_random", probe.name))
+            return
         looks = [self._runners.look_afresh(side.opening.case, side.opening.sample, [probe]) for side in sides]
         if any(look.seen.evidence.failure for look in looks):
             for side in sides[1:]:

@@ -80,7 +80,8 @@ _WORDS = {
     "failed_once": "it failed in one run and not in the others: {0}",
     # Of timing
     "no_profile": "no profile: {0}",
-    "large_size_untimed": "{0} could not be timed: {1}",
+    "large_size_untimed": "{0} was not timed, since {1} failed there: {2}",
+    "large_size_random": "{0} was timed, but its outputs were not compared, since the graph draws random numbers",
     "no_gpu_readings": 'GPU use and memory are left out; install onnx-matrix with its extra, as in ".[gpu]"',
     "never_idle": "its threads never went idle between turns, which may have slowed the other targets",
     "random_work": "a model that is random may do a different amount of work each time",

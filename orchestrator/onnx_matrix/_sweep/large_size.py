@@ -5,16 +5,19 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
-from onnx_matrix._compare.evidence import Failure
+from onnx_matrix._compare.evidence import Evidence, Failure
 from onnx_matrix._compare.latency import margin_for, samples_of
 from onnx_matrix._execute.checker import Check
+from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, settle
 from onnx_matrix._inputs.probes import Probe
 from onnx_matrix._inputs.timed_sizes import TimedSizes
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.observe import observe
+from onnx_matrix._sessions.observe import Observation, observe
 from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._timing.timed_case import TimedCase
+from onnx_matrix._verdict.judge import Ruling
+from onnx_matrix._verdict.ledger import Ledger
 from onnx_matrix_schemas.cells import LargeSize, Remark
 
 _LONGEST_CALL_MS = 50
@@ -34,38 +37,55 @@ def at_a_large_size(
     margin_ms = lab.settings.margin_ms if own_ms is None else own_ms
     if not others or baseline.failure or margin_for(baseline.blocks, margin, margin_ms) < 2 * margin:
         return {}
-    large = sizes.large(check.seen[baseline.target.id].output_bytes)
-    if not (sample := next((sample for sample in large if _is_taken(lab, baseline, sample)), None)):
+    if not (sample := _first_taken(lab, check, baseline, others, sizes)):
         return {}
-    # No application may ever reach that size, so what differs only there is fragile. It is known to be quick.
-    check.probe_also([item.target.id for item in (baseline, *others)], Probe(sample, cost=0, extreme=True))
     first, *rest = (TimedCase(item.case, sample.calls, item.memory_mb) for item in (baseline, *others))
     benchmark.run(first, rest, margin_ms=margin_ms)
     found = {}
     for item, grown in zip(others, rest, strict=True):
         ledger = check.drafts[item.target.id].ledger
-        if grown.failure and not first.failure and not _may_refuse(grown.failure, item, baseline):
-            item.failure = grown.failure
-        elif failure := first.failure or grown.failure:
-            ledger.remarks.append(Remark.of("large_size_untimed", sample.source, failure))
+        if grown.failure and not _is_excused(grown.failure, item, baseline):
+            _enter_failure(lab, ledger, item, sample, grown.failure)
+        elif failed := next((side for side in (grown, first) if side.failure), None):
+            ledger.remarks.append(Remark.of("large_size_untimed", sample.source, failed.target.id, failed.failure))
         elif grown.comparison:
-            is_slower = grown.comparison.verdict == "slower"
             found[item] = LargeSize(
                 **grown.comparison.model_dump(),
                 size=sample.source,
                 p50_ms=statistics.median(samples_of(grown.blocks)),
                 baseline_p50_ms=statistics.median(samples_of(first.blocks)),
-                file=ledger.keep_feeds(sample) if is_slower else None,
+                file=ledger.keep_feeds(sample) if grown.comparison.verdict == "slower" else None,
             )
+    if found:
+        # No application may ever reach that size, so what differs only there is fragile. It is known to be quick.
+        check.probe_also([item.target.id for item in (baseline, *found)], Probe(sample, cost=0, extreme=True))
     return found
 
 
-def _is_taken(lab: Lab, baseline: TimedCase, sample: Sample) -> bool:
-    evidence = observe(lab, baseline.case.measured(), sample).evidence
-    return not evidence.failure and evidence.ms[0] < _LONGEST_CALL_MS
+def _first_taken(
+    lab: Lab, check: Check, baseline: TimedCase, others: Sequence[TimedCase], sizes: TimedSizes
+) -> Sample | None:
+    """A size that the baseline refuses is none of the model's, and needs no word."""
+    for sample in sizes.large(check.seen[baseline.target.id].output_bytes):
+        evidence = observe(lab, baseline.case.measured(), sample).evidence
+        if not evidence.failure and evidence.ms[0] < _LONGEST_CALL_MS:
+            return sample
+        if evidence.failure and evidence.failure.status != "run_error":
+            remark = Remark.of("large_size_untimed", sample.source, baseline.target.id, evidence.failure)
+            for item in others:
+                check.drafts[item.target.id].ledger.remarks.append(remark)
+    return None
 
 
-def _may_refuse(failure: Failure, item: TimedCase, baseline: TimedCase) -> bool:
-    """Another runtime may refuse a size that this one takes without a look, but none may hang or die of it."""
+def _is_excused(failure: Failure, item: TimedCase, baseline: TimedCase) -> bool:
+    """Memory is not held against a size that we made up. Another runtime may refuse one that this one takes without
+    a look, but none may hang or die of it."""
     is_alike = item.target.info.runtime == baseline.target.info.runtime
-    return failure.status == "skipped" or (failure.status == "run_error" and not is_alike)
+    return failure.status not in ("crashed", "timeout", *["run_error"] * is_alike)
+
+
+def _enter_failure(lab: Lab, ledger: Ledger, item: TimedCase, sample: Sample, failure: Failure) -> None:
+    """As a probe's, so that it is confirmed, names the size, and keeps the feed for explain."""
+    suspect = Attempt(Observation(item.case, sample, Evidence(item.target.asked, failure)), Ruling(failure.status))
+    attempts = (attempt for _ in range(TRIES) for attempt in afresh(lab, item.case, None, sample, ledger.policy))
+    settle(ledger, suspect, (one for one in attempts if one.seen.evidence.failure), extreme=False, is_untainted=True)
