@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from forked import can_fork, run_forked
+
+TIMEOUT_S = 600
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=120, database=None)
 settings.load_profile("seeded")
 # With it, every command would compile its imports anew, which takes longer than most of them run.
@@ -42,14 +45,18 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **{**pipes, **options})
 
     def run(self, *arguments, code=None, **options):
-        with self.start(*arguments, **options) as process:
-            try:
-                out, err = process.communicate(timeout=600)
-            finally:
-                process.kill()
+        if can_fork(self.environment) and not options:
+            exit_code, out, err = run_forked([*map(str, arguments)], self.folder, self.environment, TIMEOUT_S)
+        else:
+            with self.start(*arguments, **options) as process:
+                try:
+                    out, err = process.communicate(timeout=TIMEOUT_S)
+                finally:
+                    process.kill()
+            exit_code = process.returncode
         assert "Traceback" not in err, err
-        assert code in (None, process.returncode), f"exit code {process.returncode}\n{out[:3000]}\n{err}"
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        assert code in (None, exit_code), f"exit code {exit_code}\n{out[:3000]}\n{err}"
+        return subprocess.CompletedProcess(arguments, exit_code, out, err)
 
     def json(self, *arguments, code=None):
         end = arguments.index("--") if "--" in arguments else len(arguments)
