@@ -3,13 +3,15 @@
 import json
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
 from onnx_matrix._compare.weights import weigh
-from onnx_matrix_runner import heap
+from onnx_matrix_runner import heap, timing
 from onnx_matrix_schemas.cells import Block
 from samples import DATA, NEW, OLD, UNPINNED, model, one_op, python_of, runtime, saboteur
 
@@ -94,6 +96,19 @@ def test_address_space_that_is_never_touched_is_heavier(project):
     project.matrix(runtime(BEFORE, OLD, NEW), missed("ort-conv3d-scratch-memory"), measure=f"{ONLY_TIMED}\nbudget = 6")
     reserved = [cell["latency"]["blocks"][0]["reserved_mb"] for cell in project.cells()]
     assert reserved[1] > 200 + max(reserved[0], reserved[2])
+
+
+def test_a_turn_counts_the_cpu_time_of_a_thread_that_is_still_running(monkeypatch):
+    read, stop = [], threading.Event()
+    other = threading.Thread(target=stop.wait)
+    other.start()
+    try:
+        clock = time.pthread_getcpuclockid(other.ident)
+        monkeypatch.setattr(time, "clock_gettime", read.append)
+        timing.turn(lambda: None, 0, 0, 1, watches_queue=False)
+    finally:
+        stop.set()
+    assert read.count(clock) == 2
 
 
 def blocks(key, *values):

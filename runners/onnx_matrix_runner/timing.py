@@ -19,6 +19,8 @@ _LONGEST_SPIN_S = 1.0
 _WINDOW_MS, _STILL_FALLING, _MOST_WINDOWS = 10, 0.9, 30
 _LONGEST_TURN = 100
 _LEAST_IDLE_MS = 0.5
+# The low bits of the id that pthread_getcpuclockid gives. A runtime's threads have no handle in Python to ask it with.
+_THREAD_CPU_CLOCK = 6
 Infer = Callable[[], object]
 Result = TypeVar("Result")
 
@@ -57,9 +59,9 @@ def idle_cpu_ms(infer: Infer) -> float:
     burnt = []
     for _ in range(3):
         infer()
-        before = time.process_time() - time.thread_time()
+        before = _cpu_seconds() - time.thread_time()
         is_quiet = wait_until_quiet()
-        burnt.append((time.process_time() - time.thread_time() - before) * 1e3)
+        burnt.append((_cpu_seconds() - time.thread_time() - before) * 1e3)
         if not is_quiet or burnt[0] < _LEAST_IDLE_MS:
             break
     return max(_LEAST_IDLE_MS, statistics.median(burnt))
@@ -89,7 +91,7 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_que
         while settle_ms and clock() < until:
             infer()
         queued = _queued_ms() if watches_queue else 0
-        cpu, until = time.process_time(), math.inf if count else clock() + turn_ms * 1e6
+        cpu, until = _cpu_seconds(), math.inf if count else clock() + turn_ms * 1e6
         for _ in range(count or _LONGEST_TURN):
             before = clock()
             infer()
@@ -97,12 +99,21 @@ def turn(infer: Infer, settle_ms: float, turn_ms: float, count: int, watches_que
             samples.append(after - before)
             if after > until:
                 break
-        cpu = time.process_time() - cpu
+        cpu = _cpu_seconds() - cpu
     finally:
         gc.enable()
     queued = _queued_ms() - queued if watches_queue else 0
     ms = [max(sample, 1) / 1e6 for sample in samples]
     return Turn(ms=ms, cpu_ms=cpu * 1e3, queued_ms=queued, wall_ms=0, quiet=True)
+
+
+def _cpu_seconds() -> float:
+    """Of all threads. Linux adds a running thread's only at a tick, every few ms, or when its own clock is read."""
+    if sys.platform == "linux":
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(OSError):
+                time.clock_gettime(~int(thread) << 3 | _THREAD_CPU_CLOCK)
+    return time.process_time()
 
 
 def _queued_ms() -> float:
