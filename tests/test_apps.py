@@ -202,6 +202,16 @@ def test_a_run_is_timed_and_kept_by_resume_until_a_file_changes(project):
     assert "0 cells kept" in project.run("matrix.toml", "--resume", "--check-only", code=0).stderr
 
 
+def test_a_stored_yes_does_not_hold_under_another_variable(project):
+    write(project, steered="print(is_new and 'QUALITY' in os.environ)")
+    candidates(project, 0, app("steered", 'leave_out = ".queue"'))
+    project.environment |= {"OLDPWD": "/elsewhere", "GITHUB_ACTION": "second"}
+    assert "2 cells kept" in project.run("matrix.toml", "--resume", code=0).stderr
+    project.environment |= {"QUALITY": "high"}
+    assert project.json("explain", "matrix.toml", code=0)["findings"][0]["first_bad"] == NEW
+    assert project.json("pin", "matrix.toml", "--up-to", NEW)["pins"][0]["version"] != NEW
+
+
 def test_explain_goes_from_the_result_to_the_operator_and_calls_a_fix_one(project):
     write(project, predict=PREDICT + "print(y)")
     project.matrix(runtime("1.25.1", "1.26.0"), app("predict"))

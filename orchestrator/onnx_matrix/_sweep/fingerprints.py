@@ -19,8 +19,10 @@ from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import Error
 from onnx_matrix._system.files import file_sha256
 from onnx_matrix._system.host import this_host
+from onnx_matrix._system.variables import lasting_variables
 from onnx_matrix._verdict.fingerprint import Fingerprint, fingerprint
 from onnx_matrix_schemas.matrix import Measure
+from onnx_matrix_schemas.secrets import redact
 
 _VERSION = metadata.version("onnx-matrix")
 
@@ -47,6 +49,7 @@ def of_application(app: Application, measure: Measure) -> Fingerprint:
     return fingerprint(
         files=[app.tree.digest(), before],
         entry=app.spec.entry.model_dump(exclude={"name"}, exclude_defaults=True),
+        variables={name: redact(value) for name, value in lasting_variables().items()},
         # Packages that the project does not pin are resolved anew each day.
         resolved=date.today(),
     ) | _of_the_method(measure, None)

@@ -80,7 +80,8 @@ def rest_of_the_matrix(
     cells, rest = list[Cell](), list[OtherCell]()
     with contextlib.suppress(StoreError):
         cells = [cell for cell in folder.everything().cells if (cell.model, cell.target) not in own]
-    stored = StoredCells(cells, plan, lab)
+    # Each part may be run from another shell or job, with other variables.
+    stored = StoredCells(cells, plan, lab, apart_from=(*CIRCUMSTANCES, "variables"))
     for spec in plan.rows:
         runs = {cell.target: cell.run for cell in stored.holding(spec, plan.targets)}
         names = [target.id for target in plan.targets if (spec.name, target.id) in stored.cells]
