@@ -45,7 +45,10 @@ def test_an_undecided_speed_is_never_a_pass_and_beyond_the_margin_never_a_yes(ra
     run = pair(1, ratio)
     run.cells[1].latency.verdict = "inconclusive"
     report = History(run).report()
-    assert (report.cells[1].verdict, wording.short_label(report.cells[1])) == ("unknown", ("undecided", f"{ratio}x?"))
+    assert (report.cells[1].verdict, wording.short_label(report.cells[1], report.fail_on)) == (
+        "unknown",
+        ("undecided", f"{ratio}x?"),
+    )
     assert (report.answers[1].answer, report.exit_code) == (answer, 3 * (answer == "unknown"))
     assert [item.kind for item in (*report.answers[1].reasons, *report.answers[1].caveats)] == ["speed_undecided"]
     run.fail_on = ["broken"]
@@ -128,3 +131,12 @@ def test_an_unknown_answer_fails_a_nightly_run_only_once(tmp_path):
         store_whole(ResultsFolder(tmp_path), run)
         codes.append(History(run, ResultsFolder(tmp_path)).report().exit_code)
     assert codes == [3, 0]
+
+
+def test_a_table_names_the_finding_that_fails_the_run():
+    run = pair(1, 1.5)
+    change(run, 1, accuracy=Accuracy(verdict="mismatch"))
+    assert wording.short_label(History(run).report().cells[1], ["mismatch", "slower"]) == ("mismatch", "")
+    assert wording.short_label(History(run).report().cells[1], ["slower"]) == ("slower", "1.50x")
+    change(run, 1, known="reported", known_kinds=["mismatch"])
+    assert wording.short_label(History(run).report().cells[1], ["mismatch", "slower"]) == ("slower", "1.50x")

@@ -12,7 +12,7 @@ from onnx_matrix._cli import terminal
 from onnx_matrix._reports import answers, comment, doubts, explanations, truth, wording
 from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._system.text import counted, one_line
-from onnx_matrix._verdict.verdicts import VERDICTS, open_kinds
+from onnx_matrix._verdict.verdicts import VERDICTS, deciding_verdict, open_kinds
 from onnx_matrix_schemas.cells import Cell, Kind
 from onnx_matrix_schemas.results import Report
 
@@ -123,10 +123,11 @@ def _notes(cells: list[Cell]) -> list[str]:
     return [f"{', '.join(m) if len(m) < 4 else counted(len(m), 'model')}: {note}." for note, m in distinct.items()]
 
 
-def _label(cell: Cell | None) -> Text:
+def _label(cell: Cell | None, report: Report) -> Text:
     if cell is None:
         return Text()
-    return Text(" ".join(wording.short_label(cell)).strip(), _STYLES.get(cell.verdict, ""))
+    style = _STYLES.get(deciding_verdict(cell, report.fail_on), "")
+    return Text(" ".join(wording.short_label(cell, report.fail_on)).strip(), style)
 
 
 def _worst_models(report: Report) -> list[str]:
@@ -146,7 +147,8 @@ def _matrix(report: Report) -> None:
     across = max(1, (terminal.width() - min(_NAME_WIDTH, max(map(len, models), default=0))) // _COLUMN_WIDTH)
     if len(columns) > across and 0 < len(models) < min(across, 4):
         rows: Iterable[list[str | Text]] = (
-            [column.target, *(_label(cells.get((model, column.target))) for model in models)] for column in columns
+            [column.target, *(_label(cells.get((model, column.target)), report) for model in models)]
+            for column in columns
         )
         terminal.table(["target", *map(one_line, models)], rows)
         return
@@ -155,7 +157,7 @@ def _matrix(report: Report) -> None:
         names = [[c.runtime, c.version, wording.place_of(c)] for c in part]
         if start:
             click.echo()
-        rows = ([model, *(_label(cells.get((model, column.target))) for column in part)] for model in models)
+        rows = ([model, *(_label(cells.get((model, column.target)), report) for column in part)] for model in models)
         terminal.table(["model", *("\n".join(map(one_line, name)) for name in names)], rows)
     if len(models) < len(every):
         terminal.say(f"{len(every) - len(models):,} more models are in the report.")

@@ -93,7 +93,7 @@ def matrix_table(report: Report, most: int) -> list[str]:
     rows = []
     for model in dict.fromkeys(cell.model for cell in worst_first):
         row = [cells.get((model, target)) for target in targets]
-        labels = [" ".join(wording.short_label(cell)).strip() if cell else "" for cell in row]
+        labels = [" ".join(wording.short_label(cell, report.fail_on)).strip() if cell else "" for cell in row]
         marks = ["**" if cell and cell.verdict in KINDS else "" for cell in row]
         rows.append([escaped(model), *(f"{mark}{label}{mark}" for label, mark in zip(labels, marks, strict=True))])
     return ["### Matrix", *_table(["Model", *map(escaped, targets)], rows, most)]

@@ -21,7 +21,7 @@ from onnx_matrix._store.explained import explanation_for
 from onnx_matrix._store.history import History
 from onnx_matrix._store.summary import line_of
 from onnx_matrix._system.text import printable
-from onnx_matrix._verdict.verdicts import VERDICTS, distinct_kinds, open_kinds
+from onnx_matrix._verdict.verdicts import VERDICTS, deciding_verdict, distinct_kinds, open_kinds
 from onnx_matrix_schemas.cells import ERROR_EDGES, Cell
 from onnx_matrix_schemas.results import Explanation, Report
 
@@ -113,7 +113,8 @@ def _probe_names(cell: Cell, texts: dict[str, int]) -> dict[str, int]:
 
 def _cell_data(report: Report, cell: Cell, baseline: Cell | None) -> dict[str, Any]:
     data = cell.model_dump(exclude=_BULK, exclude_none=True)
-    data["word"], data["figure"] = wording.short_label(cell)
+    data["word"], data["figure"] = wording.short_label(cell, report.fail_on)
+    data["verdict"] = deciding_verdict(cell, report.fail_on)
     data["said"] = [[kind, wording.predicate(cell, kind)] for kind in distinct_kinds(cell)]
     data["is_known"] = bool(cell.kinds) and not open_kinds(cell)
     data["doubts"], data["task"] = wording.doubts(cell), wording.task_figures(cell)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import PurePath
 
 from onnx_matrix._compare.operators import cause_among
@@ -17,6 +17,7 @@ from onnx_matrix._system.processors import NATIVE
 from onnx_matrix._system.text import counted, one_line
 from onnx_matrix._verdict.verdicts import (
     KINDS,
+    deciding_verdict,
     distinct_kinds,
     gaps_in,
     heaviest,
@@ -60,7 +61,7 @@ _WHAT_BROKE = {
 }
 
 
-def short_label(cell: Cell) -> tuple[str, str]:
+def short_label(cell: Cell, fail_on: Collection[str]) -> tuple[str, str]:
     """A word and a figure, for a table."""
     if cell.status != "ok":
         return cell.status.replace("_", " "), ""
@@ -72,15 +73,16 @@ def short_label(cell: Cell) -> tuple[str, str]:
         added_ms = latency.p50_ms * (1 - 1 / latency.ratio)
         figure = f"{'+' if added_ms > 0 else '-'}{milliseconds(abs(added_ms))}"
     # The figure is that of the finding which the word names.
-    if cell.verdict == "slower":
+    verdict = deciding_verdict(cell, fail_on)
+    if verdict == "slower":
         figure = times(slowdowns_of(cell)[0].ratio or 1)
-    elif cell.verdict == "heavier":
+    elif verdict == "heavier":
         weight = heaviest(cell)
         added = f"+{weight.value - (weight.baseline_value or 0):,.0f} MB"
         figure = added if weight.aspect == "address_space" else times(weight.ratio or 1)
-    elif cell.verdict in KINDS:
+    elif verdict in KINDS:
         figure = ""
-    return _word(cell), figure and figure + "?" * is_undecided(cell)
+    return verdict if verdict in KINDS else _word(cell), figure and figure + "?" * is_undecided(cell)
 
 
 def place_of(of: Cell | TargetInfo) -> str:

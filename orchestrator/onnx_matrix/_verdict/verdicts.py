@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from onnx_matrix._compare.weights import FLOORS
 from onnx_matrix_schemas.cells import (
     EXPECTED,
@@ -220,6 +222,11 @@ def verdict_of(cell: Cell) -> Verdict:
     if cell.status != "ok":
         return "skipped" if cell.status == "skipped" else "incomplete"
     return "unknown" if gaps_in(cell) or is_unchecked(cell) or is_undecided(cell) else "pass"
+
+
+def deciding_verdict(cell: Cell, fail_on: Collection[str]) -> Verdict:
+    """The worst finding that fails the run, which may not be the worst of all."""
+    return next((kind for kind in open_kinds(cell) if kind in fail_on), cell.verdict)
 
 
 def with_verdict(cell: Cell) -> Cell:
