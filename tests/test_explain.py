@@ -45,8 +45,15 @@ def reproduces(folder, requirements):
 
 
 @given(st.sets(st.integers(0, 49), min_size=1, max_size=4))
-def test_minimising_finds_exactly_what_is_needed(needed):
-    assert set(minimise(range(50), lambda some: needed <= set(some), lambda: True)) == needed
+def test_minimising_finds_exactly_what_is_needed_and_tries_nothing_twice(needed):
+    tried = []
+
+    def holds(some):
+        tried.append(tuple(some))
+        return needed <= set(some)
+
+    assert set(minimise(range(50), holds, lambda: True)) == needed
+    assert len(tried) == len(set(tried))
 
 
 @pytest.mark.parametrize(
