@@ -30,7 +30,7 @@ from onnx_matrix._runtimes import telemetry_off
 from onnx_matrix._sessions.lab import Lab, failure_to_build
 from onnx_matrix._system import limits
 from onnx_matrix._system.errors import EnvError
-from onnx_matrix._system.files import cache_root, file_sha256, resolved_path
+from onnx_matrix._system.files import cache_root, file_sha256, repository_root, resolved_path
 from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
 from onnx_matrix._verdict.applications import STDERR, STDOUT, AppRun
@@ -91,7 +91,7 @@ class Application(contextlib.ExitStack):
     def _root(self) -> Path:
         """The repository; or else the matrix's folder, with whatever the entry names above it."""
         folder = self._folder
-        if top := next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None):
+        if top := repository_root(folder):
             return top
         above = [(folder / word).resolve() for word in self._command if word.startswith("../")]
         named = [path.parent for path in (*above, self._requirements) if path and os.path.exists(path)]

@@ -13,6 +13,7 @@ from onnx_matrix._envs import pythons
 from onnx_matrix._envs.pin_files import Demand, PinFile, is_lock, is_pin_file, python_in, read_pins
 from onnx_matrix._runtimes import DEFAULT_RUNTIME, runtimes
 from onnx_matrix._system.errors import MatrixError
+from onnx_matrix._system.files import repository_root
 
 _USUAL = re.compile(r"^(requirements|base|main|common|prod\w*)\.|test|dev|pyproject|pipfile", re.I)
 
@@ -44,7 +45,7 @@ def read_project(
 ) -> ProjectFiles:
     """From the nearest folder that has such files, up to ``top`` or the repository's root. Raises MatrixError."""
     folder = folder.absolute()
-    top = top or next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
+    top = top or repository_root(folder) or folder
     places = [place for place in (folder, *folder.parents) if place.is_relative_to(top)]
     root = next((place for place in places if _files_in(place) or (place / "setup.py").exists()), folder)
     project = ProjectFiles(root, [chosen] if chosen else _files_in(root))

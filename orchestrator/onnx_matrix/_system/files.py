@@ -89,6 +89,10 @@ def resolved_path(text: str, folder: Path) -> Path:
     return folder / os.path.expanduser(text.replace("\\", "/"))
 
 
+def repository_root(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+
+
 def local_file(url: str) -> Path | None:
     if not url.startswith("file:"):
         return None

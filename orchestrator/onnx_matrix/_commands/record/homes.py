@@ -9,6 +9,7 @@ from pathlib import Path
 
 from onnx_matrix._commands.record.spooled import Use
 from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS, walked
+from onnx_matrix._system.files import repository_root
 from onnx_matrix._system.text import as_unicode
 
 _IN_THE_HUBS_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})/(.+\.onnx)$")
@@ -19,7 +20,7 @@ def home_of(use: Use, out: Path) -> str | None:
     if found := _IN_THE_HUBS_CACHE.search(Path(use.path).as_posix()):
         return "hf://{}/{}@{}/{}".format(*found.groups())
     here = Path.cwd()
-    root = next((place for place in (here, *here.parents) if (place / ".git").exists()), here)
+    root = repository_root(here) or here
     # Bytes that were read before the runtime was imported have no path. Only one file may be their home then.
     paths = (
         [Path(use.path)] if use.path else (path for path in walked(root) if path.suffix.lower() in (".onnx", ".ort"))
