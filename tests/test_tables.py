@@ -174,3 +174,7 @@ def test_what_may_have_been_data_is_left_out_with_a_note(fed, tmp_path):
     assert notes(",a,b,c,\n0,1.5,2500,-0.25,\n\n1,4.5,12000,0.5,\n,,,,\n") == []
     assert notes("a,b,c\n1.5,2500,-0.25\n,,\n,,\n4.5,12000,0.5\n") == [("empty_rows", "2", "3")]
     assert notes("a,,b,c\n1.5,,2500,-0.25\n4.5,9,12000,0.5\n") == [("unnamed_column", "2")]
+
+
+def test_digits_may_be_grouped_as_in_india(fed):
+    assert fed("r.csv", 'a,b,c\n"2,500","12,34,567","1,00,000.5"\n') == [[2500, 1234567, 100000.5]]

@@ -13,9 +13,14 @@ _NAMED |= {"-inf": -math.inf, "-infinity": -math.inf}
 _LONGEST_INTEGER = 20
 _SPACES = " '\u2019\xa0\u202f"
 _GROUPING = {".": f",{_SPACES}", ",": f".{_SPACES}"}
+# In India, digits above the thousands go in pairs: 12,34,567.
+_GROUPED = {
+    ".": rf"[1-9]\d{{0,2}}([{_GROUPING['.']}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}",
+    ",": rf"[1-9]\d{{0,2}}([{_GROUPING[',']}]\d{{3}})+",
+}
 _SYNTAX = {
-    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{grouping}]\d{{3}})+|\d*)([{mark}]\d*)?(e[-+]?\d+)?")
-    for mark, grouping in _GROUPING.items()
+    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)({grouped}|\d*)([{mark}]\d*)?(e[-+]?\d+)?")
+    for mark, grouped in _GROUPED.items()
 }
 _AS_PYTHON = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
 _GIVE_DECIMAL = 'add decimal = "." or decimal = ","'
