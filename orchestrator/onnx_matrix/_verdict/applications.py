@@ -16,6 +16,7 @@ from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import Change, Place, shape_of
 from onnx_matrix._compare.written import ABSENT, Steady, Written, as_on_the_baseline
 from onnx_matrix._system.text import WITHHELD
+from onnx_matrix._verdict.varying_names import steady_file_names, steady_test_ids
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     Accuracy,
@@ -73,8 +74,9 @@ class AppComparison:
         """``own`` is ``baseline`` for the baseline itself, whose id is ``reference``."""
         self._is_baseline, self._reference, self._show_data = own is baseline, reference, show_data
         self._runs, self.failed = own, failure_in(own)
-        self._own = [run for run in own if not run.failure]
-        self._theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
+        theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
+        self._own = [_with_steady_names(run, theirs) for run in own if not run.failure]
+        self._theirs = [_with_steady_names(run, theirs) for run in theirs]
         names = dict.fromkeys(name for run in (*self._theirs, *self._own) for name in run.parts if self._theirs)
         self._steady = {
             name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
@@ -215,6 +217,17 @@ def _in_every(found: Sequence[dict[Place, Change]]) -> dict[Place, Change]:
     return {place: change for run in found[:1] for place, change in run.items() if all(place in r for r in found)}
 
 
+def _with_steady_names(run: AppRun, baselines: Sequence[AppRun]) -> AppRun:
+    files = dict(zip(run.parts, steady_file_names(run.parts, [other.parts for other in baselines]), strict=True))
+    ids = steady_test_ids(run.tests or (), [other.tests or () for other in baselines])
+    return replace(
+        run,
+        parts={files[name]: part for name, part in run.parts.items()},
+        unnamed={files[name] for name in run.unnamed},
+        tests=run.tests and dict(zip(ids, run.tests.values(), strict=True)),
+    )
+
+
 def _with_ids_of(baseline: AppRun, run: AppRun) -> AppRun:
     ended = run.tests or {}
     names = as_on_the_baseline(ended, baseline.tests or (), (baseline.release, run.release))
@@ -222,7 +235,7 @@ def _with_ids_of(baseline: AppRun, run: AppRun) -> AppRun:
 
 
 def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | None, bool]:
-    """Also whether a test that always passes on the baseline passed only some of the time."""
+    """Also whether a test that never fails on the baseline ended otherwise only some of the time."""
     if not own or all(run.tests is None for run in (*own, *theirs)):
         return None, False
     tests, is_wavering = Tests(), False
@@ -239,7 +252,7 @@ def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | 
             tests.newly_failing[name] = mine[0][1]
         elif was == {"passed"} and "passed" not in now:
             tests.no_longer_run.append(name)
-        elif was == {"passed"}:
+        elif was == {"passed"} or ("failed" in now and theirs and was != {"failed"}):
             is_wavering = True
         elif "failed" in now:
             tests.failing.append(name)

@@ -1,0 +1,59 @@
+"""From an application's runs to its answer, with no process."""
+
+import uuid
+
+import pytest
+
+from onnx_matrix._compare.written import written
+from onnx_matrix._verdict.applications import AppComparison, AppRun
+from onnx_matrix_schemas.cells import AppInfo
+from onnx_matrix_schemas.matrix import Limits
+
+
+def run(files=None, **tests):
+    """Nobody named the files as results."""
+    contents = {"stdout": "Scored 40 customers", **(files or {})}
+    parts = {name: written(text if isinstance(text, bytes) else text.encode(), str) for name, text in contents.items()}
+    ended = {name: (outcome, "") for name, outcome in tests.items()}
+    return AppRun(exit_code=0, parts=parts, unnamed={*(files or ())}, tests=ended or None)
+
+
+def compared(baseline, candidate):
+    """Each makes the run with a given number."""
+    sides = [*map(candidate, range(8, 15))], [*map(baseline, range(8))]
+    return AppComparison(*sides, "old", Limits(), show_data=True).fields(AppInfo(command=["app"]))
+
+
+def answer(baseline, candidate):
+    fields = compared(baseline, candidate)
+    verdict = fields["accuracy"].verdict
+    is_open = verdict == "unchecked" or fields["ledger"].unconfirmed
+    return "no" if verdict == "mismatch" else "unknown" if is_open else "yes"
+
+
+def suite(*outcomes, name="t.py::test_labels[{}]"):
+    return lambda _: run(loads="passed", **{name.format(uuid.uuid4()): outcome for outcome in outcomes})
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "expected"),
+    [
+        (["passed"], ["passed"], "yes"),
+        (["passed"], ["failed"], "no"),
+        (["failed", "passed"], ["failed", "failed"], "no"),
+        (["failed", "passed"], ["failed", "passed"], "yes"),
+        (["passed", "passed"], ["passed"], "no"),
+    ],
+)
+def test_a_test_whose_parameters_vary_is_still_compared(was, now, expected):
+    assert answer(suite(*was), suite(*now)) == expected
+
+
+def test_a_failure_that_the_baseline_never_had_is_not_laid_to_it():
+    assert answer(suite("passed", name="{}.py::test"), suite("failed", name="{}.py::test")) == "unknown"
+
+
+@pytest.mark.parametrize("name", ["out/labels-20260102-1200{:02}.csv", "runs/2026-01-02_12-00-{:02}/labels_0.csv"])
+@pytest.mark.parametrize(("labels", "expected"), [("0,1", "yes"), ("1,1", "unknown")])
+def test_a_file_with_a_time_in_its_name_is_still_compared(name, labels, expected):
+    assert answer(lambda n: run({name.format(n): "0,1"}), lambda n: run({name.format(n): labels})) == expected
