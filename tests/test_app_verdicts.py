@@ -57,3 +57,13 @@ def test_a_failure_that_the_baseline_never_had_is_not_laid_to_it():
 @pytest.mark.parametrize(("labels", "expected"), [("0,1", "yes"), ("1,1", "unknown")])
 def test_a_file_with_a_time_in_its_name_is_still_compared(name, labels, expected):
     assert answer(lambda n: run({name.format(n): "0,1"}), lambda n: run({name.format(n): labels})) == expected
+
+
+def test_a_line_of_status_earns_no_yes_beside_a_file_that_cannot_be_compared():
+    def database(number):
+        return run({"scores.db": bytes([0, number])})
+
+    def log(number):
+        return run({"timing.txt": f"took 0.{number + 10} s"})
+
+    assert (answer(database, database), answer(log, log)) == ("unknown", "yes")

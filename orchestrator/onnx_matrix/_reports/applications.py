@@ -41,6 +41,8 @@ def reason_of(accuracy: Accuracy, app: AppInfo) -> str | None:
 
 
 def reason_of_part(output: OutputAccuracy, app: AppInfo) -> str | None:
+    if output.cause == "unnamed" and not output.worst:
+        return f"{output.name} varies between the baseline's own runs, and it is not known whether that is a result"
     if output.verdict == "unchecked":
         is_of_tests = app.tests is not None and output.cause == "empty"
         return (

@@ -161,6 +161,8 @@ class AppComparison:
             return self._differed(name, steady, confirmed).model_copy(update=doubt)
         if steady.has_results:
             return OutputAccuracy(name=name, verdict="match", against=self._reference)
+        if is_unnamed and name != STDERR and steady.unexplained:  # It may hold the only results.
+            return OutputAccuracy(name=name, verdict="unchecked", cause="unnamed")
         if is_unnamed or (has_others and not steady.unexplained):
             return None
         # A file that was named is a result. Beside one, stdout may be only a log.
