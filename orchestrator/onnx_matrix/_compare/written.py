@@ -53,6 +53,8 @@ def written(content: bytes, plain: Callable[[str], str]) -> Written:
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
             if all(isinstance(array, np.ndarray) for array in arrays.values()):
                 return Written(hashlib.sha256(content).hexdigest(), arrays=arrays)
+            # Any other archive, such as a workbook. Its own headers hold times.
+            content = b"\n".join(b"%s\n%s" % (name.encode(), bytes(arrays[name])) for name in sorted(arrays))
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
         pass
     if len(content) > limits.APP_TEXT_BYTES or b"\0" in content:
