@@ -1,5 +1,6 @@
 """From an application's runs to its answer, with no process."""
 
+import random
 import uuid
 
 import pytest
@@ -15,17 +16,17 @@ def run(files=None, **tests):
     contents = {"stdout": "Scored 40 customers", **(files or {})}
     parts = {name: written(text if isinstance(text, bytes) else text.encode(), str) for name, text in contents.items()}
     ended = {name: (outcome, "") for name, outcome in tests.items()}
-    return AppRun(exit_code=0, parts=parts, unnamed={*(files or ())}, tests=ended or None)
+    return AppRun(exit_code=0, parts=parts, unnamed={*parts} - {"stdout"}, tests=ended or None)
 
 
-def compared(baseline, candidate):
+def compared(baseline, candidate, runs=7):
     """Each makes the run with a given number."""
-    sides = [*map(candidate, range(8, 15))], [*map(baseline, range(8))]
+    sides = [*map(candidate, range(runs, 2 * runs))], [*map(baseline, range(runs))]
     return AppComparison(*sides, "old", Limits(), show_data=True).fields(AppInfo(command=["app"]))
 
 
-def answer(baseline, candidate):
-    fields = compared(baseline, candidate)
+def answer(*sides, **options):
+    fields = compared(*sides, **options)
     verdict = fields["accuracy"].verdict
     is_open = verdict == "unchecked" or fields["ledger"].unconfirmed
     return "no" if verdict == "mismatch" else "unknown" if is_open else "yes"
@@ -67,3 +68,16 @@ def test_a_line_of_status_earns_no_yes_beside_a_file_that_cannot_be_compared():
         return run({"timing.txt": f"took 0.{number + 10} s"})
 
     assert (answer(database, database), answer(log, log)) == ("unknown", "yes")
+
+
+def test_many_random_values_raise_no_alarm_and_a_few_hide_no_change():
+    def drawn(number):
+        return run(
+            {"stdout": "\n".join(f"{place} {random.Random(f'{number} {place}').choice('ab')}" for place in range(500))}
+        )
+
+    def beside_an_id(label):
+        return lambda number: run({"stdout": f"job {random.Random(number).random()}: 1 2 3 {label}"})
+
+    assert answer(drawn, drawn, runs=4) == "unknown"
+    assert answer(beside_an_id("cat"), beside_an_id("dog")) == "no"

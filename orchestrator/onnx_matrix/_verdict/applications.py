@@ -7,7 +7,7 @@ comes and goes leaves the answer unknown.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -105,8 +105,19 @@ class AppComparison:
 
     @property
     def _is_unconfirmed(self) -> bool:
-        in_part = any(any(f) and not _in_every(f) for name, f in self._found.items() if name not in self._unnamed)
+        in_part = any(
+            any(self._found[name]) and not self._confirmed(name) for name in self._found.keys() - self._unnamed
+        )
         return bool(self._wavering or in_part or (self._own and len(self._own) < len(self._runs)))
+
+    def _confirmed(self, name: str) -> dict[Place, Change]:
+        """The differences that every run shows."""
+        found = self._found[name]
+        counts = Counter(place for run in found for place in run)
+        always = {place: found[0][place] for place, count in counts.items() if count == len(found)}
+        # Among many random values a few differ every time by chance. Far more then differ most of the time.
+        often = sum(len(found) / 2 < count < len(found) for count in counts.values())
+        return {} if self._steady[name].unexplained and often >= len(always) else always
 
     def fields(self, info: AppInfo) -> dict[str, Any]:
         info = info.model_copy(update={"runs": len(self._runs), "exit_code": (self.failed or self._own[0]).exit_code})
@@ -156,7 +167,7 @@ class AppComparison:
     def _of_part(self, name: str, steady: Steady, has_others: bool) -> OutputAccuracy | None:
         """None for one that holds nothing, where that is no loss."""
         is_unnamed = name in self._unnamed
-        if confirmed := _in_every(self._found[name]):
+        if confirmed := self._confirmed(name):
             doubt = {"verdict": "unchecked", "cause": "unnamed"} if is_unnamed else {}
             return self._differed(name, steady, confirmed).model_copy(update=doubt)
         if steady.has_results:
@@ -213,10 +224,6 @@ class AppComparison:
         usual = {shape_of(line) for run in self._theirs for line in run.warnings}
         new = {shape_of(line): line for line in self._own[0].warnings if self._theirs}
         return [line for shape, line in new.items() if shape not in usual][:_KEPT]
-
-
-def _in_every(found: Sequence[dict[Place, Change]]) -> dict[Place, Change]:
-    return {place: change for run in found[:1] for place, change in run.items() if all(place in r for r in found)}
 
 
 def _with_steady_names(run: AppRun, baselines: Sequence[AppRun]) -> AppRun:
