@@ -102,11 +102,23 @@ def test_what_is_left_after_masking(runs, has_results):
     assert Steady([*map(read, runs)], Limits()).has_results == has_results
 
 
-def test_arrays_get_the_judges_tolerances():
-    def saved(**arrays):
-        np.savez(buffer := io.BytesIO(), **arrays)
-        return buffer.getvalue()
+def saved(**arrays):
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
 
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_times_in_an_array_do_not_mask_the_labels_beside_them(axis):
+    def table(labels, seed):
+        return saved(table=np.stack([labels, np.random.default_rng(seed).uniform(20, 90, 3)], axis))
+
+    runs = [table([0, 1, 0], seed) for seed in (0, 1)]
+    assert differences(runs, table([0, 1, 0], 2)) == []
+    assert differences(runs, table([0, 1, 1], 2)) == [("0.0", "1.0")]
+    assert Steady([*map(read, runs)], Limits()).count_at(("array", "table")) == 3
+
+
+def test_arrays_get_the_judges_tolerances():
     x, labels = np.linspace(-1, 1, 50, dtype="f"), np.arange(3)
     assert differences(saved(x=x, k=labels), saved(k=labels, x=x + np.float32(1e-6))) == []
     assert len(differences(saved(x=x, k=labels), saved(x=x * 1.01, k=labels[::-1]))) == 2

@@ -27,6 +27,7 @@ from onnx_matrix_schemas.matrix import Limits
 
 # A number that varies by itself may be so many times further off than it was seen to be. Beyond that, it changed.
 _REACH = 10
+_MOST_ELEMENTS = 1000
 _EXPLAINED = ("time", "path")
 
 
@@ -85,9 +86,10 @@ class Steady:
     """One part, such as stdout or a file, over the baseline's runs."""
 
     def __init__(self, runs: Sequence[Written], tolerance: Limits) -> None:
-        self.first, self._tolerance = runs[0], (tolerance.rtol, tolerance.atol)
+        self.first, self._limits = runs[0], tolerance
         self.is_unordered = False
         self.noise = self._noise(runs)
+        self._varying = self._varying_elements(runs)
         if any(change.kind not in _EXPLAINED for change in self.noise.values()) and self.first.lines:
             self.is_unordered, as_printed = True, self.noise
             self.noise = self._noise(runs)
@@ -98,8 +100,31 @@ class Steady:
         seen = (item for run in runs[1:] for item in self._changes(run).items())
         return dict(sorted(seen, key=lambda item: item[1].size))
 
+    def _varying_elements(self, runs: Sequence[Written]) -> dict[str, Array]:
+        """Of each array that has some."""
+        varying: dict[str, Array] = {}
+        for name, was, now in (pair for run in runs[1:] for pair in _like_arrays(self.first, run)):
+            if ("array", name) in self.noise:
+                varying[name] = varying.get(name, False) | _wrong_elements(was, now, self._limits)
+        return varying
+
+    def _beside_varying_elements(self, other: Written) -> dict[Place, Change]:
+        """A column of times must not mask the labels beside it."""
+        found: dict[Place, Change] = {}
+        for name, was, now in _like_arrays(self.first, other):
+            if name in self._varying:
+                wrong = _wrong_elements(was, now, self._limits) & ~self._varying[name]
+                for index in np.flatnonzero(wrong)[:_MOST_ELEMENTS]:
+                    found["array", name, int(index)] = _worst(was.flat[[index]], now.flat[[index]])
+        return found
+
+    def count_at(self, place: Place) -> int:
+        """How many values a place of its noise stands for."""
+        is_array = place[0] == "array" and place[1] in self._varying
+        return int(self._varying[str(place[1])].sum()) if is_array else 1
+
     def _changes(self, other: Written) -> dict[Place, Change]:
-        return _changes(self.first, other, self._tolerance, self.is_unordered)
+        return _changes(self.first, other, (self._limits.rtol, self._limits.atol), self.is_unordered)
 
     def differences(self, other: Written, releases: tuple[str, str] = ("", "")) -> dict[Place, Change]:
         """Those that neither its own variation nor the numbers of the two ``releases`` account for."""
@@ -112,7 +137,8 @@ class Steady:
         found = (
             (place, change) for place, change in self._changes(other).items() if change[1:3] != series or not series[0]
         )
-        return {place: change for place, change in found if not self._covers(place, change)}
+        unmasked = {place: change for place, change in found if not self._covers(place, change)}
+        return unmasked | self._beside_varying_elements(other)
 
     def _covers(self, place: Place, change: Change) -> bool:
         own = self.noise.get(place)
@@ -186,20 +212,34 @@ def _changes(
     return {("whole",): Change("whole", old, new)}
 
 
+def _like_arrays(was: Written, now: Written) -> Iterator[tuple[str, Array, Array]]:
+    for name, old in (was.arrays or {}).items():
+        if (new := (now.arrays or {}).get(name)) is not None and _are_alike(old, new):
+            yield name, old, new
+
+
+def _are_alike(was: Array, now: Array) -> bool:
+    return was.shape == now.shape and was.dtype.kind == now.dtype.kind
+
+
 def _of_array(was: Array | None, now: Array | None, given: Limits) -> Change | None:
-    if was is None or now is None or was.shape != now.shape or was.dtype.kind != now.dtype.kind:
+    if was is None or now is None or not _are_alike(was, now):
         one, other = ("absent" if array is None else f"{array.dtype} {list(array.shape)}" for array in (was, now))
         return Change("whole", one, other)
-    if was.dtype.kind in "fc" and was.size:
-        # A result that is stored in float64 was most likely computed in float32.
-        precision = precision_of(element_type_of(was.dtype) if was.itemsize == 2 else TensorProto.FLOAT, None)
-        wrong = beyond_tolerance(now, was, Rules(precision, given)).reshape(was.shape)
-    else:
-        wrong = np.asarray(was != now)
-    if not wrong.any():
-        return None
-    old, new = was[wrong], now[wrong]
-    if was.dtype.kind not in "fciub":
+    wrong = _wrong_elements(was, now, given)
+    return _worst(was[wrong], now[wrong]) if wrong.any() else None
+
+
+def _wrong_elements(was: Array, now: Array, given: Limits) -> Array:
+    if was.dtype.kind not in "fc" or not was.size:
+        return np.asarray(was != now)
+    # A result that is stored in float64 was most likely computed in float32.
+    precision = precision_of(element_type_of(was.dtype) if was.itemsize == 2 else TensorProto.FLOAT, None)
+    return beyond_tolerance(now, was, Rules(precision, given)).reshape(was.shape)
+
+
+def _worst(old: Array, new: Array) -> Change:
+    if old.dtype.kind not in "fciub":
         return Change("text", str(old[0]), str(new[0]))
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(np.abs(old.astype(complex) - new), nan=math.inf, posinf=math.inf)

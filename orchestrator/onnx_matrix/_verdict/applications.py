@@ -216,7 +216,8 @@ class AppComparison:
             for place, change in sorted(steady.noise.items(), key=lambda item: item[1].line):
                 by_kind[change.kind].append((place, change))
             for kind, found in by_kind.items():
-                yield Mask(part=name, kind=kind, count=len(found), first=steady.where(*found[0], self._show_data))
+                count = sum(steady.count_at(place) for place, _ in found)
+                yield Mask(part=name, kind=kind, count=count, first=steady.where(*found[0], self._show_data))
             if steady.is_unordered:
                 yield Mask(part=name, kind="order")
 
