@@ -2,6 +2,7 @@
 
 import io
 import json
+import uuid
 import zipfile
 
 import numpy as np
@@ -86,6 +87,15 @@ def test_lines_that_come_in_any_order_are_still_compared():
     runs = ["a.png cat\nb.png dog\nc.png owl", "c.png owl\na.png cat\nb.png dog"]
     assert differences(runs, "b.png dog\nc.png owl\na.png cat") == []
     assert differences(runs, "b.png cat\nc.png owl\na.png cat") == [("dog", "cat")]
+
+
+def test_lines_in_any_order_are_not_sorted_by_a_random_id():
+    def printed(*rows):
+        return "\n".join(f"{uuid.uuid4()},{row}" for row in rows)
+
+    runs = [printed("1,cat", "2,dog", "3,owl"), printed("3,owl", "1,cat", "2,dog")]
+    assert differences(runs, printed("2,dog", "3,owl", "1,cat")) == []
+    assert differences(runs, printed("2,cat", "3,owl", "1,cat")) == [("dog", "cat")]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,10 @@ def shape_of(line: str) -> str:
     return "".join(token.shape for token in tokens_of(line))
 
 
+def is_an_id(token: Token) -> bool:
+    return bool(_AN_ID.fullmatch(token.text))
+
+
 def is_a_result(token: Token) -> bool:
     """Punctuation is none, and nor are the words around a time."""
     return any(map(str.isalnum, token.text)) and not _OF_A_TIMING.fullmatch(token.text)
@@ -178,8 +182,9 @@ def _change(lines: Sequence[str], one: Token, other: Token | None) -> Change:
 
 def _kind_of(line: str, token: Token) -> Kind:
     """What it would be, if it varied by itself."""
-    before, after = line[max(0, token.start - 200) : max(0, token.start)], line[token.start + len(token.text) :][:20]
-    if TEMPORARY in before.rpartition(" ")[2] or _AN_ID.fullmatch(token.text):
+    end = token.start + len(token.text)
+    before, after = line[max(0, token.start - 200) : max(0, token.start)], line[end : end + 20]
+    if TEMPORARY in before.rpartition(" ")[2] or is_an_id(token):
         return "path"
     if token.shape != NUMBER:
         return "time" if token.shape == MOMENT else "text"

@@ -19,7 +19,17 @@ import numpy as np
 from onnx import TensorProto
 
 from onnx_matrix._compare.floats import Rules, beyond_tolerance
-from onnx_matrix._compare.text import MOMENT, NUMBER, Change, Place, is_a_result, shape_of, text_changes, tokens_of
+from onnx_matrix._compare.text import (
+    MOMENT,
+    NUMBER,
+    Change,
+    Place,
+    is_a_result,
+    is_an_id,
+    shape_of,
+    text_changes,
+    tokens_of,
+)
 from onnx_matrix._compare.tolerance import precision_of
 from onnx_matrix._models.tensors import Array, element_type_of
 from onnx_matrix._system import limits
@@ -190,7 +200,8 @@ def _is_slight(change: Change) -> bool:
 
 def _in_order(text: Written) -> list[str]:
     def key(line: str) -> tuple[str, list[str]]:
-        return shape_of(line), [token.text for token in tokens_of(line) if token.shape != MOMENT]
+        tokens = [token for token in tokens_of(line) if not is_an_id(token)]
+        return "".join(token.shape for token in tokens), [token.text for token in tokens if token.shape != MOMENT]
 
     return sorted(text.lines or (), key=key)
 
