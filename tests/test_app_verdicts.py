@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from onnx_matrix._apps.reading import logged
 from onnx_matrix._compare.written import written
 from onnx_matrix._verdict.applications import AppComparison, AppRun
 from onnx_matrix_schemas.cells import AppInfo
@@ -81,3 +82,26 @@ def test_many_random_values_raise_no_alarm_and_a_few_hide_no_change():
 
     assert answer(drawn, drawn, runs=4) == "unknown"
     assert answer(beside_an_id("cat"), beside_an_id("dog")) == "no"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("ERROR:root:the self-check failed", "unknown"),
+        ("Traceback (most recent call last):", "unknown"),
+        ("INFO:root:using another kernel", "yes"),
+    ],
+)
+def test_an_error_that_only_the_candidate_logs_is_no_yes(line, expected):
+    assert (
+        answer(lambda _: run({"stderr": "INFO:root:start"}), lambda _: run({"stderr": f"INFO:root:start\n{line}"}))
+        == expected
+    )
+
+
+def test_where_stderr_holds_results_only_the_warnings_of_libraries_are_left_out():
+    own = ["WARNING:root:customer 3 will churn", "  score 0.9"]
+    others = ["2026-01-01 [W:onnxruntime:, graph.cc] unused", "a.py:3: UserWarning: old", "  warn(text)", " 5%|#"]
+    stderr = "\n".join([*others, *own])
+    assert logged(stderr, holds_results=True).decode().strip().splitlines() == own
+    assert not logged(stderr, holds_results=False).strip()

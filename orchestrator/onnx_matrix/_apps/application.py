@@ -246,7 +246,7 @@ class Application(contextlib.ExitStack):
         folder, patterns = self.tree.inside(self._folder), self.spec.entry.outputs
         run.parts = {STDOUT: written(stdout, neutral)}
         if STDERR in patterns or not patterns:
-            run.parts[STDERR] = written(logged(stderr), neutral)
+            run.parts[STDERR] = written(logged(stderr, holds_results=STDERR in patterns), neutral)
         if patterns:
             found = (
                 folder / name

@@ -20,6 +20,8 @@ from onnx_matrix._verdict.applications import AppRun
 from onnx_matrix_schemas.cells import Remark, Status
 
 _WARNING = re.compile(r"(?i)warn|deprecat|\[[WE]:")
+# A runtime's log, and Python's warnings with the line of source that follows each.
+_OF_A_LIBRARY = re.compile(r"(?m)^(?:.*\[[WE]:.*|.*:\d+: \w*Warning: .*(?:\n  \S.*)?)$")
 _PLACE_OF_A_WARNING = re.compile(r"^\S+:\d+: |^.*?(?=\[[WE]:)")
 _OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
 _QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
@@ -65,10 +67,13 @@ def around_pytest(stdout: bytes) -> bytes:
     return _OF_PYTEST.sub(b"", stdout)
 
 
-def logged(stderr: str) -> bytes:
-    """Without warnings, which are a caveat, and progress bars."""
-    lines = (line for line in stderr.replace("\r\n", "\n").split("\n") if not line.startswith(" "))
-    return "\n".join(line for line in lines if not (_WARNING.search(line) or _PROGRESS.search(line))).encode()
+def logged(stderr: str, holds_results: bool) -> bytes:
+    """Without progress bars, and without warnings, which are a caveat. Among results, only a library's are left out."""
+    text = _OF_A_LIBRARY.sub("", stderr.replace("\r\n", "\n"))
+    lines = [line for line in text.split("\n") if not _PROGRESS.search(line)]
+    if not holds_results:
+        lines = [line for line in lines if not (line.startswith(" ") or _WARNING.search(line))]
+    return "\n".join(lines).encode()
 
 
 def _shown(error: str, show_data: bool) -> str:

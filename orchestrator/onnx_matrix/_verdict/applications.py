@@ -7,6 +7,7 @@ comes and goes leaves the answer unknown.
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,7 +35,7 @@ from onnx_matrix_schemas.cells import (
 from onnx_matrix_schemas.matrix import Limits
 
 STDOUT, STDERR, TESTS = "stdout", "stderr", "tests"
-TRACEBACK = "Traceback (most recent call last):"
+_AN_ERROR = re.compile(r"^Traceback \(most recent call last\):|\b(ERROR|CRITICAL|FATAL)\b|\b[Ee]rror[:\]]")
 _KEPT = 50
 
 
@@ -88,7 +89,7 @@ class AppComparison:
     def _differences(self, name: str, run: AppRun) -> dict[Place, Change]:
         found = self._steady[name].differences(run.parts.get(name, ABSENT), (self._theirs[0].release, run.release))
         if name == STDERR and name in self._unnamed:  # Releases log other lines.
-            return {place: item for place, item in found.items() if item.kind != "line" or item.now == TRACEBACK}
+            return {place: item for place, item in found.items() if item.kind != "line" or _AN_ERROR.search(item.now)}
         return found
 
     @property
