@@ -105,3 +105,10 @@ def test_where_stderr_holds_results_only_the_warnings_of_libraries_are_left_out(
     stderr = "\n".join([*others, *own])
     assert logged(stderr, holds_results=True).decode().strip().splitlines() == own
     assert not logged(stderr, holds_results=False).strip()
+
+
+def test_a_test_that_is_skipped_on_both_sides_is_named():
+    def skipping(_):
+        return run(loads="passed", outputs="skipped")
+
+    assert compared(skipping, skipping)["app"].tests.skipped == ["outputs"]

@@ -507,6 +507,8 @@ class Tests(Record):
     failing: list[Prose] = []
     """On the baseline too."""
     flaky: list[Prose] = []
+    skipped: list[Prose] = []
+    """Or expected to fail. None passes on the baseline."""
 
 
 class AppInfo(Record):

@@ -49,6 +49,7 @@ Reservation = Literal[
     "masked",
     "new_warnings",
     "failing_tests",
+    "skipped_tests",
 ]
 
 

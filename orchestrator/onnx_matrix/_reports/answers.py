@@ -51,6 +51,7 @@ PHRASES = {
     "masked": "some output varies by itself, and is masked",
     "new_warnings": "new warnings",
     "failing_tests": "tests that fail or are flaky on the baseline",
+    "skipped_tests": "tests that are skipped",
 }
 _NAMED = 3
 Cells = dict[tuple[str, str | None], Cell]

@@ -89,8 +89,13 @@ def notes_on(app: AppInfo) -> list[str]:
     )
     notes += [f"a new warning: {text}" for text in app.new_warnings[:_NAMED]]
     if tests := app.tests:
-        lists = ((tests.failing, "failing on the baseline"), (tests.flaky, "flaky on the baseline, and masked"))
-        notes += [f"{words}: {_listed(names)}" for names, words in (*lists, (tests.fixed, "now passing")) if names]
+        lists = {
+            "failing on the baseline": tests.failing,
+            "flaky on the baseline, and masked": tests.flaky,
+            "now passing": tests.fixed,
+            "skipped": tests.skipped,
+        }
+        notes += [f"{words}: {_listed(names)}" for words, names in lists.items() if names]
     return notes
 
 

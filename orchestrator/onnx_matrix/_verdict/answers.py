@@ -130,5 +130,6 @@ def _reservations(cell: Cell) -> Iterator[Literal[Gap, Reservation]]:
         "masked": app and not is_baseline(cell) and any(mask.kind not in ("time", "path") for mask in app.masked),
         "new_warnings": app and app.new_warnings,
         "failing_tests": app and app.tests and (app.tests.failing or app.tests.flaky),
+        "skipped_tests": app and app.tests and app.tests.skipped and not is_baseline(cell),
     }
     yield from (name for name, holds in marks.items() if holds)

@@ -267,4 +267,6 @@ def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | 
             is_wavering = True
         elif "failed" in now:
             tests.failing.append(name)
+        elif now == {"skipped"}:
+            tests.skipped.append(name)
     return tests, is_wavering

@@ -45,8 +45,8 @@ def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
 
 
 def pytest_collectreport(report: Any) -> None:
-    if report.failed:
-        note(_PATH, "test", [report.nodeid, "failed", _error_in(report)])
+    if not report.passed:
+        note(_PATH, "test", [report.nodeid, report.outcome, _error_in(report)])
 
 
 def pytest_warning_recorded(warning_message: Any) -> None:
