@@ -123,6 +123,14 @@ def test_only_a_finding_that_went_under_the_same_test_is_fixed(tmp_path, first, 
     assert changes_between(tmp_path, first, second, **changed) == [listed]
 
 
+def test_a_mismatch_that_now_comes_and_goes_is_not_fixed(tmp_path):
+    unconfirmed = ledger(matched=1).model_copy(update={"unconfirmed": 1})
+    for night, facts in enumerate([{"accuracy": Accuracy(verdict="mismatch")}, {"ledger": unconfirmed}]):
+        change(run := pair("ok", "ok", night), 1, **facts)
+        store_whole(ResultsFolder(tmp_path), run)
+    assert not History(run, ResultsFolder(tmp_path)).report().changes.fixed
+
+
 def test_an_unknown_answer_fails_a_nightly_run_only_once(tmp_path):
     codes = []
     for night in range(2):

@@ -86,7 +86,8 @@ def cleared_kinds(cell: Cell) -> list[Kind]:
         return []
     kinds: list[Kind] = ["broken"]
     is_match = bool(cell.accuracy and cell.accuracy.verdict == "match")
-    if is_match or (cell.probes and not is_unchecked(cell)):
+    is_in_doubt = bool(cell.ledger and gaps_in(cell))
+    if not is_in_doubt and (is_match or (cell.probes and not is_unchecked(cell))):
         kinds.append("mismatch")
     if cell.probes and {probe.verdict for probe in cell.probes} <= {"match", "unchecked"} and is_match:
         kinds.append("fragile")
