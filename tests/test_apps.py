@@ -7,6 +7,7 @@ import tomllib
 import psutil
 import pytest
 
+from onnx_matrix._apps.tree import Tree
 from samples import FAULTS, NEW, OLD, UNPINNED, Repository, runtime, wheel
 
 MENDED = "1.28.0"
@@ -200,6 +201,22 @@ def test_a_run_is_timed_and_kept_by_resume_until_a_file_changes(project):
     assert "2 cells kept" in project.run("matrix.toml", "--resume", code=1).stderr
     write(project, slow="print('ok')")
     assert "0 cells kept" in project.run("matrix.toml", "--resume", "--check-only", code=0).stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+@pytest.mark.parametrize("linked", ["data", "data/x.txt"])
+def test_a_change_behind_a_link_is_a_change_of_the_project(tmp_path, linked):
+    for folder in ("data", "project"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "project" / "link").symlink_to(tmp_path / linked)
+
+    def digest():
+        return Tree(tmp_path / "project", tmp_path / "copy", [], []).digest()
+
+    (tmp_path / "data" / "x.txt").write_text("1")
+    assert (before := digest()) == digest()
+    (tmp_path / "data" / "x.txt").write_text("-1")
+    assert digest() != before
 
 
 def test_a_stored_yes_does_not_hold_under_another_variable(project):

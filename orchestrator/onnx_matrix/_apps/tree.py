@@ -6,9 +6,12 @@ model that is reached through either kind.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -56,7 +59,17 @@ class Tree:
     def digest(self, folder: Path | None = None) -> str:
         """Of the sizes and times of the user's files, or of those under a folder."""
         prefix = "" if folder in (None, self.root) else f"{Path(str(folder)).relative_to(self.root).as_posix()}/"
-        return digest([item for item in self._files.items() if item[0].startswith(prefix)])
+        stamps = self._files | self._behind_links
+        return digest([item for item in stamps.items() if item[0].startswith(prefix)])
+
+    @functools.cached_property
+    def _behind_links(self) -> dict[str, Stamp]:
+        """The files that are reached through a link, in the tree or not."""
+        links = (self.root / name for name in self._files if (self.root / name).is_symlink())
+        files = [*itertools.islice((file for link in links for file in _files_at(link)), limits.APP_FILES + 1)]
+        if len(files) > limits.APP_FILES:  # Too many to look at, so they count as changed.
+            return {"": (time.time_ns(),)}
+        return {file.relative_to(self.root).as_posix(): _stamp(file.stat()) for file in sorted(files)}
 
     def inside(self, path: Path) -> Path:
         return self.copy / path.relative_to(self.root) if path.is_relative_to(self.root) else path
@@ -118,6 +131,18 @@ class Tree:
             place.symlink_to(os.path.relpath(aim, place.parent) if aim.is_relative_to(self.copy) else aim)
         else:
             shutil.copy2(source, place)
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    """The file itself, or all under a folder."""
+    if path.is_file():
+        yield path
+    for folder, folders, files in os.walk(path):
+        if _is_foreign({*folders, *files}):
+            folders.clear()
+        else:
+            folders[:] = {*folders} - _NEVER_COPIED
+            yield from (file for name in files if (file := Path(folder, name)).is_file())
 
 
 def _is_foreign(names: set[str]) -> bool:
