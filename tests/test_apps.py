@@ -4,6 +4,8 @@ import shutil
 import sys
 import tomllib
 
+import numpy as np
+import onnx
 import psutil
 import pytest
 
@@ -255,3 +257,25 @@ def test_pin_and_gate_run_the_application(project):
         assert len(repository.gate(code)["cells"]) == 2
     (project.folder / "inputs.npz").unlink()
     repository.gate(3)
+
+
+def test_the_gate_sees_an_applications_weights_under_any_name_and_refuses_those_of_dvc(project):
+    def save(weight):
+        weights = [onnx.numpy_helper.from_array(np.full(512, weight, "f"), "w")]
+        graph = onnx.parser.parse_graph("g () => (float[512] y) { y = Neg(w) }")
+        graph.initializer.extend(weights)
+        (project.folder / "weights.bin").unlink(missing_ok=True)
+        made = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+        onnx.save(made, project.folder / "m.onnx", save_as_external_data=True, location="weights.bin")
+
+    repository = Repository(project)
+    write(project, predict='print(ort.InferenceSession("m.onnx").run(None, {})[0][0])')
+    project.matrix(UNPINNED, app("predict"))
+    repository.write({"models.dvc": "outs:\n- md5: 1\n  path: models\n"})
+    save(1)
+    repository.commit()
+    save(2)
+    assert repository.gate(1)["cells"][1]["accuracy"]["reason"] == "stdout, line 1: -2.0, not -1.0"
+    save(1)
+    repository.write({"models.dvc": "outs:\n- md5: 2\n  path: models\n"})
+    assert [item["kind"] for item in repository.gate(3)["gate"]["refused"]] == ["unheld_by_app"]

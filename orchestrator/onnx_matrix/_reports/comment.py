@@ -29,6 +29,8 @@ _REFUSALS = {
     "name in the matrix; or give it expected outputs",
     "lost_pin": "{0} named {1} before this change, and no longer does. If it is cut short, restore it; or else give "
     "the matrix versions, or remove the runtime from it",
+    "unheld_by_app": "{0} stands for files that an application may load, and their old selves are not to be had. "
+    "Check the application's results by its own tests",
     "weights_unrecorded": "git does not hold {0}, so it may have changed. To have it compared, " + _RECORD,
     "weights_stale": "{0} is not the file whose hash was recorded. Fetch the right one, or " + _RECORD,
     "weights_changed": "{0} has another hash, and git does not hold its old self. To have it tested, give the model "

@@ -5,14 +5,18 @@ So a change of its own code, which is meant to change what it does, is held agai
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from onnx_matrix._commands.gate.models import external_files
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._envs.pin_files import is_pin_file
 from onnx_matrix._plan.apps import AppSpec
+from onnx_matrix._system.errors import BadInput, MatrixError
 from onnx_matrix._system.files import resolved_path
+from onnx_matrix_schemas.cells import Remark
 
 _OF_MODELS = (".onnx", ".ort", ".onnx_data", ".onnx.data")
 
@@ -23,9 +27,30 @@ def requirements_of(spec: AppSpec, repository: Repository) -> Name | None:
 
 
 def changed_models(repository: Repository) -> list[Name]:
-    """Those that were there before. One that is added changes nothing that ran."""
-    names = dict.fromkeys(repository.changed.values())
-    return [name for name in names if name.name.lower().endswith(_OF_MODELS) and repository.old_name(name)]
+    """With their external data. Only those that were there before: one that is added changes nothing that ran."""
+    names = [name for name in dict.fromkeys(repository.changed.values()) if repository.old_name(name)]
+    data = _external_data(repository, {folder for name in names for folder in name.parents})
+    return [name for name in names if name.name.lower().endswith(_OF_MODELS) or name in data]
+
+
+def _external_data(repository: Repository, folders: Collection[Name]) -> set[Name]:
+    found = set()
+    for name in repository.files:
+        if name.suffix.lower() == ".onnx" and name.parent in folders and (repository.root / name).is_file():
+            with contextlib.suppress(BadInput):
+                found |= {name.parent / location for location in external_files(repository.root / name)}
+    return found
+
+
+def unheld_models(repository: Repository) -> Iterator[Remark]:
+    """Changes to what an application may load, and whose old state cannot be put in its copy."""
+    for name in repository.changed:
+        if name.name.endswith((".dvc", "dvc.lock")) and repository.old_name(name):
+            yield Remark.of("unheld_by_app", name)
+        elif name in repository.submodules:
+            with contextlib.suppress(MatrixError):  # It is refused already.
+                if changed_models(repository.submodule(name)):
+                    yield Remark.of("unheld_by_app", name)
 
 
 def with_before(spec: AppSpec, repository: Repository, pin_files: Collection[Name], scratch: Path) -> AppSpec:

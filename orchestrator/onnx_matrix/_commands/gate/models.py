@@ -185,13 +185,13 @@ class OldModels:
 
     def _has_changed_data(self, path: Path, name: Name) -> bool:
         beside = {changed for changed in self._repository.changed if name.parent in changed.parents}
-        return bool(beside) and any(name.parent / location in beside for location in _external_files(path))
+        return bool(beside) and any(name.parent / location in beside for location in external_files(path))
 
     def _written(self, repository: Repository, name: Name) -> Path:
         copy = self._scratch / safe_name(str(repository.root / name)) / name.name
         if not copy.exists():
             repository.write_old(name, copy)
-            for location in (location for location in _external_files(copy) if ".." not in Name(location).parts):
+            for location in (location for location in external_files(copy) if ".." not in Name(location).parts):
                 if data := repository.old_name(name.parent / location):
                     repository.write_old(data, copy.parent / location)
                 elif (kept := repository.root / name.parent / location).is_file():  # A recorded hash speaks for it.
@@ -208,7 +208,7 @@ def unheld_files(spec: ModelSpec, repository: Repository | None) -> Iterator[tup
     elif not (builtin_name(spec.source) or spec.entry.not_tested):
         source, locations = Path(spec.source), list[str]()
         with contextlib.suppress(BadInput):
-            locations = _external_files(source)
+            locations = external_files(source)
         for path in (source, *(source.parent / location for location in locations)):
             names = [repository.name_of(path), repository.name_of(path.resolve())] if repository else []
             if not repository or any(name and not _is_held(name, repository) for name in names):
@@ -230,7 +230,7 @@ def _is_same(one: Model, other: Model) -> bool:
     return one.name == other.name if one.name and other.name else one.path == other.path
 
 
-def _external_files(path: Path) -> list[str]:
+def external_files(path: Path) -> list[str]:
     if path.suffix.lower() != ".onnx" or not path.stat().st_size:
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -243,7 +243,7 @@ def _external_files(path: Path) -> list[str]:
 
 def _is_same_content(old: Path, new: Path) -> bool:
     def hashes(path: Path) -> list[str | None]:
-        files = [path, *(path.parent / location for location in _external_files(path))]
+        files = [path, *(path.parent / location for location in external_files(path))]
         return [file_sha256(file) if file.is_file() else None for file in files]
 
     return new.is_file() and hashes(old) == hashes(new)
