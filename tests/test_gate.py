@@ -440,3 +440,19 @@ def test_a_damaged_pin_file_is_read_or_refused_with_its_name(written, data):
             assert all(versions(name, text)) or "onnxruntime" in text
         except MatrixError as error:
             assert str(error).startswith(f"{name}, ") and "line " in str(error)
+
+
+@pytest.mark.parametrize(
+    ("changed", "runs"), [("prep/deep.py", True), ("rows/a.txt", True), ("other.py", False), ("README.md", False)]
+)
+def test_a_model_runs_when_what_its_loader_reads_has_changed(repository, changed, runs):
+    files = {
+        "loader.py": "from prep import steps\ndef samples(): yield {'x': steps.feed()}\n",
+        "prep/steps.py": "import glob, numpy\nfrom . import deep\nglob.glob('rows/*')\n"
+        "def feed(): return numpy.ones(300, 'f')\n",
+    }
+    repository.write({**files, "prep/deep.py": "", changed: ""})
+    repository.project.matrix(UNPINNED, model("scale.onnx", 'samples = "loader.py"'))
+    repository.commit()
+    repository.write({changed: "# another\n"})
+    assert bool(repository.gate(0)["cells"]) == runs

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from onnx_matrix._commands.gate.loaders import reaches_loader
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._commands.gate.weights import Records
 from onnx_matrix._models.sources import builtin_name, hub_address
@@ -98,6 +99,9 @@ class OldModels:
             return True
         moved = {key for key in files if self._was_only_moved(getattr(old, key), getattr(entry, key), spec.folder)}
         if any(getattr(entry, key) != getattr(old, key) for key in files if key not in moved):
+            return True
+        loader, function = loader_of(entry.samples or "")
+        if function and reaches_loader(repository, resolved_path(loader, spec.folder)):
             return True
         texts = [loader_of(text)[0] for key in files if key not in moved and (text := getattr(entry, key))]
         paths = [*spec.data_sets, *(resolved_path(text, spec.folder) for text in texts)]
