@@ -7,6 +7,7 @@ import threading
 import time
 
 import numpy as np
+import onnx
 import pytest
 
 from onnx_matrix._compare.operators import Kernel, account_for, cause_among, differences
@@ -75,6 +76,14 @@ def test_a_short_call_is_timed_at_a_large_size_unless_its_size_is_given(project)
     free, fixed = (cell["latency"] for cell in project.cells()[1::2])
     assert (free["large"]["size"], fixed["large"]) == ("batch = 64", None)
     assert free["large"]["p50_ms"] > 5 * free["p50_ms"]
+
+
+def test_a_cost_that_grows_with_the_square_of_a_size_is_not_taken_to_the_largest(project):
+    graph = "(float[n,8] x) => (float[n,8] y) { t = Transpose(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {graph}'), project.folder / "m.onnx")
+    project.matrix(runtime(OLD, NEW), model("m.onnx"), measure=f"{ONLY_TIMED}\nbudget = 1\nmemory_limit_mb = 1000")
+    cell = project.cells()[1]
+    assert 256 <= int(cell["latency"]["large"]["size"].removeprefix("n = ")) <= 4096
 
 
 def test_what_goes_wrong_only_at_the_large_size_is_told(project):

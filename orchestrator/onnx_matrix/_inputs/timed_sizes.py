@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from onnx_matrix._models.tensors import Values
 
 # Past a processor's caches, every kernel runs at the speed of memory.
 _MOST_BYTES = 2 * 1024**2
+STEP = 4
+"""Each size is at most so many times the one before it."""
 
 
 class TimedSizes:
@@ -30,14 +33,15 @@ class TimedSizes:
         with np.errstate(all="ignore"):
             return Sizes(Start(self._subject, self._sample, self._seed))
 
-    def large(self, output_bytes: int) -> list[Sample]:
-        """One for each dimension that may grow. The model may refuse any of them."""
-        factor = _MOST_BYTES // max(1, self._sample.size, output_bytes)
-        return self._grown(factor) if factor > 1 else []
+    def large(self, output_bytes: int) -> Iterator[Iterator[Sample]]:
+        """For each dimension that may grow, ever larger samples. The model may refuse any of them."""
+        factors = [_MOST_BYTES // max(1, self._sample.size, output_bytes)]
+        while factors[0] > STEP:
+            factors.insert(0, -(-factors[0] // STEP))
+        return self._grown(factors)
 
     def batch(self) -> Values | None:
-        return next((sample.calls[0] for sample in self._grown(2, only_ones=True)), None)
+        return next((sample.calls[0] for samples in self._grown([2], only_ones=True) for sample in samples), None)
 
-    def _grown(self, factor: int, only_ones: bool = False) -> list[Sample]:
-        with np.errstate(all="ignore"):
-            return [*self._sizes.grown(factor, self._subject.entry.dims, only_ones)] if self._sizes else []
+    def _grown(self, factors: list[int], only_ones: bool = False) -> Iterator[Iterator[Sample]]:
+        return self._sizes.grown(factors, self._subject.entry.dims, only_ones) if self._sizes else iter(())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 from collections.abc import Sequence
 
@@ -9,18 +10,19 @@ from onnx_matrix._compare.evidence import Evidence, Failure
 from onnx_matrix._compare.latency import margin_for, samples_of
 from onnx_matrix._execute.checker import Check
 from onnx_matrix._execute.confirm import TRIES, Attempt, afresh, settle
+from onnx_matrix._execute.restarting import RestartingSession
 from onnx_matrix._inputs.probes import Probe
-from onnx_matrix._inputs.timed_sizes import TimedSizes
+from onnx_matrix._inputs.timed_sizes import STEP, TimedSizes
 from onnx_matrix._models.samples import Sample
 from onnx_matrix._sessions.lab import Lab
-from onnx_matrix._sessions.observe import Observation, observe
+from onnx_matrix._sessions.observe import Observation
 from onnx_matrix._timing.measure import Benchmark
 from onnx_matrix._timing.timed_case import TimedCase
 from onnx_matrix._verdict.judge import Ruling
 from onnx_matrix._verdict.ledger import Ledger
 from onnx_matrix_schemas.cells import LargeSize, Remark
 
-_LONGEST_CALL_MS = 50
+_LONGEST_CALL_MS, _CALLS = 50, 3
 
 
 def at_a_large_size(
@@ -65,15 +67,29 @@ def at_a_large_size(
 def _first_taken(
     lab: Lab, check: Check, baseline: TimedCase, others: Sequence[TimedCase], sizes: TimedSizes
 ) -> Sample | None:
-    """A size that the baseline refuses is none of the model's, and needs no word."""
-    for sample in sizes.large(check.seen[baseline.target.id].output_bytes):
-        evidence = observe(lab, baseline.case.measured(), sample).evidence
-        if not evidence.failure and evidence.ms[0] < _LONGEST_CALL_MS:
-            return sample
-        if evidence.failure and evidence.failure.status != "run_error":
-            remark = Remark.of("large_size_untimed", sample.source, baseline.target.id, evidence.failure)
-            for item in others:
-                check.drafts[item.target.id].ledger.remarks.append(remark)
+    """The largest size that is quick, of the first dimension that has one.
+
+    It is reached in steps, since time and memory may grow with the square of a size, as in attention. A size that the
+    baseline refuses is none of the model's, and needs no word.
+    """
+    seen = check.seen[baseline.target.id]
+    with RestartingSession(lab, seen._replace(case=baseline.case.measured())) as session:
+        for samples in sizes.large(seen.output_bytes):
+            taken, failure = None, None
+            for sample in samples:
+                # The first call at a size may compile, and any may stall.
+                evidence = session.run(dataclasses.replace(sample, calls=sample.calls * _CALLS))
+                if not evidence or (failure := evidence.failure):
+                    break
+                taken = sample if min(evidence.ms) < _LONGEST_CALL_MS else taken
+                if min(evidence.ms) * STEP**2 > _LONGEST_CALL_MS:
+                    break
+            if failure and failure.status != "run_error":
+                remark = Remark.of("large_size_untimed", sample.source, baseline.target.id, failure)
+                for item in others:
+                    check.drafts[item.target.id].ledger.remarks.append(remark)
+            if taken:
+                return taken
     return None
 
 

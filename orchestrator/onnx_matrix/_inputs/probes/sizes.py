@@ -42,12 +42,19 @@ class Sizes:
             for size in dict.fromkeys(size for size in wanted if size not in (0, now)):
                 yield from self._probe(f"{names[0]} = {size}", self._affordable(dict.fromkeys(names, size)))
 
-    def grown(self, factor: int, kept: Collection[str], only_ones: bool) -> Iterator[Sample]:
-        for names in (names for names in self._groups if not any(name in kept for name in names)):
-            now = self._now[names[0]]
-            size = now * factor if now == 1 else min(now * factor, self._start.dimensions.most_tokens or now * factor)
-            if size > now and (now == 1 or not only_ones):
-                yield from (probe.sample for probe in self._probe(f"{names[0]} = {size}", dict.fromkeys(names, size)))
+    def grown(self, factors: Sequence[int], kept: Collection[str], only_ones: bool) -> Iterator[Iterator[Sample]]:
+        """For each dimension, a sample at each factor. They are made as they are asked for."""
+        for names in self._groups:
+            if not any(name in kept for name in names) and (self._now[names[0]] == 1 or not only_ones):
+                yield self._grown(names, factors)
+
+    def _grown(self, names: list[str], factors: Sequence[int]) -> Iterator[Sample]:
+        now = self._now[names[0]]
+        most = now > 1 and self._start.dimensions.most_tokens
+        for size in dict.fromkeys(min(now * factor, most or now * factor) for factor in factors):
+            with np.errstate(all="ignore"):
+                probes = [*self._probe(f"{names[0]} = {size}", dict.fromkeys(names, size))] if size > now else []
+            yield from (probe.sample for probe in probes)
 
     def empty(self) -> Iterator[Probe]:
         for names in (names for names in self._groups if self._now[names[0]]):
