@@ -54,7 +54,9 @@ class ProjectEnvironment:
         omit = sorted({*packaging.never_installed, *(packaging.rivals - {packaging.distribution})})
         platform = plain.foreign_machine and wheel_platform(plain.foreign_machine)
         asked = [wanted, python, platform, others(self.pins), omit, plain.wheel_hashes, index_identity(), date.today()]
-        remembered, lines = cache_folder("resolved") / f"project-{digest(asked)[:24]}.json", None
+        urls = filter(None, (Requirement(text).url for text in wanted))
+        local = {url: wheel_hash(url) for url in urls if url.startswith("file:") and url.endswith(".whl")}
+        remembered, lines = cache_folder("resolved") / f"project-{digest([asked, local])[:24]}.json", None
         with contextlib.suppress(OSError, ValueError):
             lines = json.loads(remembered.read_bytes())
         wheels_of = packaging.distribution if self.requirements and not platform else ":all:"
@@ -62,9 +64,9 @@ class ProjectEnvironment:
             wanted, python, platform, omit=omit, constraints=others(self.pins), overrides=swapped, wheels_of=wheels_of
         )
         direct = {str(canonicalize_name(pin.name)): pin.url for pin in pins if pin.url}
-        # A URL may hold a password, and the cache gets shared.
+        # Any other URL may hold a password, and the cache gets shared.
         with contextlib.suppress(OSError):
-            if not (lines or direct):
+            if not lines and {*direct.values()} <= local.keys():
                 write_atomic(remembered, json.dumps([*map(str, pins)]).encode())
         packages = {str(canonicalize_name(pin.name)): uv.version_of(pin) for pin in pins}
         hashes = tuple(map(wheel_hash, direct.values()))
