@@ -62,6 +62,16 @@ def test_saturation_shows_on_avx2_alone_and_a_native_run_points_there(project):
     ]
 
 
+@emulated
+def test_kernels_that_are_chosen_for_the_host_do_not_break_an_emulated_target(project):
+    project.environment |= {"OPENBLAS_CORETYPE": "Haswell", "NPY_ENABLE_CPU_FEATURES": "X86_V3"}
+    (project.folder / "requirements.txt").write_text(f"onnxruntime=={NEW}\n")
+    (project.folder / "dot.py").write_text("import numpy, onnxruntime\nprint(numpy.ones(64) @ numpy.ones(64))")
+    entries = model(one_op(project.folder / "m.onnx")), '[[app]]\ncommand = ["python", "dot.py"]\n'
+    project.matrix(runtime(NEW, extra='processors = "nehalem"'), *entries, measure="latency = false\nprobe = false")
+    assert [cell["status"] for cell in project.cells()] == ["ok", "ok"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the emulator")
 @pytest.mark.parametrize(("version", "mend"), [(None, "apt-get install"), ("3.1.0", "needs qemu 4.2 or later")])
 def test_an_emulator_that_is_missing_or_old_is_unknown_with_the_command(project, version, mend):

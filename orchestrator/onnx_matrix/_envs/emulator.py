@@ -20,6 +20,15 @@ SLOWER_BY = 100
 """At the least."""
 # qemu looks for every path in its prefix first, so that must hold only what the guest cannot take from the host.
 _LIBRARIES = ("lib", "lib64", "usr/lib", "usr/lib64")
+# These choose kernels for the host, whose instructions the guest may lack. A cap on the instructions does no harm.
+_KERNELS_OF_THE_HOST = (
+    "OPENBLAS_CORETYPE",
+    "BLIS_ARCH_TYPE",
+    "MKL_DEBUG_CPU_TYPE",
+    "ATEN_CPU_CAPABILITY",
+    "NPY_ENABLE_CPU_FEATURES",
+    "NPY_DISABLE_CPU_FEATURES",
+)
 _INSTALL = "sudo apt-get install --no-install-recommends qemu-user"
 
 
@@ -53,7 +62,7 @@ def _version_of(program: str) -> tuple[int, ...]:
 def launcher_for(name: str, venv: Path, real_python: Path, sysroot: Sysroot | None) -> tuple[str, ...]:
     """It also becomes the venv's python, so that an application's child processes are emulated too."""
     processor, python = PROCESSORS[name], venv / "bin" / "python"
-    launcher = [emulator_for(name), "-cpu", processor.qemu_cpu]
+    launcher = [emulator_for(name), "-cpu", processor.qemu_cpu, "-U", ",".join(_KERNELS_OF_THE_HOST)]
     if sysroot or processor.features:
         prefix = venv / "guest"
         (prefix / "usr").mkdir(parents=True, exist_ok=True)
