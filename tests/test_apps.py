@@ -67,7 +67,7 @@ def test_a_coarse_time_and_an_ignored_pattern_are_no_difference(project):
     work = "t, cpu = time.time(), time.process_time()\nwhile time.process_time() < cpu + 0.7: pass\n"
     write(
         project,
-        coarse=work + 'print("cat, took", round(time.time() - t) + is_new, "s")',
+        coarse=work + 'print("cat, took", round(time.time() - t) + 60 * is_new, "s")',
         ids='print("request", "b" if is_new else "a", "cat")',
     )
     cells = candidates(project, 0, app("coarse"), app("ids", r"ignore = ['request \w+']"))
