@@ -45,6 +45,8 @@ from onnx_matrix_schemas import wire
 
 READY = "ready.json"
 _PROOF_TIMEOUT_S = 300
+# Over half of a venv's files. Bytecode is checked by Python itself.
+_NEVER_LOADED = re.compile(r"^\.\.|^(numpy|sympy|mpmath)/(.*/)?tests/|\.(pyc|pyi|h)$")
 # Two threads that each stat thousands of files spend most of their time handing the GIL to and fro.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -267,7 +269,7 @@ def _first_unlike_its_record(venv: Path, trusted_until: float) -> str | None:
         site = str(record.parent.parent)
         try:
             for name, checksum, size in csv.reader(record.read_text(encoding="utf-8").splitlines()):
-                if not size or not checksum.startswith("sha256=") or name.endswith(".pyc") or name.startswith(".."):
+                if not size or not checksum.startswith("sha256=") or _NEVER_LOADED.search(name):
                     continue
                 path = os.path.join(site, name)
                 stat = os.stat(path)
