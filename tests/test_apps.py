@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+import uv
 
 from onnx_matrix._apps.tree import Tree
 from samples import FAULTS, NEW, OLD, UNPINNED, Repository, runtime, wheel
@@ -279,3 +280,22 @@ def test_the_gate_sees_an_applications_weights_under_any_name_and_refuses_those_
     save(1)
     repository.write({"models.dvc": "outs:\n- md5: 2\n  path: models\n"})
     assert [item["kind"] for item in repository.gate(3)["gate"]["refused"]] == ["unheld_by_app"]
+
+
+def test_another_copy_of_the_runtime_is_no_yes_for_this_one(project):
+    (project.folder / "package" / "onnxruntime").mkdir(parents=True)
+    (project.folder / "package" / "onnxruntime" / "__init__.py").write_text("__version__ = '1.0'")
+    write(project)
+    (project.folder / "vendored.py").write_text("import sys\nsys.path.insert(0, 'package')\n" + START + "print('cat')")
+    cell = candidates(project, 3, app("vendored"))["vendored"]
+    assert "loaded onnxruntime 1.0 from" in cell["message"] and "onnx-matrix-" not in cell["message"]
+
+
+def test_a_command_that_installs_the_pinned_release_is_unknown_and_spoils_no_later_run(project):
+    install = [uv.find_uv_bin(), "pip", "install", "-q", "-r", "requirements.txt"]
+    installs = f"subprocess.check_call({install})\nsubprocess.check_call([sys.executable, 'predict.py'])"
+    write(project, installs=installs, predict=PREDICT + "print(y)")
+    # So that no other test shares these environments.
+    (project.folder / "requirements.txt").write_text(f"onnxruntime=={OLD}\nsix==1.15.0\n")
+    cells = candidates(project, 1, app("installs"), app("predict"))
+    assert "installs or removes packages" in cells["installs"]["message"] and cells["predict"]["verdict"] == "mismatch"

@@ -24,6 +24,7 @@ from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import TEMPORARY
 from onnx_matrix._compare.written import Written, written
 from onnx_matrix._envs.project_files import ProjectFiles, read_project
+from onnx_matrix._envs.venvs import installed_in
 from onnx_matrix._plan.apps import AppSpec
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._runtimes import telemetry_off
@@ -162,28 +163,45 @@ class Application(contextlib.ExitStack):
 
     def run(self, side: Side, seconds: float, is_held_back: bool = False, spool: Path | None = None) -> AppRun:
         """With ``spool``, its models' calls are recorded there."""
-        assert side.python and side.target.recipe
-        scratch, folder, venv = self._scratch, self.tree.inside(self._folder), side.python.parents[1]
+        assert side.target.recipe
         with self.guard:
+            try:
+                side.python = self._lab.environments.get(side.target.recipe).python  # It may have been rebuilt.
+            except EnvError as error:
+                return AppRun(failure_to_build(error, side.target))
+            scratch, folder, venv = self._scratch, self.tree.inside(self._folder), side.python.parents[1]
             self._restore(side)
             shutil.rmtree(scratch / "tmp", ignore_errors=True)
             (scratch / "tmp").mkdir(exist_ok=True)
             (events := scratch / "events").unlink(missing_ok=True)
             install_hook(scratch / "hook", [side.target.kind.implementation], spool, events)
-            variables = self._variables(side, folder, events)
+            variables, installed = self._variables(side, folder, events), installed_in(venv)
             try:
                 command = self._words(side.python, variables["PATH"], folder)
                 done = run_once(command, variables, folder, seconds, self._lab.settings.memory_limit_mb, is_held_back)
             except OSError as error:
                 problem = Remark.of("app_not_started", self._command[0])
                 return AppRun(Failure("bad_input", error.strerror or str(error)), problem)
+            if installed_in(venv) != installed:
+                self._rebuild(side)
+                return AppRun(Failure("bad_input", ""), Remark.of("app_installs"))
             neutral = functools.partial(self._neutral, side)
             stderr = self._as_the_users(done.stderr.decode(errors="replace"), venv)
-            run = read_run(done, events_in(events), stderr, side.target, venv, self._lab.show_data)
+            noted = events_in(events)
+            for loaded in noted["loaded"]:
+                loaded[1] = str(self.tree.outside(Path(loaded[1])))
+            run = read_run(done, noted, stderr, side.target, venv, self._lab.show_data)
             if not run.failure:
                 self._read_parts(run, around_pytest(done.stdout), stderr, neutral)
             run.tests = run.tests and {self._as_the_users(name, venv): ended for name, ended in run.tests.items()}
             return run
+
+    def _rebuild(self, side: Side) -> None:
+        """At once, since models and other applications may share its environment."""
+        assert side.target.recipe
+        environments, recipe = self._lab.environments, side.target.recipe
+        with contextlib.suppress(EnvError):  # Whoever needs it next reports that.
+            environments.get(recipe, suspect=environments.get(recipe))
 
     def _variables(self, side: Side, folder: Path, events: Path) -> dict[str, str]:
         assert side.python and side.target.recipe

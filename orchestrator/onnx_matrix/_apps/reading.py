@@ -116,16 +116,27 @@ def _note_failure(run: AppRun, done: Finished, events: Events, stderr: str, show
 def _note_where(run: AppRun, events: Events, target: Target, venv: Path) -> None:
     """The application chooses its own providers, so a device counts only if its sessions name it."""
     info, sessions = target.info, [text.lower().replace("dml", "directml") for text in events["session"]]
-    is_ours = [os.path.realpath(prefix) == os.path.realpath(venv) for prefix in events["loaded"]]
+    is_ours = [os.path.realpath(prefix) == os.path.realpath(venv) for prefix, _, _ in events["loaded"]]
+    copies = [(version, folder) for _, folder, version in events["loaded"] if not _is_of(target, venv, folder, version)]
     wanted = info.provider or (info.device if info.device not in ("cpu", "auto") else None)
     has_failed_tests = any(outcome == "failed" for outcome, _ in (run.tests or {}).values())
     if not (is_ours or (events["sought"] and has_failed_tests)):
         run.failure, run.problem = Failure("bad_input", ""), Remark.of("app_never_loaded", target.kind.implementation)
     elif not all(is_ours):
         run.failure, run.problem = Failure("bad_input", ""), Remark.of("app_other_python", target.kind.implementation)
+    elif copies:
+        remark = Remark.of("app_other_copy", target.kind.implementation, *copies[0])
+        run.failure, run.problem = Failure("bad_input", ""), remark
     elif wanted and not any(wanted in text for text in sessions):
         run.failure, run.problem = Failure("fallback", ""), Remark.of("app_other_device", wanted)
     else:
         # A provider that has several devices does not say which it took.
         known = target.kind.providers.get(info.provider or "")
         run.device_used = None if known and known.devices[1:] else info.device
+
+
+def _is_of(target: Target, venv: Path, folder: str, version: str) -> bool:
+    """A user's own interpreter may keep its packages anywhere."""
+    if target.recipe and target.recipe.interpreter:
+        return version.startswith(target.info.version)
+    return Path(folder).is_relative_to(venv.resolve())

@@ -2,7 +2,7 @@
 
 envs/KEY.lock          held to build, lease or remove one
 envs/KEY/ATTEMPT/      a venv; each try has its own, since a killed run's uv may still be writing
-envs/KEY/ready.json    names the attempt that passed an inference; written last
+envs/KEY/ready.json    names the attempt that passed an inference, and what it holds; written last
 envs/KEY/*.lease       locked by each run that uses it
 """
 
@@ -75,7 +75,7 @@ class Environments:
                 os.unlink(lease.lock_file)
 
     def get(self, recipe: Recipe, *, suspect: Environment | None = None) -> Environment:
-        """``suspect`` is one whose runner just failed to start; it is checked again."""
+        """``suspect`` is one that was changed, or whose runner just failed to start; it is checked again."""
         key = recipe.key
         with self._guards[key]:
             if key not in self._known or self._known[key] is suspect:
@@ -142,7 +142,7 @@ class Environments:
             shutil.rmtree(venv, ignore_errors=True)
             raise
         marker = {"venv": venv.name, "python": recipe.python, "packages": recipe.packages, "emulated": recipe.emulated}
-        write_atomic(home / READY, json.dumps(marker).encode(), durable=True)
+        write_atomic(home / READY, json.dumps({**marker, "installed": installed_in(venv)}).encode(), durable=True)
         return venv
 
 
@@ -246,13 +246,20 @@ def _home_of(venv: Path) -> Path:
     return Path((venv / "pyvenv.cfg").read_text(encoding="utf-8").partition("home = ")[2].splitlines()[0])
 
 
+def installed_in(venv: Path) -> list[str]:
+    """Each package with its version. An application's own script may install others."""
+    found = (*venv.glob("lib/python*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info"))
+    return sorted(path.name for path in found)
+
+
 def _marked_ready(home: Path) -> Path | None:
     try:
-        venv = home / str(json.loads((home / READY).read_bytes())["venv"])
-        base = _home_of(venv)
+        marker = json.loads((home / READY).read_bytes())
+        venv = home / str(marker["venv"])
+        base, is_as_built = _home_of(venv), marker["installed"] == installed_in(venv)
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    return venv if os.path.isdir(base) else None
+    return venv if is_as_built and os.path.isdir(base) else None
 
 
 def _first_damaged_file(venv: Path, trusted_until: float) -> str | None:

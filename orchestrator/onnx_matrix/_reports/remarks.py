@@ -73,6 +73,9 @@ _WORDS = {
     "app_never_loaded": "it never loaded {0}, so it shows nothing of this release. It must import that, in a Python "
     "that reads PYTHONPATH (not with -I, -E or -S)",
     "app_other_python": "it loaded {0} in another Python than this target's; have it start python by that name",
+    "app_other_copy": "it loaded {0} {1} from {2}, and not this target's; take that folder off PYTHONPATH or sys.path",
+    "app_installs": "it installs or removes packages, so it may not have run this release. Take that step out of the "
+    "command: the project's packages are installed for it",
     "app_other_device": "none of its sessions ran on {0}; the application chooses its own providers and devices",
     "app_no_output": "it wrote no file that matches {0}; mend that entry of outputs",
     "app_own_settings": "an application makes its own sessions, so the runtime entry's settings are not used",

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,8 @@ def note(path: str, event: str, value: object) -> None:
 
 
 def watch(path: str, module: Any) -> None:
-    note(path, "loaded", sys.prefix)
+    folder = os.path.realpath(os.path.dirname(getattr(module, "__file__", None) or ""))
+    note(path, "loaded", [sys.prefix, folder, str(getattr(module, "__version__", ""))])
     atexit.register(lambda: note(path, "exiting", _peak_memory_mb()))
     with contextlib.suppress(AttributeError, TypeError):
         if module.__name__ == "onnxruntime":
