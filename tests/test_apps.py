@@ -299,3 +299,12 @@ def test_a_command_that_installs_the_pinned_release_is_unknown_and_spoils_no_lat
     (project.folder / "requirements.txt").write_text(f"onnxruntime=={OLD}\nsix==1.15.0\n")
     cells = candidates(project, 1, app("installs"), app("predict"))
     assert "installs or removes packages" in cells["installs"]["message"] and cells["predict"]["verdict"] == "mismatch"
+
+
+def test_a_projects_own_results_folder_is_left_to_it(project):
+    write(project, saves='open("results/p.txt", "w").write("cat")')
+    (mine := project.folder / "results" / "report.html").parent.mkdir()
+    mine.write_text("mine")
+    assert candidates(project, 0, app("saves"))["saves"]["verdict"] == "pass"
+    assert "report.html: no run wrote this file" in project.run("matrix.toml", "--out", "results", code=2).stderr
+    assert [*mine.parent.iterdir()] == [mine] and mine.read_text() == "mine"

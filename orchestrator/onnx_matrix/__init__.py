@@ -104,13 +104,15 @@ def _planned(matrix: _Path, out: _Path | None, versions: Sequence[str]) -> tuple
 
     from onnx_matrix._commands.run import Options, plan_for
     from onnx_matrix._plan.overrides import matrix_of
+    from onnx_matrix._store.folder import ResultsFolder
     from onnx_matrix._system.progress import Progress
 
     if not all(isinstance(version, str) for version in _listed(versions)):
         raise MatrixError("versions: put each in quotes; unquoted, 1.20 is the number 1.2")
     file = matrix_of([os.fspath(matrix)], _listed(versions))
     command = [os.fspath(matrix), *(word for version in _listed(versions) for word in ("-r", version))]
-    return plan_for(file, Progress()), Options(file.folder / "results" if out is None else Path(out), command=command)
+    folder = ResultsFolder.default_in(file.folder, bool(file.matrix.app)).path if out is None else Path(out)
+    return plan_for(file, Progress()), Options(folder, command=command)
 
 
 def _listed(given: Sequence[str]) -> Sequence[str]:

@@ -94,6 +94,7 @@ def named_matrix(
 ) -> Named:
     """``measure`` overrides that table's keys; None leaves one alone."""
     from onnx_matrix._plan.overrides import matrix_for, matrix_of, on_processors
+    from onnx_matrix._store.folder import ResultsFolder
 
     meta = click.get_current_context().meta
     app, processors = meta.get(COMMAND, []), meta.get(_PROCESSORS, ())
@@ -109,7 +110,8 @@ def named_matrix(
         *sources,
         *(word for flag, values in flags for value in values for word in (flag, value)),
     ]
-    folder = out.expanduser() if out else (file.path.parent if file.path else Path()) / "results"
+    usual = ResultsFolder.default_in(file.path.parent if file.path else Path(), bool(file.matrix.app))
+    folder = out.expanduser() if out else usual.path
     return Named(file, folder, [*command, *(["--out", str(out)] if out else []), *(["--", *app] if app else [])])
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_matrix._reports.publish import publish
+from onnx_matrix._reports.publish import check_replaceable, publish
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.join import join
 from onnx_matrix._store.recorder import put_last, store_whole
@@ -16,6 +16,7 @@ from onnx_matrix_schemas.results import Report, Run
 
 def merge_folders(folders: Sequence[Path], out: Path, only_new: bool) -> Report:
     sources, results = [*map(ResultsFolder.named_by, folders)], ResultsFolder(out)
+    check_replaceable(results)
     run = _without_leftovers(_newest_runs(sources, results.warnings), results)
     run.only_new |= only_new
     # The commands that reports suggest must name the joined folder, not a shard's.

@@ -17,7 +17,7 @@ from onnx_matrix._reports.spreadsheet import spreadsheet
 from onnx_matrix._store.documents import as_stored, write_file
 from onnx_matrix._store.folder import ResultsFolder
 from onnx_matrix._store.history import History
-from onnx_matrix._system.errors import StoreError
+from onnx_matrix._system.errors import MatrixError, StoreError
 from onnx_matrix._system.files import write_atomic
 from onnx_matrix_schemas.results import Report, Run
 
@@ -42,8 +42,18 @@ FORMATS: dict[str, tuple[str, Callable[[Report, History], bytes]]] = {
 }
 
 
+def check_replaceable(folder: ResultsFolder) -> None:
+    """Raises MatrixError if publishing there would overwrite the reports of another tool."""
+    for path in (folder.path / name for name, _ in FORMATS.values()):
+        if os.path.isfile(path) and os.path.getsize(path) and not folder.is_in_use:
+            raise MatrixError(
+                f"{path}: no run wrote this file, and one would replace it; move it, or give another --out"
+            )
+
+
 def withdraw(folder: ResultsFolder, notice: str) -> None:
     """Sets the earlier reports aside, so that none looks current if this command is killed."""
+    check_replaceable(folder)
     there = [name for name, _ in FORMATS.values() if os.path.isfile(folder.path / name)]
     if "report.json" not in there:
         return

@@ -35,6 +35,17 @@ class ResultsFolder:
         """A user may name the folder, or a file in it."""
         return cls(path.parent if path.is_file() else path)
 
+    @classmethod
+    def default_in(cls, parent: Path, has_apps: bool) -> ResultsFolder:
+        """A results folder is not copied for applications, so a project's own of that name is left to them."""
+        usual, other = cls(parent / "results"), cls(parent / "onnx-matrix-results")
+        return other if has_apps and (other.is_in_use or (usual.path.is_dir() and not usual.is_in_use)) else usual
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a run has stored anything here."""
+        return os.path.exists(self.latest) or (os.path.isdir(self.runs) and os.path.exists(self.path / ".lock"))
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         lock = FileLock(self.path / ".lock")
