@@ -1,5 +1,6 @@
 """Whole applications, on real releases, in their projects' own environments."""
 
+import json
 import shutil
 import sys
 import tomllib
@@ -308,3 +309,16 @@ def test_a_projects_own_results_folder_is_left_to_it(project):
     assert candidates(project, 0, app("saves"))["saves"]["verdict"] == "pass"
     assert "report.html: no run wrote this file" in project.run("matrix.toml", "--out", "results", code=2).stderr
     assert [*mine.parent.iterdir()] == [mine] and mine.read_text() == "mine"
+
+
+def test_an_absolute_path_in_the_command_never_leads_to_the_users_file(project):
+    write(project, saves='print("saved", os.listdir(sys.argv[2]))\nopen(sys.argv[1], "w").write(str(is_new))')
+    files, entries = [project.folder / name / "p.txt" for name in ("data v2", "out")], []
+    (data := project.folder / "data").mkdir()
+    for file in files:
+        file.parent.mkdir()
+        file.write_text("mine")
+        command = json.dumps(["python", "saves.py", str(file), str(data)])
+        entries.append(f'[[app]]\nname = "{len(entries)}"\ncommand = {command}\nleave_out = ["out", "data"]\n')
+    assert [cell["verdict"] for cell in candidates(project, 3, *entries).values()] == ["unknown"] * 2
+    assert [file.read_text() for file in files] == ["mine"] * 2

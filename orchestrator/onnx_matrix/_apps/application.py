@@ -84,6 +84,8 @@ class Application(contextlib.ExitStack):
         self.tree = Tree(root, self._scratch / "project" / root.name, leave_out, [cache_root(), self._scratch])
         for file in (place / ".env" for place in (self._folder, root) if (place / ".env").is_file()):
             remember_assigned(file.read_text(errors="replace").splitlines())
+        # It may write to a file that its command names, so that is copied even from a folder that is left out.
+        self.tree.add_files([Path(word.rpartition("=")[2]) for word in self._command[1:]])
         # A link to where it writes would lead out of the copy.
         self.tree.unlink_outwards([self._folder / text for text in entry.outputs])
         self._sides: dict[tuple[str, str, bool], Side] = {}
@@ -223,11 +225,15 @@ class Application(contextlib.ExitStack):
         """With each path into the user's tree leading into the copy, unless it names what was not copied."""
 
         def moved(found: re.Match[str]) -> str:
-            copied = str(self.tree.copy) + found[1]
-            return found[0] if os.path.exists(found[0]) and not os.path.lexists(copied) else copied
+            root, rest = found[0], re.split(r"[:;\"']", text[found.end() :])[0]
+            # A space may be part of the path, or end it.
+            readings = (rest[: end.start()] for end in [*re.finditer(r"\s|/|$", rest)][::-1])
+            path = next((path for path in readings if os.path.exists(root + path)), "")
+            is_whole = not rest[len(path) :].startswith("/")
+            return root if is_whole and not os.path.lexists(f"{self.tree.copy}{path}") else str(self.tree.copy)
 
         roots = "|".join(re.escape(str(root)) for root in {self.tree.root, self._root_as_named})
-        return re.sub(rf"(?<![\w/.])(?:{roots})(?![\w.-])([^\s:;\"']*)", moved, text)
+        return re.sub(rf"(?<![\w/.])(?:{roots})(?![\w.-])", moved, text)
 
     @property
     def _root_as_named(self) -> Path:

@@ -95,6 +95,13 @@ class Tree:
             self._place(source, self.copy / name)
             self._placed[name] = source, _stamp((self.copy / name).lstat())
 
+    def add_files(self, paths: Sequence[Path]) -> None:
+        """Those that are absolute, and files of the tree."""
+        for path in (path.resolve() for path in paths if path.is_absolute() and os.path.isfile(path)):
+            if path.is_relative_to(self.root):
+                facts = path.stat()
+                self._files[path.relative_to(self.root).as_posix()] = facts.st_size, facts.st_mtime_ns
+
     def unlink_outwards(self, outputs: Sequence[Path]) -> None:
         """A link that these paths go through, and that leaves the tree, becomes an empty folder in the copy."""
         for path in (part for output in outputs for part in (output, *output.parents)):
