@@ -322,3 +322,10 @@ def test_an_absolute_path_in_the_command_never_leads_to_the_users_file(project):
         entries.append(f'[[app]]\nname = "{len(entries)}"\ncommand = {command}\nleave_out = ["out", "data"]\n')
     assert [cell["verdict"] for cell in candidates(project, 3, *entries).values()] == ["unknown"] * 2
     assert [file.read_text() for file in files] == ["mine"] * 2
+
+
+def test_a_script_may_set_its_own_pythonpath(project):
+    start = "subprocess.run([sys.executable, 'predict.py'], env={**os.environ, 'PYTHONPATH': '.'})"
+    write(project, predict=PREDICT + "print(y)")
+    (project.folder / "wrapper.py").write_text(f"import os, subprocess, sys\n{start}")
+    assert candidates(project, 1, app("wrapper"))["wrapper"]["verdict"] == "mismatch"

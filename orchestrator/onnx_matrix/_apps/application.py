@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
-from onnx_matrix._apps.hook import PYTEST_PLUGIN, install_hook, with_hook
+from onnx_matrix._apps.hook import PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
 from onnx_matrix._apps.reading import around_pytest, events_in, logged, read_run
 from onnx_matrix._apps.running import run_once
 from onnx_matrix._apps.tree import Tree
@@ -177,6 +177,8 @@ class Application(contextlib.ExitStack):
             (scratch / "tmp").mkdir(exist_ok=True)
             (events := scratch / "events").unlink(missing_ok=True)
             install_hook(scratch / "hook", [side.target.kind.implementation], spool, events)
+            if not side.target.recipe.interpreter:
+                anchor_hook(venv)
             variables, installed = self._variables(side, folder, events), installed_in(venv)
             try:
                 command = self._words(side.python, variables["PATH"], folder)

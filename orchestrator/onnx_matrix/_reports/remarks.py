@@ -70,8 +70,8 @@ _WORDS = {
     "app_flood": "it printed over 256 MiB{0}, and was stopped",
     "app_out_of_memory": "it passed memory_limit_mb{0}, and was stopped",
     "app_not_started": "{0} could not be started ({said}); add it to the project's requirements, or mend the command",
-    "app_never_loaded": "it never loaded {0}, so it shows nothing of this release. It must import that, in a Python "
-    "that reads PYTHONPATH (not with -I, -E or -S)",
+    "app_never_loaded": "it never loaded {0}, so it shows nothing of this release. It must import that, in the "
+    "python that is first on its PATH, with the variables that it was given",
     "app_other_python": "it loaded {0} in another Python than this target's; have it start python by that name",
     "app_other_copy": "it loaded {0} {1} from {2}, and not this target's; take that folder off PYTHONPATH or sys.path",
     "app_installs": "it installs or removes packages, so it may not have run this release. Take that step out of the "
