@@ -312,14 +312,16 @@ def test_a_projects_own_results_folder_is_left_to_it(project):
 
 
 def test_an_absolute_path_in_the_command_never_leads_to_the_users_file(project):
-    write(project, saves='print("saved", os.listdir(sys.argv[2]))\nopen(sys.argv[1], "w").write(str(is_new))')
-    files, entries = [project.folder / name / "p.txt" for name in ("data v2", "out")], []
+    saves = 'print("saved", open(sys.argv[2] + "/input").read())\nopen(sys.argv[1], "w").write(str(is_new))'
+    write(project, saves=saves)
+    files, entries = [project.folder / name / "p.txt" for name in ("data v2", "data")], []
     (data := project.folder / "data").mkdir()
+    (data / "input").write_text("cat")
     for file in files:
-        file.parent.mkdir()
+        file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
         command = json.dumps(["python", "saves.py", str(file), str(data)])
-        entries.append(f'[[app]]\nname = "{len(entries)}"\ncommand = {command}\nleave_out = ["out", "data"]\n')
+        entries.append(f'[[app]]\nname = "{len(entries)}"\ncommand = {command}\nleave_out = ["data"]\n')
     assert [cell["verdict"] for cell in candidates(project, 3, *entries).values()] == ["unknown"] * 2
     assert [file.read_text() for file in files] == ["mine"] * 2
 

@@ -102,6 +102,12 @@ class Tree:
                 facts = path.stat()
                 self._files[path.relative_to(self.root).as_posix()] = facts.st_size, facts.st_mtime_ns
 
+    def holds(self, name: str) -> bool:
+        """A folder that was left out is not held for the sake of a file that was added from it."""
+        place, folder = self.copy / name, f"{name.strip('/')}/".lstrip("/")
+        is_partial = folder not in self._folders and any(other.startswith(folder) for other in self._files)
+        return os.path.lexists(place) and not is_partial
+
     def unlink_outwards(self, outputs: Sequence[Path]) -> None:
         """A link that these paths go through, and that leaves the tree, becomes an empty folder in the copy."""
         for path in (part for output in outputs for part in (output, *output.parents)):
