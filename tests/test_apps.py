@@ -331,3 +331,16 @@ def test_a_script_may_set_its_own_pythonpath(project):
     write(project, predict=PREDICT + "print(y)")
     (project.folder / "wrapper.py").write_text(f"import os, subprocess, sys\n{start}")
     assert candidates(project, 1, app("wrapper"))["wrapper"]["verdict"] == "mismatch"
+
+
+def test_what_follows_pytest_is_compared_and_what_its_tests_write_is_not(project):
+    write(
+        project,
+        saves='open("labels.csv", "w").write(str(is_new))',
+        within='import pytest\npytest.main(["-q"])\nprint(is_new)',
+        test_a='def test_a(): open("scratch.txt", "w").write(str(is_new))',
+    )
+    (project.folder / "requirements.txt").write_text("pytest\n")
+    commands = {"after": "pytest; python saves.py", "within": "python within.py", "alone": "pytest --junitxml=t.xml"}
+    entries = (f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items())
+    assert [cell["verdict"] for cell in candidates(project, 1, *entries).values()] == ["unknown", "mismatch", "pass"]

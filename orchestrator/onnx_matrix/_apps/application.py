@@ -17,7 +17,7 @@ from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
 from onnx_matrix._apps.hook import PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
-from onnx_matrix._apps.reading import around_pytest, events_in, logged, read_run
+from onnx_matrix._apps.reading import Events, around_pytest, events_in, is_by_pytest, logged, read_run
 from onnx_matrix._apps.running import run_once
 from onnx_matrix._apps.tree import Tree
 from onnx_matrix._compare.evidence import Failure
@@ -196,7 +196,7 @@ class Application(contextlib.ExitStack):
                 loaded[1] = str(self.tree.outside(Path(loaded[1])))
             run = read_run(done, noted, stderr, side.target, venv, self._lab.show_data)
             if not run.failure:
-                self._read_parts(run, around_pytest(done.stdout), stderr, neutral)
+                self._read_parts(run, around_pytest(done.stdout), stderr, noted, neutral)
             run.tests = run.tests and {self._as_the_users(name, venv): ended for name, ended in run.tests.items()}
             return run
 
@@ -268,7 +268,9 @@ class Application(contextlib.ExitStack):
             text = re.sub(pattern, "", text, flags=re.M)
         return text
 
-    def _read_parts(self, run: AppRun, stdout: bytes, stderr: str, neutral: functools.partial[str]) -> None:
+    def _read_parts(
+        self, run: AppRun, stdout: bytes, stderr: str, noted: Events, neutral: functools.partial[str]
+    ) -> None:
         folder, patterns = self.tree.inside(self._folder), self.spec.entry.outputs
         run.parts = {STDOUT: written(stdout, neutral)}
         if STDERR in patterns or not patterns:
@@ -281,10 +283,9 @@ class Application(contextlib.ExitStack):
             )
             files = [path for item in found for path in (item.rglob("*") if item.is_dir() else [item])]
         else:
+            files = [path for path in self.tree.written() if not _NO_RESULT.search(path.as_posix())]
             # Tests assert their own results.
-            files = [
-                path for path in self.tree.written() if run.tests is None and not _NO_RESULT.search(path.as_posix())
-            ]
+            files = [path for path in files if not is_by_pytest(path, noted)]
         # A file that was there before, as from the user's own run, is no output.
         for path in sorted(path for path in files if path.is_file() and self.tree.was_written(path)):
             run.parts[Path(os.path.relpath(path, folder)).as_posix()] = _read(path, neutral)

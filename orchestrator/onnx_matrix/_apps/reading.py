@@ -67,6 +67,11 @@ def around_pytest(stdout: bytes) -> bytes:
     return _OF_PYTEST.sub(b"", stdout)
 
 
+def is_by_pytest(path: Path, events: Events) -> bool:
+    """Whether it was last written while pytest ran."""
+    return any(began <= path.lstat().st_mtime_ns <= ended for began, ended in events["in_pytest"])
+
+
 def logged(stderr: str, holds_results: bool) -> bytes:
     """Without progress bars, and without warnings, which are a caveat. Among results, only a library's are left out."""
     text = _OF_A_LIBRARY.sub("", stderr.replace("\r\n", "\n"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from collections import Counter
 from typing import Any
 
@@ -12,10 +13,11 @@ from .presence import note
 
 _PATH = os.environ.get("ONNX_MATRIX_EVENTS", "")
 _subtests: Counter[str] = Counter()
-# The parent compares what a script prints around pytest, and not pytest's own report.
+_BEGAN_NS = time.time_ns()
+# Files are stamped by a clock that lags by a tick.
+_TICK_S = 0.02
+# The parent compares what a script prints and writes around pytest, and not pytest's own report.
 os.write(1, b"\x1eonnx-matrix: pytest begins\n")
-atexit.register(os.write, 1, b"\x1eonnx-matrix: pytest ends\n")
-atexit.register(lambda: sys.stdout.flush())
 
 
 def pytest_configure() -> None:
@@ -24,6 +26,19 @@ def pytest_configure() -> None:
     if others:
         os.environ["PYTEST_PLUGINS"] = ",".join(others)
     note(_PATH, "suite", None)
+
+
+@atexit.register  # For a pytest that fails before it is configured.
+def _end() -> None:
+    atexit.unregister(_end)
+    sys.stdout.flush()
+    os.write(1, b"\x1eonnx-matrix: pytest ends\n")
+    note(_PATH, "in_pytest", [_BEGAN_NS, time.time_ns()])
+    time.sleep(_TICK_S)
+
+
+def pytest_unconfigure() -> None:
+    _end()
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
