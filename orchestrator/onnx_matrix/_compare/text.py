@@ -26,6 +26,8 @@ _UNIT_FOLLOWS = re.compile(rf"\s*(?:{_UNITS})\b")
 _TIME_PRECEDES = re.compile(rf"(?i)(?:{_TIME_WORDS})(?![a-z])\W*(?:(?:m?s|at|in|is|was|taken)\W+)?$")
 _OF_A_TIMING = re.compile(rf"(?i)\w*(?:{_TIME_WORDS})|{_UNITS}|in|at|it|done|total|inference")
 _AN_ID = re.compile(r"0x[0-9a-f]+|(?=.*[a-f])(?=.*\d)[0-9a-f-]{16,}")
+# Its length follows the text beside it. A run of other signs may be a rating or a bar.
+_RULER = re.compile(r"[-=_~.─━═]{4,}")
 _DECIMAL = re.compile(r"\d\.\d")
 NUMBER, MOMENT = "\0", "\1"
 """The shapes of all numbers and of all moments. No text holds these."""
@@ -61,7 +63,7 @@ def tokens_of(line: str, number: int = 0) -> list[Token]:
     for found in _TOKEN.finditer(line):
         shape = {"number": NUMBER, "moment": MOMENT}.get(found.lastgroup or "")
         is_spaced = follows_a_word and line[found.start() - 1].isspace()
-        text = found[0][0] if found.lastgroup == "sign" and len(found[0]) > 3 else found[0]
+        text = found[0][0] if _RULER.fullmatch(found[0]) else found[0]
         tokens.append(Token(shape or " " * is_spaced + text, found[0], number, found.start()))
         follows_a_word = not shape and (found.lastgroup != "sign" or found[0][-1] in ",.;:!?")
     return tokens
