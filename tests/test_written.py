@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 import uuid
 import zipfile
 
@@ -137,14 +138,24 @@ def test_arrays_get_the_judges_tolerances():
     assert differences(saved(x=x, k=labels), saved(x=x)) == [("int64 [3]", "absent")]
 
 
-def test_an_archive_is_compared_by_what_it_holds():
-    def zipped(year, text):
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(zipfile.ZipInfo("labels.csv", (year, 1, 1, 0, 0, 0)), text)
-        return buffer.getvalue()
+def zipped(year, text):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo("labels.csv", (year, 1, 1, 0, 0, 0)), text)
+    return buffer.getvalue()
 
-    assert differences(zipped(2025, "0,0.5"), zipped(2026, "0,0.5000001")) == []
-    assert differences(zipped(2025, "0,0.5"), zipped(2026, "1,0.5")) == [("0", "1")]
+
+def tarred(time, text):
+    member = tarfile.TarInfo("labels.csv")
+    member.size, member.mtime = len(text), time
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("packed", [zipped, tarred])
+def test_an_archive_is_compared_by_what_it_holds(packed):
+    assert differences(packed(2025, "0,0.5"), packed(2026, "0,0.5000001")) == []
+    assert differences(packed(2025, "0,0.5"), packed(2026, "1,0.5")) == [("0", "1")]
 
 
 TEXT = st.text('ab #@1.0e-:\n[{,"', max_size=30)

@@ -9,6 +9,7 @@ import io
 import json
 import math
 import re
+import tarfile
 import zipfile
 import zlib
 from collections import Counter
@@ -59,14 +60,17 @@ def written(content: bytes, plain: Callable[[str], str]) -> Written:
     try:
         if content.startswith(b"\x1f\x8b"):  # Its header holds a time.
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.APP_OUTPUT_BYTES)
-        if content.startswith((b"\x93NUMPY", b"PK\x03\x04")):
+        if content[257:262] == b"ustar":
+            with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+                members = {item.name: archive.extractfile(item) for item in archive if item.isfile()}
+                content = _joined({name: file.read() for name, file in members.items() if file})
+        elif content.startswith((b"\x93NUMPY", b"PK\x03\x04")):
             loaded = np.load(io.BytesIO(content))
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
             if all(isinstance(array, np.ndarray) for array in arrays.values()):
                 return Written(hashlib.sha256(content).hexdigest(), arrays=arrays)
-            # Any other archive, such as a workbook. Its own headers hold times.
-            content = b"\n".join(b"%s\n%s" % (name.encode(), bytes(arrays[name])) for name in sorted(arrays))
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
+            content = _joined({name: bytes(held) for name, held in arrays.items()})  # Any other, such as a workbook.
+    except (ValueError, OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error):
         pass
     if len(content) > limits.APP_TEXT_BYTES or b"\0" in content:
         return Written(hashlib.sha256(content).hexdigest())
@@ -78,6 +82,11 @@ def written(content: bytes, plain: Callable[[str], str]) -> Written:
         is_json = False
     lines = [line for line in text.splitlines() if line.strip()]
     return Written(hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest(), lines, is_json=is_json)
+
+
+def _joined(members: dict[str, bytes]) -> bytes:
+    """An archive without its headers, which hold times."""
+    return b"\n".join(b"%s\n%s" % (name.encode(errors="replace"), members[name]) for name in sorted(members))
 
 
 def _flattened(value: object, path: str) -> Iterator[str]:
