@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from onnx_matrix._apps.reading import logged
+from onnx_matrix._apps.reading import logged, without_progress
 from onnx_matrix._compare.written import written
 from onnx_matrix._verdict.applications import AppComparison, AppRun
 from onnx_matrix_schemas.cells import AppInfo
@@ -112,3 +112,13 @@ def test_a_test_that_is_skipped_on_both_sides_is_named():
         return run(loads="passed", outputs="skipped")
 
     assert compared(skipping, skipping)["app"].tests.skipped == ["outputs"]
+
+
+def test_of_a_progress_bar_only_its_last_state_counts():
+    def printed(steps, clock, last="loss=0.5"):
+        bars = "".join(f"\r{step}%|#| {step}/100 [{clock}]" for step in steps)
+        return without_progress(f"{bars}\r100%|##| 100/100 [{clock}, {last}]\r\ncat\rdog\r".encode())
+
+    quick = printed([0, 60], "00:01<00:00, 92.10it/s")
+    assert quick == printed([0, 7, 30], "01:03<00:00,  1.58s/it") != printed([0], "00:01<00:00, 92.10it/s", "loss=0.9")
+    assert quick.endswith(b"cat\rdog\r")

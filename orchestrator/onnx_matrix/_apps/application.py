@@ -17,7 +17,7 @@ from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
 from onnx_matrix._apps.hook import PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
-from onnx_matrix._apps.reading import Events, around_pytest, events_in, is_by_pytest, logged, read_run
+from onnx_matrix._apps.reading import Events, around_pytest, events_in, is_by_pytest, logged, read_run, without_progress
 from onnx_matrix._apps.running import run_once
 from onnx_matrix._apps.tree import Tree
 from onnx_matrix._compare.evidence import Failure
@@ -272,7 +272,7 @@ class Application(contextlib.ExitStack):
         self, run: AppRun, stdout: bytes, stderr: str, noted: Events, neutral: functools.partial[str]
     ) -> None:
         folder, patterns = self.tree.inside(self._folder), self.spec.entry.outputs
-        run.parts = {STDOUT: written(stdout, neutral)}
+        run.parts = {STDOUT: written(without_progress(stdout), neutral)}
         if STDERR in patterns or not patterns:
             run.parts[STDERR] = written(logged(stderr, holds_results=STDERR in patterns), neutral)
         if patterns:

@@ -26,6 +26,8 @@ _PLACE_OF_A_WARNING = re.compile(r"^\S+:\d+: |^.*?(?=\[[WE]:)")
 _OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
 _QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
 _PROGRESS = re.compile(r"\r|\d%\||it/s|s/it")
+_OVERWRITTEN_BAR = re.compile(rb"\r[^\r\n]*(?:\d%\||it/s|s/it)[^\r\n]*(?=\r(?!\n))")
+_CLOCK_OF_A_BAR = re.compile(rb"\[[\d:]{5,}(?:<[\d:?]+)?, +[\d.?]+[A-Za-z]*/[A-Za-z]+")
 _EXCEPTION = re.compile(r"(?m)^[\w.]+(?:Error|Exception|Fail|Argument|Graph|Implemented)\b.*")
 _LACKING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 _PYTEST_RAN = (0, 1, 2, 5)
@@ -65,6 +67,11 @@ def read_run(done: Finished, events: Events, stderr: str, target: Target, venv: 
 
 def around_pytest(stdout: bytes) -> bytes:
     return _OF_PYTEST.sub(b"", stdout)
+
+
+def without_progress(stdout: bytes) -> bytes:
+    """Without the states of a progress bar that were overwritten, and without its clock."""
+    return _CLOCK_OF_A_BAR.sub(b"[", _OVERWRITTEN_BAR.sub(b"", stdout))
 
 
 def is_by_pytest(path: Path, events: Events) -> bool:
