@@ -89,14 +89,32 @@ def test_many_random_values_raise_no_alarm_and_a_few_hide_no_change():
     [
         ("ERROR:root:the self-check failed", "unknown"),
         ("Traceback (most recent call last):", "unknown"),
+        ("inference stopped: [ONNXRuntimeError] : 7", "unknown"),
+        ('{"level": "error", "event": "self-check"}', "unknown"),
+        ("INFO:root:start", "unknown"),
         ("INFO:root:using another kernel", "yes"),
     ],
 )
-def test_an_error_that_only_the_candidate_logs_is_no_yes(line, expected):
+def test_an_error_or_one_more_of_its_usual_lines_in_the_candidates_log_is_no_yes(line, expected):
     assert (
         answer(lambda _: run({"stderr": "INFO:root:start"}), lambda _: run({"stderr": f"INFO:root:start\n{line}"}))
         == expected
     )
+
+
+@pytest.mark.parametrize("log", ["stderr", "predictions.log"])
+def test_every_line_counts_where_a_log_is_all_that_there_is(log):
+    def logging(text):
+        return lambda _: run({"stdout": "", log: f"scored 4 customers\n{text}"})
+
+    assert answer(logging("customer 1 is loyal"), logging("")) == "unknown"
+    assert answer(logging("customer 1 is loyal"), logging("customer 1 is loyal")) == "yes"
+
+
+def test_an_indented_line_is_kept_unless_it_is_a_warnings_or_a_frame():
+    kept = ["Results:", "  customer 1: label 0", "Traceback (most recent call last):"]
+    stderr = "\n".join(["WARNING: old", "  see the manual", *kept, '  File "a.py", line 7', "    run()"])
+    assert logged(stderr, holds_results=False).decode().strip().splitlines() == kept
 
 
 def test_where_stderr_holds_results_only_the_warnings_of_libraries_are_left_out():

@@ -344,3 +344,13 @@ def test_what_follows_pytest_is_compared_and_what_its_tests_write_is_not(project
     commands = {"after": "pytest; python saves.py", "within": "python within.py", "alone": "pytest --junitxml=t.xml"}
     entries = (f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items())
     assert [cell["verdict"] for cell in candidates(project, 1, *entries).values()] == ["unknown", "mismatch", "pass"]
+
+
+def test_results_in_a_log_file_earn_no_yes_when_they_change(project):
+    logs = 'import logging\nlogging.basicConfig(filename="p.log", level=20, format="%(asctime)s %(message)s")\n'
+    logs += 'print("scored")\n'
+    write(project, changed=logs + 'logging.info("label %d", is_new)', same=logs + 'logging.info("label 0")')
+    assert [cell["verdict"] for cell in candidates(project, 3, app("changed"), app("same")).values()] == [
+        "unknown",
+        "pass",
+    ]

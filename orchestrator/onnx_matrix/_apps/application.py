@@ -34,7 +34,7 @@ from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_root, file_sha256, repository_root, resolved_path
 from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
-from onnx_matrix._verdict.applications import STDERR, STDOUT, AppRun
+from onnx_matrix._verdict.applications import STDERR, STDOUT, AppRun, is_a_log
 from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.secrets import remember_assigned
 
@@ -43,8 +43,8 @@ _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 # These would put the project's own pin of the runtime back.
 _STARTERS = [[tool, "run"] for tool in ("uv", "poetry", "pdm", "pipenv")]
 _OF_SYNCING = ("--frozen", "--locked", "--no-sync", "--offline", "--quiet", "-q", "--")
-# Caches, logs, and the optimised graphs and profiles that each release writes in its own way.
-_NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(log|onnx|ort|blob|lock)$")
+# Caches, and the optimised graphs and profiles that each release writes in its own way.
+_NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(onnx|ort|blob|lock)$")
 
 
 @dataclass(eq=False)
@@ -288,7 +288,8 @@ class Application(contextlib.ExitStack):
             files = [path for path in files if not is_by_pytest(path, noted)]
         # A file that was there before, as from the user's own run, is no output.
         for path in sorted(path for path in files if path.is_file() and self.tree.was_written(path)):
-            run.parts[Path(os.path.relpath(path, folder)).as_posix()] = _read(path, neutral)
+            name = Path(os.path.relpath(path, folder)).as_posix()
+            run.parts[name] = _read(path, neutral, is_a_log(name) and not patterns)
         run.unnamed = set() if patterns else run.parts.keys() - {STDOUT}
 
 
@@ -297,6 +298,8 @@ def _without_its_starter(command: list[str]) -> list[str]:
     return rest if command[:2] in _STARTERS and rest and not rest[0].startswith("-") else command
 
 
-def _read(path: Path, neutral: functools.partial[str]) -> Written:
-    is_large = path.stat().st_size > limits.APP_OUTPUT_BYTES
-    return Written(file_sha256(path)) if is_large else written(path.read_bytes(), neutral)
+def _read(path: Path, neutral: functools.partial[str], as_a_log: bool) -> Written:
+    if path.stat().st_size > limits.APP_OUTPUT_BYTES:
+        return Written(file_sha256(path))
+    content = path.read_bytes()
+    return written(logged(content.decode(errors="replace"), holds_results=False) if as_a_log else content, neutral)

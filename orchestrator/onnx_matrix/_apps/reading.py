@@ -22,6 +22,9 @@ from onnx_matrix_schemas.cells import Remark, Status
 _WARNING = re.compile(r"(?i)warn|deprecat|\[[WE]:")
 # A runtime's log, and Python's warnings with the line of source that follows each.
 _OF_A_LIBRARY = re.compile(r"(?m)^(?:.*\[[WE]:.*|.*:\d+: \w*Warning: .*(?:\n  \S.*)?)$")
+_WARNED = re.compile(r"(?im)^.*(?:warn|deprecat).*(?:\n[ \t].*)*")
+# Their line numbers move from one release to the next.
+_FRAMES = re.compile(r"(?m)^(Traceback .*)(?:\n[ \t].*)+")
 _PLACE_OF_A_WARNING = re.compile(r"^\S+:\d+: |^.*?(?=\[[WE]:)")
 _OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
 _QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
@@ -82,10 +85,8 @@ def is_by_pytest(path: Path, events: Events) -> bool:
 def logged(stderr: str, holds_results: bool) -> bytes:
     """Without progress bars, and without warnings, which are a caveat. Among results, only a library's are left out."""
     text = _OF_A_LIBRARY.sub("", stderr.replace("\r\n", "\n"))
-    lines = [line for line in text.split("\n") if not _PROGRESS.search(line)]
-    if not holds_results:
-        lines = [line for line in lines if not (line.startswith(" ") or _WARNING.search(line))]
-    return "\n".join(lines).encode()
+    text = text if holds_results else _FRAMES.sub(r"\1", _WARNED.sub("", text))
+    return "\n".join(line for line in text.split("\n") if not _PROGRESS.search(line)).encode()
 
 
 def _shown(error: str, show_data: bool) -> str:

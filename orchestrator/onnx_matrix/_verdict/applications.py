@@ -6,6 +6,7 @@ comes and goes leaves the answer unknown.
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -35,7 +36,7 @@ from onnx_matrix_schemas.cells import (
 from onnx_matrix_schemas.matrix import Limits
 
 STDOUT, STDERR, TESTS = "stdout", "stderr", "tests"
-_AN_ERROR = re.compile(r"^Traceback \(most recent call last\):|\b(ERROR|CRITICAL|FATAL)\b|\b[Ee]rror[:\]]")
+_AN_ERROR = re.compile(r"(?i)traceback|error|exception|fail|critical|fatal")
 _KEPT = 50
 
 
@@ -59,6 +60,10 @@ class AppRun:
     """Of the runtime."""
     cpu_ms: float = 0
     peak_memory_mb: float | None = None
+
+
+def is_a_log(name: str) -> bool:
+    return name == STDERR or name.endswith(".log")
 
 
 def failure_in(runs: Sequence[AppRun]) -> AppRun | None:
@@ -88,9 +93,21 @@ class AppComparison:
 
     def _differences(self, name: str, run: AppRun) -> dict[Place, Change]:
         found = self._steady[name].differences(run.parts.get(name, ABSENT), (self._theirs[0].release, run.release))
-        if name == STDERR and name in self._unnamed:  # Releases log other lines.
-            return {place: item for place, item in found.items() if item.kind != "line" or _AN_ERROR.search(item.now)}
-        return found
+        if not (is_a_log(name) and name in self._unnamed and self._has_more_than_logs):
+            return found
+        # Releases log other lines. One of a kind that both sides log is the application's own.
+        sides = self._steady[name].first, run.parts.get(name, ABSENT)
+        shared = set.intersection(*({*map(shape_of, side.lines or ())} for side in sides)) if found else set()
+        return {
+            place: item
+            for place, item in found.items()
+            if item.kind != "line" or place[1] in shared or _AN_ERROR.search(item.now)
+        }
+
+    @functools.cached_property
+    def _has_more_than_logs(self) -> bool:
+        others = (steady for name, steady in self._steady.items() if not is_a_log(name))
+        return self._theirs[0].tests is not None or any(steady.has_results for steady in others)
 
     @property
     def differs(self) -> bool:
@@ -173,7 +190,7 @@ class AppComparison:
             return self._differed(name, steady, confirmed).model_copy(update=doubt)
         if steady.has_results:
             return OutputAccuracy(name=name, verdict="match", against=self._reference)
-        if is_unnamed and name != STDERR and steady.unexplained:  # It may hold the only results.
+        if is_unnamed and not is_a_log(name) and steady.unexplained:  # It may hold the only results.
             return OutputAccuracy(name=name, verdict="unchecked", cause="unnamed")
         if is_unnamed or (has_others and not steady.unexplained):
             return None
