@@ -140,3 +140,12 @@ def test_of_a_progress_bar_only_its_last_state_counts():
     quick = printed([0, 60], "00:01<00:00, 92.10it/s")
     assert quick == printed([0, 7, 30], "01:03<00:00,  1.58s/it") != printed([0], "00:01<00:00, 92.10it/s", "loss=0.9")
     assert quick.endswith(b"cat\rdog\r")
+
+
+@pytest.mark.parametrize("runs", [2, 7])
+def test_a_score_that_varies_is_still_seen_to_move(runs):
+    def scoring(mean):
+        return lambda number: run({"stdout": f"rows: 200\nflagged: {mean + [-0.03, 0.03, 0.01][number % 3]:.3f}"})
+
+    assert answer(scoring(0.22), scoring(0.75), runs=runs) == "no"
+    assert answer(scoring(0.22), scoring(0.24), runs=runs) == "yes"

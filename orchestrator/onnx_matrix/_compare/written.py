@@ -37,7 +37,9 @@ from onnx_matrix._system import limits
 from onnx_matrix_schemas.matrix import Limits
 
 # A number that varies by itself may be so many times further off than it was seen to be. Beyond that, it changed.
-_REACH = 10
+REACH = 10
+# Two runs may show a wide variation by luck, so a number that is this many times as far off in every run has moved.
+SHIFT = 2
 _MOST_ELEMENTS = 1000
 _EXPLAINED = ("time", "path")
 
@@ -145,8 +147,10 @@ class Steady:
     def _changes(self, other: Written) -> dict[Place, Change]:
         return _changes(self.first, other, (self._limits.rtol, self._limits.atol), self.is_unordered)
 
-    def differences(self, other: Written, releases: tuple[str, str] = ("", "")) -> dict[Place, Change]:
-        """Those that neither its own variation nor the numbers of the two ``releases`` account for."""
+    def differences(
+        self, other: Written, releases: tuple[str, str] = ("", ""), reach: float = REACH
+    ) -> dict[Place, Change]:
+        """Those that neither ``reach`` times its own variation nor the numbers of the two ``releases`` account for."""
         if ("whole",) in self.noise:
             return {}
         if other.lines and self.first.lines and any(releases[1] in line for line in other.lines):
@@ -156,12 +160,13 @@ class Steady:
         found = (
             (place, change) for place, change in self._changes(other).items() if change[1:3] != series or not series[0]
         )
-        unmasked = {place: change for place, change in found if not self._covers(place, change)}
+        unmasked = {place: change for place, change in found if not self._covers(place, change, reach)}
         return unmasked | self._beside_varying_elements(other)
 
-    def _covers(self, place: Place, change: Change) -> bool:
-        own = self.noise.get(place)
-        return own is not None and (own.kind in _EXPLAINED or change.size <= _REACH * own.size)
+    def _covers(self, place: Place, change: Change, reach: float) -> bool:
+        if (own := self.noise.get(place)) is None:
+            return False
+        return own.kind in _EXPLAINED or change.size <= (REACH if _is_slight(own) else reach) * own.size
 
     @property
     def unexplained(self) -> list[Change]:
@@ -202,7 +207,7 @@ def as_on_the_baseline(texts: Iterable[str], theirs: Iterable[str], releases: tu
 
 def _is_slight(change: Change) -> bool:
     try:
-        return _REACH * change.size < abs(float(change.was)) / _REACH
+        return REACH * change.size < abs(float(change.was)) / REACH
     except ValueError:
         return False
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import Change, Place, shape_of
-from onnx_matrix._compare.written import ABSENT, Steady, Written, as_on_the_baseline
+from onnx_matrix._compare.written import ABSENT, REACH, SHIFT, Steady, Written, as_on_the_baseline
 from onnx_matrix._system.text import WITHHELD
 from onnx_matrix._verdict.varying_names import steady_file_names, steady_test_ids
 from onnx_matrix_schemas.cells import (
@@ -88,11 +88,20 @@ class AppComparison:
             name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
         }
         self._unnamed = {name for run in (*self._theirs, *self._own) for name in run.unnamed}
-        self._found = {name: [self._differences(name, run) for run in self._own] for name in self._steady}
+        self._found = {name: self._of_each_run(name) for name in self._steady}
         self._tests, self._wavering = _tests_of(self._own, self._theirs)
 
-    def _differences(self, name: str, run: AppRun) -> dict[Place, Change]:
-        found = self._steady[name].differences(run.parts.get(name, ABSENT), (self._theirs[0].release, run.release))
+    def _of_each_run(self, name: str) -> list[dict[Place, Change]]:
+        found = [self._differences(name, run) for run in self._own]
+        if not (found and self._steady[name].unexplained):
+            return found
+        nearer = [self._differences(name, run, reach=SHIFT) for run in self._own]
+        shifted = set.intersection(*map(set, nearer))
+        return [far | {place: near[place] for place in shifted} for far, near in zip(found, nearer, strict=True)]
+
+    def _differences(self, name: str, run: AppRun, reach: float = REACH) -> dict[Place, Change]:
+        releases = self._theirs[0].release, run.release
+        found = self._steady[name].differences(run.parts.get(name, ABSENT), releases, reach)
         if not (is_a_log(name) and name in self._unnamed and self._has_more_than_logs):
             return found
         # Releases log other lines. One of a kind that both sides log is the application's own.
