@@ -1,5 +1,6 @@
 """Whole applications, on real releases, in their projects' own environments."""
 
+import gzip
 import json
 import shutil
 import sys
@@ -12,7 +13,7 @@ import pytest
 import uv
 
 from onnx_matrix._apps.tree import Tree
-from samples import FAULTS, NEW, OLD, UNPINNED, Repository, runtime, wheel
+from samples import FAULTS, NEW, OLD, UNPINNED, Repository, model, runtime, scale, wheel
 
 MENDED = "1.28.0"
 START = """import json, os, pathlib, random, subprocess, sys, time
@@ -354,3 +355,52 @@ def test_results_in_a_log_file_earn_no_yes_when_they_change(project):
         "unknown",
         "pass",
     ]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+def test_the_gate_follows_an_application_to_its_next_model(project):
+    def loads(path, more=""):
+        feed = '{i.name: np.ones(i.shape, "f") for i in session.get_inputs()}'
+        write(
+            project, predict=f"{more}session = ort.InferenceSession({path})\nprint(session.run(None, {feed})[0].sum())"
+        )
+
+    def undo():
+        repository.git("reset", "-q", "--hard")
+        repository.git("clean", "-qfd")
+
+    repository, folder = Repository(project), project.folder
+    for name, factor in (("v1", 2), ("v2", 3)):
+        (folder / name).mkdir()
+        scale(folder / name / "m.onnx", factor)
+    (folder / "current").symlink_to("v1")
+    (folder / "m.onnx.gz").write_bytes(gzip.compress((folder / "v1" / "m.onnx").read_bytes()))
+    loads('"current/m.onnx"')
+    project.matrix(UNPINNED, app("predict"), model("current/m.onnx"))
+    repository.commit()
+    (folder / "current").unlink()
+    (folder / "current").symlink_to("v2")
+    assert [cell["verdict"] for cell in repository.gate(1)["cells"]].count("mismatch") == 2
+    undo()
+    project.matrix(UNPINNED, app("predict"))
+    repository.commit()
+    scale(folder / "next.onnx", 3)
+    repository.gate(0)
+    loads('"next.onnx"')
+    repository.gate(3)
+    (folder / "scale.onnx").unlink()
+    repository.gate(1)
+    undo()
+    loads('gzip.open("m.onnx.gz").read()', "import gzip\n")
+    (folder / "m.onnx.gz").write_bytes(gzip.compress((folder / "v2" / "m.onnx").read_bytes()))
+    repository.gate(1)
+
+
+def test_the_gate_gives_the_old_side_a_package_that_was_only_added(project):
+    repository = Repository(project)
+    write(project, predict=PREDICT + "print(y)")
+    project.matrix(UNPINNED, app("predict"))
+    repository.commit()
+    write(project, predict=PREDICT + "import six\nprint(y)")
+    repository.write({"requirements.txt": f"onnxruntime=={OLD}\nsix==1.16.0\n"})
+    assert [cell["verdict"] for cell in repository.gate(0)["cells"]] == ["pass", "pass"]

@@ -147,6 +147,11 @@ class Application(contextlib.ExitStack):
                 self._restore(side)
                 chosen = self._requirements and place(self._requirements)
                 project = read_project(place(self._folder), names_of(side.target), chosen, place(tree.root), machine)
+                if side.is_before:  # Today's code may import them.
+                    project.add_new_packages(
+                        self._project(Side(side.target, is_before=False))[0], names_of(side.target)
+                    )
+                    self._restore(side)
                 wheels = [self._wheel(side, project, *package) for package in project.packages]
                 self._projects[key] = project, wheels
         return self._projects[key]
@@ -155,7 +160,7 @@ class Application(contextlib.ExitStack):
         own = self.tree.outside(folder)
         if not own.is_relative_to(self.tree.root):
             raise EnvError(f"the package in {own} lies outside {self.tree.root}; require a wheel of it instead")
-        older = {str(path): old and file_sha256(old) for path, old in self.spec.before.items() if side.is_before}
+        older = self.spec.hashes_before() if side.is_before else {}
         self._lab.progress.status(f"building {own.name}")
         requirement = wheel_of(self.tree.inside(own), [str(own), self.tree.digest(own), older], project.python)
         return requirement.replace(" @", f"{extras} @", 1)

@@ -35,6 +35,13 @@ class ProjectFiles:
         found = [demand for demand in (*self.wanted, *self.pins) if demand.name in names and demand.versions]
         return min(found, key=lambda demand: not demand.exact, default=None)
 
+    def add_new_packages(self, later: ProjectFiles, runtime: Collection[str]) -> None:
+        """Those that only ``later`` asks for, at its versions."""
+        asked = {*runtime, *(demand.name for demand in self.wanted)}
+        named = asked | {demand.name for demand in self.pins}
+        self.wanted += [demand for demand in later.wanted if demand.name not in asked]
+        self.pins += [demand for demand in later.pins if demand.name not in named]
+
 
 def read_project(
     folder: Path,

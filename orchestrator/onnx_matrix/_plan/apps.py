@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from onnx_matrix._runtimes.kind import Problems
 from onnx_matrix._system.errors import MatrixError
-from onnx_matrix._system.files import resolved_path
+from onnx_matrix._system.files import file_sha256, resolved_path
 from onnx_matrix_schemas.matrix import App
 from onnx_matrix_schemas.secrets import remember_assigned
 
@@ -29,6 +29,13 @@ class AppSpec:
     @property
     def family(self) -> str:
         return self.name
+
+    def hashes_before(self) -> dict[str, str | None]:
+        """A link to a folder has the place that it leads to."""
+        return {
+            str(path): None if old is None else os.readlink(old) if old.is_symlink() else file_sha256(old)
+            for path, old in self.before.items()
+        }
 
 
 def app_problems(entry: App, folder: Path) -> Problems:

@@ -17,7 +17,6 @@ from onnx_matrix._runtimes.settings import is_module
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._sessions.variants import prepared
 from onnx_matrix._system.errors import Error
-from onnx_matrix._system.files import file_sha256
 from onnx_matrix._system.host import this_host
 from onnx_matrix._system.variables import lasting_variables
 from onnx_matrix._verdict.fingerprint import Fingerprint, fingerprint
@@ -45,9 +44,8 @@ def _of_the_method(measure: Measure, host: str | None) -> Fingerprint:
 
 
 def of_application(app: Application, measure: Measure) -> Fingerprint:
-    before = {str(path): old and file_sha256(old) for path, old in app.spec.before.items()}
     return fingerprint(
-        files=[app.tree.digest(), before],
+        files=[app.tree.digest(), app.spec.hashes_before()],
         entry=app.spec.entry.model_dump(exclude={"name"}, exclude_defaults=True),
         variables={name: redact(value) for name, value in lasting_variables().items()},
         # Packages that the project does not pin are resolved anew each day.

@@ -107,10 +107,12 @@ class OldModels:
         paths = [*spec.data_sets, *(resolved_path(text, spec.folder) for text in texts)]
         paths += [] if entry.inputs or not spec.inputs else [spec.inputs]
         names = {name for path in paths for place in (path, path.resolve()) if (name := repository.name_of(place))}
+        # A link on the way may lead elsewhere now.
+        ways = {part for path in paths if (name := repository.name_as_written(path)) for part in name.parents}
         # DVC holds a file or its folder, and git only its hash.
         pointers = {Name(f"{part}.dvc") for name in names for part in (name, *name.parents)}
         pointers |= {parent / "dvc.lock" for name in names if name not in repository.files for parent in name.parents}
-        return not pointers.isdisjoint(repository.changed) or any(
+        return not (pointers | ways).isdisjoint(repository.changed) or any(
             name == changed or name in changed.parents or fnmatchcase(str(changed), str(name))
             for name in names
             for changed in repository.changed
@@ -155,7 +157,8 @@ class OldModels:
         outer = next((parent for parent in name.parents if parent in repository.submodules), None)
         if outer and not is_moved:
             return self._in_submodule(spec, name) if outer in repository.changed else spec.source
-        was = repository.old_name(name) or self._with_another_number(name)
+        written = repository.name_as_written(path) or name
+        was = repository.old_name(written) or repository.old_name(name) or self._with_another_number(name)
         if was is None:
             return str(path) if name not in repository.files and path.is_file() else None
         if not is_moved and was == real and real not in repository.changed and not self._has_changed_data(path, real):

@@ -102,6 +102,18 @@ class Repository:
         real = Path(os.path.abspath(path)).parent.resolve() / path.name
         return Name(real.relative_to(self.root).as_posix()) if real.is_relative_to(self.root) else None
 
+    def name_as_written(self, path: Path) -> Name | None:
+        """Through the repository's links to folders, which may have led elsewhere."""
+        path = Path(os.path.abspath(path))
+        top = next((parent for parent in path.parents[::-1] if parent.resolve() == self.root), None)
+        return Name(path.relative_to(top).as_posix()) if top else None
+
+    def old_target(self, link: Name) -> Name | None:
+        """Where it led, if it was a link."""
+        if not self._is_old_link(link):
+            return None
+        return Name(Path(os.path.normpath(link.parent / os.fsdecode(self.old_bytes(link)))).as_posix())
+
     def old_name(self, name: Name) -> Name | None:
         """Of the file that it was, or led to. None if there was none."""
         name = self.changed.get(name, name)
@@ -109,8 +121,7 @@ class Repository:
             link = next((part for part in (*name.parents[::-1], name) if self._is_old_link(part)), None)
             if link is None:
                 break
-            target = link.parent / os.fsdecode(self.old_bytes(link)) / name.relative_to(link)
-            name = Name(Path(os.path.normpath(target)).as_posix())
+            name = Name(str(self.old_target(link))) / name.relative_to(link)
         return name if name in self.old_files else None
 
     def _is_old_link(self, name: Name) -> bool:
