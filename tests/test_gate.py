@@ -456,3 +456,19 @@ def test_a_model_runs_when_what_its_loader_reads_has_changed(repository, changed
     repository.commit()
     repository.write({changed: "# another\n"})
     assert bool(repository.gate(0)["cells"]) == runs
+
+
+@pytest.mark.parametrize(
+    ("table", "code"),
+    [
+        ('[tool.pixi.dependencies]\nonnxruntime = "=={}"', 3),
+        ('[tool.hatch.envs.default]\ndependencies = ["onnxruntime=={}"]', 3),
+        ('[tool.mine]\nversion = "{}"\nuntyped = ["onnxruntime.*"]', 0),
+    ],
+)
+def test_a_pin_in_another_tools_table_is_refused(project, table, code):
+    repository = Repository(project)
+    repository.write({"pyproject.toml": table.format(OLD)})
+    repository.commit()
+    repository.write({"pyproject.toml": table.format(NEW)})
+    assert len(repository.gate(code)["gate"]["refused"]) == bool(code)

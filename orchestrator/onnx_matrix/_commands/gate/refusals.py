@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import tomli
+
 from onnx_matrix._commands.gate.project import Pinned
 from onnx_matrix._commands.gate.repository import Name, Repository
 from onnx_matrix._envs.pin_files import Demand, is_lock
@@ -34,6 +36,7 @@ _BESIDE = re.compile(
 _VARIABLE = re.compile(r"\$\W{0,3}(?:cat |env\.|matrix\.)?([\w./-]+)")
 _MANIFESTS_IN_CODE = re.compile(r"(setup|conanfile|noxfile)\.py|package\.swift")
 _SCRIPT_PINS = re.compile(r"(?ms)^# /// script$.*?^# ///$")
+_READ_TOOLS = re.compile(r" (uv|poetry|pdm) ")
 _VERSION = r"\d+\.\d+[.\d]*"
 
 
@@ -42,12 +45,38 @@ def unread_files(repository: Repository, read: Collection[Name], foreign: Collec
     spelling = re.compile(any_spelling(), re.I | re.M)
     variables = _variables_that_pin(repository, spelling) if repository.changed else set()
     for name in repository.changed:
-        if name in read or not {*foreign}.isdisjoint(name.parents):
+        if not {*foreign}.isdisjoint(name.parents):
             continue
-        if name in repository.submodules:
+        if name in read:
+            if name.name == "pyproject.toml" and _another_tool_pins(repository, name, spelling):
+                yield Remark.of("unread_file", name)
+        elif name in repository.submodules:
             yield from _of_submodule(repository, name, spelling)
         elif _may_pin(repository, name, spelling, variables):
             yield Remark.of("unread_file", name)
+
+
+def _another_tool_pins(repository: Repository, name: Name, spelling: re.Pattern[str]) -> bool:
+    """Whether a pin changed in a table that is not read, such as pixi's or Hatch's."""
+
+    def lines(value: object, path: str) -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (line for key, item in value.items() for line in lines(item, f"{path} {key}"))
+        elif isinstance(value, list):
+            yield from (line for item in value for line in lines(item, path))
+        else:
+            yield from (f"{path} {line}" for line in str(value).splitlines())
+
+    def pins(text: str) -> set[str]:
+        try:
+            tools = tomli.loads(text.lstrip("\ufffd\ufeff")).get("tool", {})
+        except tomli.TOMLDecodeError:  # Reading its pins reports that.
+            return set()
+        found = (line for line in lines(tools, "") if not _READ_TOOLS.match(line))
+        return {line for line in found if spelling.search(line) and re.search(r"\d", line)}
+
+    old, new = map(pins, _texts(repository, name))
+    return old != new
 
 
 def _of_submodule(repository: Repository, name: Name, spelling: re.Pattern[str]) -> Iterator[Remark]:
