@@ -387,9 +387,9 @@ def test_the_gate_follows_an_application_to_its_next_model(project):
     scale(folder / "next.onnx", 3)
     repository.gate(0)
     loads('"next.onnx"')
-    repository.gate(3)
+    assert "next.onnx is new" in repository.gate(3)["gate"]["assumed"][0]
     (folder / "scale.onnx").unlink()
-    repository.gate(1)
+    assert "next.onnx takes the place of scale.onnx" in repository.gate(1)["gate"]["assumed"][0]
     undo()
     loads('gzip.open("m.onnx.gz").read()', "import gzip\n")
     (folder / "m.onnx.gz").write_bytes(gzip.compress((folder / "v2" / "m.onnx").read_bytes()))

@@ -13,7 +13,7 @@ THERE_BEFORE = "it was there before this change"
 MARK = "<!-- onnx-matrix -->"
 """By which the Action finds the comment to renew."""
 _ITEMS, _ROWS = 6, 40
-_HAVE_IT_TESTED = "pin the release in a requirements file, a pyproject.toml or a Python lock"
+_HAVE_IT_TESTED = "pin the release in a requirements file, a pyproject.toml's [project] or a Python lock"
 _RECORD = "record its hash with `orchestrate lock --models`, and commit that"
 _REFUSALS = {
     "unread_file": "{0} may choose a runtime or its packages, and gate cannot read it. To have it tested, "

@@ -91,6 +91,14 @@ def with_before(spec: AppSpec, repository: Repository, pin_files: Collection[Nam
     return dataclasses.replace(spec, before=before)
 
 
+def new_models(repository: Repository) -> Iterator[str]:
+    for name, was in _predecessors(repository, changed_models(repository)).items():
+        if was:
+            yield f"For applications, {name} takes the place of {was}."
+        else:
+            yield f"{name} is new, so an application that needs it has no old side. Only its own tests can judge it."
+
+
 def _predecessors(repository: Repository, models: Sequence[Name]) -> dict[Name, Name | None]:
     """Today's code knows a model by its new name. Where git sees no rename, one that comes as one goes is its next."""
     come = [name for name in models if name not in repository.old_files]

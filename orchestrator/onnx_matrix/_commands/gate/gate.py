@@ -13,7 +13,7 @@ from pathlib import Path
 
 import tomli
 
-from onnx_matrix._commands.gate.apps import changed_models, requirements_of, unheld_models, with_before
+from onnx_matrix._commands.gate.apps import changed_models, new_models, requirements_of, unheld_models, with_before
 from onnx_matrix._commands.gate.models import OldModels, unheld_files
 from onnx_matrix._commands.gate.project import Pinned, Project
 from onnx_matrix._commands.gate.refusals import lost_pins, unread_files, untested_pins
@@ -74,6 +74,7 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         refused = [*_compared(sides, (old, file), repository, project, entered, apps, bool(touched))]
         refused += [*olds.refused, *olds.replacements()]
         refused += unheld_models(repository) if apps else []
+        repository.notes += new_models(repository) if apps else []
         only = sides.cells([*(spec.name for spec in models), *(app.name for app in apps)], touched)
         apps = [with_before(app, repository, project.read, Path(scratch)) if app.name in only else app for app in apps]
         plan = Plan(file, sides.targets, models, sides.baselines, only=only, apps=apps)
