@@ -74,6 +74,7 @@ def test_the_same_rows_however_they_were_saved(fed, name, content, keys):
     ("content", "said"),
     [
         ("0,1,2\n1.5,2.5,3.5\n", "line 1: .*header = true"),
+        ("?,2,1.5\n1.5,2.5,3.5\n", "line 1: .*header = true"),
         ("2024,2025,2026\n1.5,2.5,3.5\n", "line 1: .*header = true"),
         ("400,410,420\n1.5,2.5,3.5\n", "line 1: .*header = true"),
         ("Preis\n1,5,2\n2,25,3\n", "line 1: this has fewer cells"),

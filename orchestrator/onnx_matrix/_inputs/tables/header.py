@@ -117,6 +117,9 @@ def _is_header(first: Cells, below: list[Cells], expected: Expected) -> bool | N
     # pandas writes the rows' numbers under no name, and calls columns that have none 0, 1, 2.
     if is_blank(first[0]) and below[1:] and _step_of([*map(tidied, columns[0])]) == 1:
         return True
+    words = [str(cell) for cell in first if is_word(cell)]
+    if words and not any(map(str.isalnum, "".join(words))):  # Such as ? or -, which may mark a missing value.
+        return None
     if not numbers:
         return True if heads_numbers or (not expected.takes_text and any(map(is_word, first))) else None
     step = _step_of(numbers)
