@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from onnx_matrix._apps.reading import logged, without_progress
+from onnx_matrix._apps.parts import logged, without_progress
 from onnx_matrix._compare.written import written
 from onnx_matrix._verdict.applications import AppComparison, AppRun
 from onnx_matrix_schemas.cells import AppInfo

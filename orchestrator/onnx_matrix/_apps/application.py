@@ -17,24 +17,23 @@ from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
 from onnx_matrix._apps.hook import PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
-from onnx_matrix._apps.reading import Events, around_pytest, events_in, is_by_pytest, logged, read_run, without_progress
+from onnx_matrix._apps.parts import printed, saved
+from onnx_matrix._apps.reading import events_in, read_run
 from onnx_matrix._apps.running import run_once
 from onnx_matrix._apps.tree import Tree
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import TEMPORARY
-from onnx_matrix._compare.written import Written, written
 from onnx_matrix._envs.project_files import ProjectFiles, read_project
 from onnx_matrix._envs.venvs import installed_in
 from onnx_matrix._plan.apps import AppSpec
 from onnx_matrix._plan.targets import Target, can_run
 from onnx_matrix._runtimes import telemetry_off
 from onnx_matrix._sessions.lab import Lab, failure_to_build
-from onnx_matrix._system import limits
 from onnx_matrix._system.errors import EnvError
-from onnx_matrix._system.files import cache_root, file_sha256, repository_root, resolved_path
+from onnx_matrix._system.files import cache_root, repository_root, resolved_path
 from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
-from onnx_matrix._verdict.applications import STDERR, STDOUT, AppRun, is_a_log
+from onnx_matrix._verdict.applications import STDOUT, AppRun
 from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.secrets import remember_assigned
 
@@ -43,8 +42,6 @@ _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 # These would put the project's own pin of the runtime back.
 _STARTERS = [[tool, "run"] for tool in ("uv", "poetry", "pdm", "pipenv")]
 _OF_SYNCING = ("--frozen", "--locked", "--no-sync", "--offline", "--quiet", "-q", "--")
-# Caches, and the optimised graphs and profiles that each release writes in its own way.
-_NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(onnx|ort|blob|lock)$")
 
 
 @dataclass(eq=False)
@@ -201,7 +198,10 @@ class Application(contextlib.ExitStack):
                 loaded[1] = str(self.tree.outside(Path(loaded[1])))
             run = read_run(done, noted, stderr, side.target, venv, self._lab.show_data)
             if not run.failure:
-                self._read_parts(run, around_pytest(done.stdout), stderr, noted, neutral)
+                patterns = self.spec.entry.outputs
+                run.parts = printed(done.stdout, stderr, patterns, neutral)
+                run.parts |= saved(self.tree, folder, patterns, noted, neutral)
+                run.unnamed = set() if patterns else run.parts.keys() - {STDOUT}
             run.tests = run.tests and {self._as_the_users(name, venv): ended for name, ended in run.tests.items()}
             return run
 
@@ -273,38 +273,7 @@ class Application(contextlib.ExitStack):
             text = re.sub(pattern, "", text, flags=re.M)
         return text
 
-    def _read_parts(
-        self, run: AppRun, stdout: bytes, stderr: str, noted: Events, neutral: functools.partial[str]
-    ) -> None:
-        folder, patterns = self.tree.inside(self._folder), self.spec.entry.outputs
-        run.parts = {STDOUT: written(without_progress(stdout), neutral)}
-        if STDERR in patterns or not patterns:
-            run.parts[STDERR] = written(logged(stderr, holds_results=STDERR in patterns), neutral)
-        if patterns:
-            found = (
-                folder / name
-                for text in patterns
-                for name in glob.glob(text.replace("\\", "/"), root_dir=folder, recursive=True)
-            )
-            files = [path for item in found for path in (item.rglob("*") if item.is_dir() else [item])]
-        else:
-            files = [path for path in self.tree.written() if not _NO_RESULT.search(path.as_posix())]
-            # Tests assert their own results.
-            files = [path for path in files if not is_by_pytest(path, noted)]
-        # A file that was there before, as from the user's own run, is no output.
-        for path in sorted(path for path in files if path.is_file() and self.tree.was_written(path)):
-            name = Path(os.path.relpath(path, folder)).as_posix()
-            run.parts[name] = _read(path, neutral, is_a_log(name) and not patterns)
-        run.unnamed = set() if patterns else run.parts.keys() - {STDOUT}
-
 
 def _without_its_starter(command: list[str]) -> list[str]:
     rest = [*itertools.dropwhile(_OF_SYNCING.__contains__, command[2:])]
     return rest if command[:2] in _STARTERS and rest and not rest[0].startswith("-") else command
-
-
-def _read(path: Path, neutral: functools.partial[str], as_a_log: bool) -> Written:
-    if path.stat().st_size > limits.APP_OUTPUT_BYTES:
-        return Written(file_sha256(path))
-    content = path.read_bytes()
-    return written(logged(content.decode(errors="replace"), holds_results=False) if as_a_log else content, neutral)

@@ -1,4 +1,4 @@
-"""Reads what one run left: how it ended, what it used, and what it printed and wrote."""
+"""Reads what one run left: how it ended, and what it used."""
 
 from __future__ import annotations
 
@@ -20,17 +20,8 @@ from onnx_matrix._verdict.applications import AppRun
 from onnx_matrix_schemas.cells import Remark, Status
 
 _WARNING = re.compile(r"(?i)warn|deprecat|\[[WE]:")
-# A runtime's log, and Python's warnings with the line of source that follows each.
-_OF_A_LIBRARY = re.compile(r"(?m)^(?:.*\[[WE]:.*|.*:\d+: \w*Warning: .*(?:\n  \S.*)?)$")
-_WARNED = re.compile(r"(?im)^.*(?:warn|deprecat).*(?:\n[ \t].*)*")
-# Their line numbers move from one release to the next.
-_FRAMES = re.compile(r"(?m)^(Traceback .*)(?:\n[ \t].*)+")
 _PLACE_OF_A_WARNING = re.compile(r"^\S+:\d+: |^.*?(?=\[[WE]:)")
-_OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
 _QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
-_PROGRESS = re.compile(r"\r|\d%\||it/s|s/it")
-_OVERWRITTEN_BAR = re.compile(rb"\r[^\r\n]*(?:\d%\||it/s|s/it)[^\r\n]*(?=\r(?!\n))")
-_CLOCK_OF_A_BAR = re.compile(rb"\[[\d:]{5,}(?:<[\d:?]+)?, +[\d.?]+[A-Za-z]*/[A-Za-z]+")
 _EXCEPTION = re.compile(r"(?m)^[\w.]+(?:Error|Exception|Fail|Argument|Graph|Implemented)\b.*")
 _LACKING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 _PYTEST_RAN = (0, 1, 2, 5)
@@ -66,27 +57,6 @@ def read_run(done: Finished, events: Events, stderr: str, target: Target, venv: 
     if not _note_failure(run, done, events, scrub(stderr), show_data):
         _note_where(run, events, target, venv)
     return run
-
-
-def around_pytest(stdout: bytes) -> bytes:
-    return _OF_PYTEST.sub(b"", stdout)
-
-
-def without_progress(stdout: bytes) -> bytes:
-    """Without the states of a progress bar that were overwritten, and without its clock."""
-    return _CLOCK_OF_A_BAR.sub(b"[", _OVERWRITTEN_BAR.sub(b"", stdout))
-
-
-def is_by_pytest(path: Path, events: Events) -> bool:
-    """Whether it was last written while pytest ran."""
-    return any(began <= path.lstat().st_mtime_ns <= ended for began, ended in events["in_pytest"])
-
-
-def logged(stderr: str, holds_results: bool) -> bytes:
-    """Without progress bars, and without warnings, which are a caveat. Among results, only a library's are left out."""
-    text = _OF_A_LIBRARY.sub("", stderr.replace("\r\n", "\n"))
-    text = text if holds_results else _FRAMES.sub(r"\1", _WARNED.sub("", text))
-    return "\n".join(line for line in text.split("\n") if not _PROGRESS.search(line)).encode()
 
 
 def _shown(error: str, show_data: bool) -> str:
