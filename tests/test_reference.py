@@ -54,12 +54,21 @@ def test_old_operators_keep_their_old_meaning():
         ("n = Cast<to=3>(x)  y = Mul(n, n)", [3, 12], True),
         ("n = Cast<to=7>(x)  y = ScatterElements(x, n, x)", [1, 0], False),
         ("n = Cast<to=7>(x)  y = ScatterElements(x, n, x)", [1, -1], True),
+        ('s = Constant<value_floats=[2.0]>()  n = Cast<to=2>(x)  y = Resize<mode="linear">(n, , s)', [1, 4], True),
+        ('s = Constant<value_floats=[2.0]>()  n = Cast<to=2>(x)  y = Resize<mode="nearest">(n, , s)', [1, 4], False),
+        ('s = Constant<value_floats=[2.0]>()  y = Resize<mode="linear">(x, , s)', [1, 4], False),
     ],
 )
 def test_what_is_open_follows_the_values(body, x, is_open):
     bounds = {"zero": np.float32(0), "most": np.float32(255)}
     _, watch = evaluated(f"(float[2] x) => (y) {{ {body} }}", {"x": np.float32(x)}, **bounds)
     assert ("y" in watch.open) == is_open
+
+
+@pytest.mark.parametrize(("norm", "x", "is_open"), [("MAX", -3, True), ("MAX", -1, False), ("L1", -3, False)])
+def test_a_maximum_that_may_be_of_magnitudes_has_no_truth(norm, x, is_open):
+    graph = f'(float[1,2] x) => (y) {{ y = ai.onnx.ml.Normalizer<norm="{norm}">(x) }}'
+    assert ("y" in evaluated(graph, {"x": np.float32([[x, 2]])})[1].open) == is_open
 
 
 def test_a_window_that_may_hang_over_the_edge_has_no_truth():

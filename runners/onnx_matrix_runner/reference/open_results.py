@@ -27,6 +27,10 @@ def is_open(node: NodeProto, inputs: Sequence[Any], outputs: Sequence[Any]) -> A
     picks_a_place = op == "NonMaxSuppression" or (op == "MaxPool" and len(node.output) > 1)
     if (op in _SORTS or picks_a_place or op.endswith("QuantizeLinear")) and any(map(_holds_nan, inputs)):
         return True
+    if op in ("Resize", "GridSample") and _interpolates_integers(node, inputs[0]):
+        return True
+    if op == "Normalizer":
+        return _has_two_maxima(node, inputs[0])
     if op in ("Resize", "MaxUnpool", "AveragePool"):
         return _has_had_two_meanings(node, inputs)
     if op == "NonMaxSuppression":
@@ -63,6 +67,19 @@ def _has_had_two_meanings(node: NodeProto, inputs: Sequence[Any]) -> bool:
         return False
     sizes = [inputs[0].shape[axis] for axis in given.get("axes", range(inputs[0].ndim))]
     return bool((scales * np.array(sizes, scales.dtype) % 1).any())
+
+
+def _interpolates_integers(node: NodeProto, values: Any) -> bool:
+    """The standard does not say whether the result is rounded or cut."""
+    default = b"nearest" if node.op_type == "Resize" else b"linear"
+    mode = next((item.s for item in node.attribute if item.name == "mode"), default)
+    return values.dtype.kind in "iu" and mode != b"nearest"
+
+
+def _has_two_maxima(node: NodeProto, values: Any) -> bool:
+    """The standard's text divides by the largest value, and its evaluator by the largest magnitude."""
+    is_by_max = all(item.s == b"MAX" for item in node.attribute if item.name == "norm")
+    return is_by_max and bool(values.size and (values.max(-1) < np.abs(values).max(-1)).any())
 
 
 def _holds_nan(value: Any) -> bool:
