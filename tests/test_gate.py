@@ -463,6 +463,8 @@ def test_a_model_runs_when_what_its_loader_reads_has_changed(repository, changed
     [
         ('[tool.pixi.dependencies]\nonnxruntime = "=={}"', 3),
         ('[tool.hatch.envs.default]\ndependencies = ["onnxruntime=={}"]', 3),
+        ('[tool.pixi.pypi-dependencies]\nonnxruntime-gpu = {{ version = ">={}" }}', 3),
+        ('[tool.ruff.per-file-ignores]\n"onnxruntime_backend.py" = ["E{}"]', 0),
         ('[tool.mine]\nversion = "{}"\nuntyped = ["onnxruntime.*"]', 0),
     ],
 )

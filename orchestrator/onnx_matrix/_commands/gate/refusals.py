@@ -58,6 +58,7 @@ def unread_files(repository: Repository, read: Collection[Name], foreign: Collec
 
 def _another_tool_pins(repository: Repository, name: Name, spelling: re.Pattern[str]) -> bool:
     """Whether a pin changed in a table that is not read, such as pixi's or Hatch's."""
+    pin = re.compile(rf"(?:{spelling.pattern})[\w\[\],-]*\W+(?:version\W+)?\d+\.[\d*]", spelling.flags)
 
     def lines(value: object, path: str) -> Iterator[str]:
         if isinstance(value, dict):
@@ -73,7 +74,7 @@ def _another_tool_pins(repository: Repository, name: Name, spelling: re.Pattern[
         except tomli.TOMLDecodeError:  # Reading its pins reports that.
             return set()
         found = (line for line in lines(tools, "") if not _READ_TOOLS.match(line))
-        return {line for line in found if spelling.search(line) and re.search(r"\d", line)}
+        return {line for line in found if pin.search(line)}
 
     old, new = map(pins, _texts(repository, name))
     return old != new
