@@ -404,3 +404,10 @@ def test_the_gate_gives_the_old_side_a_package_that_was_only_added(project):
     write(project, predict=PREDICT + "import six\nprint(y)")
     repository.write({"requirements.txt": f"onnxruntime=={OLD}\nsix==1.16.0\n"})
     assert [cell["verdict"] for cell in repository.gate(0)["cells"]] == ["pass", "pass"]
+
+
+def test_an_absolute_path_to_this_tools_results_folder_leads_into_the_copy(project):
+    write(project, saves='print("saved")\nos.mkdir(sys.argv[1])\nopen(sys.argv[1] + "/p.txt", "w").write(str(is_new))')
+    command = json.dumps(["python", "saves.py", str(project.folder / "results")])
+    assert candidates(project, 3, f"[[app]]\ncommand = {command}")["saves"]["verdict"] == "unknown"
+    assert not (project.folder / "results" / "p.txt").exists()

@@ -237,7 +237,7 @@ class Application(contextlib.ExitStack):
             readings = (rest[: end.start()] for end in [*re.finditer(r"\s|/|$", rest)][::-1])
             path = next((path for path in readings if os.path.exists(root + path)), "")
             is_whole = not rest[len(path) :].startswith("/")
-            return root if is_whole and not self.tree.holds(path.lstrip("/")) else str(self.tree.copy)
+            return root if is_whole and self.tree.leaves_out(path.strip("/")) else str(self.tree.copy)
 
         roots = "|".join(re.escape(str(root)) for root in {self.tree.root, self._root_as_named})
         return re.sub(rf"(?<![\w/.])(?:{roots})(?![\w.-])", moved, text)

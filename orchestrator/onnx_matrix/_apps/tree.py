@@ -14,7 +14,7 @@ import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from onnx_matrix._plan.model_files import MARKS_OF_OTHER_FOLDERS
 from onnx_matrix._system import limits
@@ -33,6 +33,7 @@ class Tree:
         self.root, self.copy, self._leave_out, self._foreign = root, copy, leave_out, {*map(str, foreign)}
         self._files: dict[str, Stamp] = {}
         self._folders: list[str] = []
+        self._left_out: set[PurePosixPath] = set()
         self._list(str(root), "")
         self._placed: dict[str, tuple[Path, Stamp]] = {}
 
@@ -41,18 +42,22 @@ class Tree:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
             return
-        if prefix and _is_foreign({entry.name for entry in entries}):
+        if prefix and _is_foreign(names := {entry.name for entry in entries}):
+            if not _is_of_results(names):
+                self._left_out.add(PurePosixPath(prefix))
             return
         self._folders.append(prefix)
         for entry in entries:
             is_left_out = any(fnmatchcase(entry.path, pattern) for pattern in self._leave_out)
             if entry.name in _NEVER_COPIED or entry.path in self._foreign or is_left_out:
-                continue
-            if entry.is_dir(follow_symlinks=False):
+                self._left_out.add(PurePosixPath(prefix + entry.name))
+            elif entry.is_dir(follow_symlinks=False):
                 self._list(entry.path, f"{prefix}{entry.name}/")
             elif entry.is_symlink() or (entry.is_file() and os.access(entry.path, os.R_OK)):
                 facts = entry.stat(follow_symlinks=False)
                 self._files[prefix + entry.name] = facts.st_size, facts.st_mtime_ns
+            else:
+                self._left_out.add(PurePosixPath(prefix + entry.name))
         if len(self._files) > limits.APP_FILES:
             raise BadInput(f"{self.root} holds over {limits.APP_FILES:,} files, too many to copy; {_LEAVE_OUT}")
 
@@ -102,11 +107,10 @@ class Tree:
                 facts = path.stat()
                 self._files[path.relative_to(self.root).as_posix()] = facts.st_size, facts.st_mtime_ns
 
-    def holds(self, name: str) -> bool:
-        """A folder that was left out is not held for the sake of a file that was added from it."""
-        place, folder = self.copy / name, f"{name.strip('/')}/".lstrip("/")
-        is_partial = folder not in self._folders and any(other.startswith(folder) for other in self._files)
-        return os.path.lexists(place) and not is_partial
+    def leaves_out(self, name: str) -> bool:
+        """Whether this is something of the user's that is not copied. A results folder is this tool's."""
+        path = PurePosixPath(name)
+        return name not in self._files and not self._left_out.isdisjoint((path, *path.parents))
 
     def unlink_outwards(self, outputs: Sequence[Path]) -> None:
         """A link that these paths go through, and that leaves the tree, becomes an empty folder in the copy."""
@@ -159,8 +163,13 @@ def _files_at(path: Path) -> Iterator[Path]:
 
 
 def _is_foreign(names: set[str]) -> bool:
-    """A venv, a cache or a results folder, even one whose first run has just begun."""
-    return bool(_MARKS & names) or {"runs", ".lock"} <= names
+    """A venv, a cache or a results folder."""
+    return bool(_MARKS & names) or _is_of_results(names)
+
+
+def _is_of_results(names: set[str]) -> bool:
+    """Even one whose first run has just begun."""
+    return "results.msgpack" in names or {"runs", ".lock"} <= names
 
 
 def _stamp(facts: os.stat_result) -> Stamp:
