@@ -53,6 +53,7 @@ def test_last_digits_and_layout_are_no_difference(was, now):
         ("[281. 0.5]", "[282. 0.5]", ("281.", "282.")),
         ("#1 @ 0", "#1 @ 1", ("0", "1")),
         ("the cat", "the dog", ("cat", "dog")),
+        ("cat ====", "cat =====", ("====", "=====")),
         ("film ★★★★", "film ★★★★★", ("★★★★", "★★★★★")),
         ("speech at 1.2 s", "speech at 3.4 s", ("1.2", "3.4")),
         ("a\nb", "a", ("b", "")),
@@ -79,6 +80,11 @@ def test_only_what_varies_is_masked():
 @pytest.mark.parametrize("label", ["sentiment", "time=0.52s acc=", "candidate"])
 def test_a_noisy_score_is_not_taken_for_a_time(label):
     assert differences([f"{label} 0.901", f"{label} 0.903"], f"{label} 0.1") == [("0.901", "0.1")]
+
+
+@pytest.mark.parametrize("line", ["cat, using {} kB", "cat peak_rss_mb={}", "cat, memory usage: {}"])
+def test_a_size_of_memory_that_varies_is_masked_whole(line):
+    assert differences([line.format(56816), line.format(56820)], line.format(51000)) == []
 
 
 def test_the_number_of_the_release_is_no_difference():

@@ -490,7 +490,7 @@ class Mask(Record):
     """Places where the baseline's own runs differ from each other."""
 
     part: Prose
-    kind: Literal["time", "path", "number", "text", "line", "order", "whole"]
+    kind: Literal["time", "memory", "path", "number", "text", "line", "order", "whole"]
     count: int = 1
     first: Prose | None = None
     """Where the first of them is."""

@@ -24,9 +24,10 @@ _UNITS = r"[nuµm]?s|secs?|seconds?|minutes?|min|fps|[a-z]+/s(?:ec)?|s/[a-z]+"
 _TIME_WORDS = r"time(?:s|stamp)?|elapsed?|took|duration|latency|seconds|speed|(?<![a-z])date|started|finished|_m?s|_at"
 _UNIT_FOLLOWS = re.compile(rf"\s*(?:{_UNITS})\b")
 _TIME_PRECEDES = re.compile(rf"(?i)(?:{_TIME_WORDS})(?![a-z])\W*(?:(?:m?s|at|in|is|was|taken)\W+)?$")
-_OF_A_TIMING = re.compile(rf"(?i)\w*(?:{_TIME_WORDS})|{_UNITS}|in|at|it|done|total|inference")
+_BYTES_FOLLOW = re.compile(r"\s*(?:[kKMG]i?[Bb]|bytes)\b")
+_MEMORY_PRECEDES = re.compile(r"(?i)(?:rss|(?<![a-z])mem(?:ory)?)(?:[ _](?:used?|usage|peak|[kmg]i?b))*\W*$")
+_OF_A_TIMING = re.compile(rf"(?i)\w*(?:{_TIME_WORDS})|{_UNITS}|in|at|it|done|total|inference|mem(ory)?|rss|[kmg]i?b")
 _AN_ID = re.compile(r"0x[0-9a-f]+|(?=.*[a-f])(?=.*\d)[0-9a-f-]{16,}")
-# Its length follows the text beside it. A run of other signs may be a rating or a bar.
 _RULER = re.compile(r"[-=_~.─━═]{4,}")
 _DECIMAL = re.compile(r"\d\.\d")
 NUMBER, MOMENT = "\0", "\1"
@@ -36,7 +37,7 @@ TEMPORARY = "<temporary>"
 _MOST_ALIGNED = 20_000
 # Rounding for print moves a last digit now and then. Where that is a hundredth of a number or more, it is seldom.
 _LAST_DIGIT = 0.01
-Kind = Literal["time", "path", "number", "text", "line", "order", "whole"]
+Kind = Literal["time", "memory", "path", "number", "text", "line", "order", "whole"]
 Place = tuple[int | str, ...]
 
 
@@ -63,10 +64,15 @@ def tokens_of(line: str, number: int = 0) -> list[Token]:
     for found in _TOKEN.finditer(line):
         shape = {"number": NUMBER, "moment": MOMENT}.get(found.lastgroup or "")
         is_spaced = follows_a_word and line[found.start() - 1].isspace()
-        text = found[0][0] if _RULER.fullmatch(found[0]) else found[0]
+        text = found[0][0] if _is_a_ruler(found[0], line) else found[0]
         tokens.append(Token(shape or " " * is_spaced + text, found[0], number, found.start()))
         follows_a_word = not shape and (found.lastgroup != "sign" or found[0][-1] in ",.;:!?")
     return tokens
+
+
+def _is_a_ruler(text: str, line: str) -> bool:
+    """Its length follows the text beside it. After a label, a run of signs may be a rating or a bar."""
+    return bool(_RULER.fullmatch(text)) and (text[0] == "." or not line.lstrip()[0].isalnum())
 
 
 def shape_of(line: str) -> str:
@@ -190,5 +196,7 @@ def _kind_of(line: str, token: Token) -> Kind:
         return "path"
     if token.shape != NUMBER:
         return "time" if token.shape == MOMENT else "text"
+    if _BYTES_FOLLOW.match(after) or _MEMORY_PRECEDES.search(before):
+        return "memory"
     is_since_1970 = re.fullmatch(r"[12]\d{9}(\d{3}){0,3}(\.\d*)?", token.text)
     return "time" if is_since_1970 or _UNIT_FOLLOWS.match(after) or _TIME_PRECEDES.search(before) else "number"

@@ -41,7 +41,7 @@ REACH = 10
 # Two runs may show a wide variation by luck, so a number that is this many times as far off in every run has moved.
 SHIFT = 2
 _MOST_ELEMENTS = 1000
-_EXPLAINED = ("time", "path")
+_EXPLAINED = ("time", "memory", "path")
 
 
 @dataclass(frozen=True)

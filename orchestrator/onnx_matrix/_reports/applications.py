@@ -11,7 +11,14 @@ from onnx_matrix._system.toml_text import toml_value
 from onnx_matrix_schemas.cells import Accuracy, AppInfo, Cell, Mask, OutputAccuracy, Tests
 
 _NAMED = 5
-_MASKED = {"time": "time", "path": "random name", "number": "number", "text": "word", "line": "line"}
+_MASKED = {
+    "time": "time",
+    "memory": "memory size",
+    "path": "random name",
+    "number": "number",
+    "text": "word",
+    "line": "line",
+}
 _UNCHECKED = {
     "empty": "only its exit code could be compared",
     "unsteady_reference": "{0} varies between the baseline's own runs, so it cannot be compared",
