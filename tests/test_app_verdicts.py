@@ -111,18 +111,17 @@ def test_every_line_counts_where_a_log_is_all_that_there_is(log):
     assert answer(logging("customer 1 is loyal"), logging("customer 1 is loyal")) == "yes"
 
 
-def test_an_indented_line_is_kept_unless_it_is_a_warnings_or_a_frame():
+def test_an_indented_line_is_kept_unless_it_is_a_frame():
     kept = ["Results:", "  customer 1: label 0", "Traceback (most recent call last):"]
-    stderr = "\n".join(["WARNING: old", "  see the manual", *kept, '  File "a.py", line 7', "    run()"])
+    stderr = "\n".join([*kept, '  File "a.py", line 7', "    run()"])
     assert logged(stderr, holds_results=False).decode().strip().splitlines() == kept
 
 
-def test_where_stderr_holds_results_only_the_warnings_of_libraries_are_left_out():
+def test_only_the_warnings_of_libraries_are_left_out_of_stderr():
     own = ["WARNING:root:customer 3 will churn", "  score 0.9"]
     others = ["2026-01-01 [W:onnxruntime:, graph.cc] unused", "a.py:3: UserWarning: old", "  warn(text)", " 5%|#"]
     stderr = "\n".join([*others, *own])
     assert logged(stderr, holds_results=True).decode().strip().splitlines() == own
-    assert not logged(stderr, holds_results=False).strip()
 
 
 def test_a_test_that_is_skipped_on_both_sides_is_named():
@@ -149,3 +148,16 @@ def test_a_score_that_varies_is_still_seen_to_move(runs):
 
     assert answer(scoring(0.22), scoring(0.75), runs=runs) == "no"
     assert answer(scoring(0.22), scoring(0.24), runs=runs) == "yes"
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "expected"),
+    [
+        ("WARNING:root:1 will churn", "WARNING:root:3 will churn", "unknown"),
+        ("WARNING:root:customer 1 will churn", "WARNING:root:customer 1 will churn\n" * 2, "unknown"),
+        ("WARNING:root:this is old", "Warning: failed to pin a thread\n  error 22", "yes"),
+        ("", "this is deprecated", "yes"),
+    ],
+)
+def test_a_warning_that_both_sides_give_may_hold_a_result(was, now, expected):
+    assert answer(lambda _: run({"stderr": was}), lambda _: run({"stderr": now})) == expected

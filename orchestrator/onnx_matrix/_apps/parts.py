@@ -19,7 +19,6 @@ from onnx_matrix._verdict.applications import STDERR, STDOUT, is_a_log
 _NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(onnx|ort|blob|lock)$")
 # A runtime's log, and Python's warnings with the line of source that follows each.
 _OF_A_LIBRARY = re.compile(r"(?m)^(?:.*\[[WE]:.*|.*:\d+: \w*Warning: .*(?:\n  \S.*)?)$")
-_WARNED = re.compile(r"(?im)^.*(?:warn|deprecat).*(?:\n[ \t].*)*")
 # Their line numbers move from one release to the next.
 _FRAMES = re.compile(r"(?m)^(Traceback .*)(?:\n[ \t].*)+")
 _OF_PYTEST = re.compile(rb"(?s)\x1eonnx-matrix: pytest begins\n(?:.*?\x1eonnx-matrix: pytest ends\r?\n)?")
@@ -77,7 +76,7 @@ def _is_by_pytest(path: Path, events: Events) -> bool:
 
 
 def logged(stderr: str, holds_results: bool) -> bytes:
-    """Without progress bars, and without warnings, which are a caveat. Among results, only a library's are left out."""
+    """Without progress bars, and without the warnings of libraries, which are a caveat."""
     text = _OF_A_LIBRARY.sub("", stderr.replace("\r\n", "\n"))
-    text = text if holds_results else _FRAMES.sub(r"\1", _WARNED.sub("", text))
+    text = text if holds_results else _FRAMES.sub(r"\1", text)
     return "\n".join(line for line in text.split("\n") if not _PROGRESS.search(line)).encode()

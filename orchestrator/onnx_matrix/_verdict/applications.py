@@ -17,6 +17,7 @@ from typing import Any
 from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import Change, Place, shape_of
 from onnx_matrix._compare.written import ABSENT, REACH, SHIFT, Steady, Written, as_on_the_baseline
+from onnx_matrix._system.files import digest
 from onnx_matrix._system.text import WITHHELD
 from onnx_matrix._verdict.varying_names import steady_file_names, steady_test_ids
 from onnx_matrix_schemas.cells import (
@@ -37,6 +38,7 @@ from onnx_matrix_schemas.matrix import Limits
 
 STDOUT, STDERR, TESTS = "stdout", "stderr", "tests"
 _AN_ERROR = re.compile(r"(?i)traceback|error|exception|fail|critical|fatal")
+_A_WARNING = re.compile(r"(?i)warn|deprecat")
 _KEPT = 50
 
 
@@ -83,6 +85,7 @@ class AppComparison:
         theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
         self._own = [_with_steady_names(run, theirs) for run in own if not run.failure]
         self._theirs = [_with_steady_names(run, theirs) for run in theirs]
+        self._own, self._theirs = _with_shared_warnings(self._own, self._theirs)
         names = dict.fromkeys(name for run in (*self._theirs, *self._own) for name in run.parts if self._theirs)
         self._steady = {
             name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
@@ -263,6 +266,29 @@ def _with_steady_names(run: AppRun, baselines: Sequence[AppRun]) -> AppRun:
         unnamed={files[name] for name in run.unnamed},
         tests=run.tests and dict(zip(ids, run.tests.values(), strict=True)),
     )
+
+
+def _with_shared_warnings(own: list[AppRun], theirs: list[AppRun]) -> tuple[list[AppRun], list[AppRun]]:
+    """A kind of warning that only one side gives is a caveat at most. One that both give may hold a result."""
+
+    def lines_of(run: AppRun) -> Sequence[str]:
+        return run.parts[STDERR].lines or () if STDERR in run.unnamed else ()
+
+    def kinds(runs: list[AppRun]) -> set[str]:
+        return {shape_of(line) for run in runs for line in lines_of(run) if _A_WARNING.search(line)}
+
+    def without_the_rest(run: AppRun) -> AppRun:
+        kept, is_left_out = [], False
+        for line in lines_of(run):
+            goes_on = is_left_out and line[0].isspace()
+            is_left_out = goes_on or bool(_A_WARNING.search(line) and shape_of(line) not in shared)
+            kept += [] if is_left_out else [line]
+        if len(kept) == len(lines_of(run)):
+            return run
+        return replace(run, parts={**run.parts, STDERR: Written(digest(kept), kept)})
+
+    shared = kinds(own) & kinds(theirs)
+    return [*map(without_the_rest, own)], [*map(without_the_rest, theirs)]
 
 
 def _with_ids_of(baseline: AppRun, run: AppRun) -> AppRun:
