@@ -404,6 +404,12 @@ def test_the_gate_gives_the_old_side_a_package_that_was_only_added(project):
     write(project, predict=PREDICT + "import six\nprint(y)")
     repository.write({"requirements.txt": f"onnxruntime=={OLD}\nsix==1.16.0\n"})
     assert [cell["verdict"] for cell in repository.gate(0)["cells"]] == ["pass", "pass"]
+    write(project, predict=PREDICT + "print(y)")
+    repository.write({"requirements.txt": f"onnxruntime=={OLD}\nsix==1.4.1\n"})
+    repository.commit()
+    # It needs six 1.5.
+    repository.write({"requirements.txt": f"onnxruntime=={OLD}\nsix==1.16.0\npython-dateutil==2.9.0.post0\n"})
+    assert [cell["verdict"] for cell in repository.gate(0)["cells"]] == ["pass", "pass"]
 
 
 def test_an_absolute_path_to_this_tools_results_folder_leads_into_the_copy(project):
@@ -411,3 +417,19 @@ def test_an_absolute_path_to_this_tools_results_folder_leads_into_the_copy(proje
     command = json.dumps(["python", "saves.py", str(project.folder / "results")])
     assert candidates(project, 3, f"[[app]]\ncommand = {command}")["saves"]["verdict"] == "unknown"
     assert not (project.folder / "results" / "p.txt").exists()
+
+
+def test_at_the_gate_a_model_may_take_its_tests_along_and_new_code_excuses_no_failure(project):
+    each = 'import pytest\n@pytest.mark.parametrize("path", sorted(pathlib.Path().glob("*.onnx")))\n'
+    each += "def test_loads(path): ort.InferenceSession(path)\ndef test_old(): assert False\n"
+    repository = Repository(project)
+    write(project, test_all=each)
+    project.matrix(UNPINNED, '[[app]]\ncommand = "pytest"')
+    repository.commit()
+    (project.folder / "scale.onnx").unlink()
+    assert repository.gate(0)["cells"][1]["app"]["tests"]["failing"] == ["test_all.py::test_old"]
+    repository.commit()
+    (project.folder / "cut.onnx").write_bytes(b"\x08")
+    repository.gate(1)
+    write(project, test_all='def test_a(): pass\ndef test_b(): ort.InferenceSession("cut.onnx")')
+    assert "test_b fails, and may have passed before" in repository.gate(3)["cells"][1]["message"]

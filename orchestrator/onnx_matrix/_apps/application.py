@@ -123,11 +123,19 @@ class Application(contextlib.ExitStack):
         if not can_run(target):
             return
         project, wheels = self._project(side)
-        environment = environment_of(project, wheels, "pytest" in map(os.path.basename, self._command[:3]))
         self._lab.progress.status(f"resolving the packages of {self.spec.name} on {target.id}")
-        target = side.target = target.in_project(
-            dataclasses.replace(environment, python=target.entry.python or environment.python)
-        )
+        choices = [project]
+        if side.is_before:  # Today's code may import what was added, though that may not fit the old pins.
+            today, _ = self._project(Side(target, is_before=False))
+            choices.insert(0, project.with_new_packages(today, names_of(target)))
+        for choice in choices:
+            environment = environment_of(choice, wheels, "pytest" in map(os.path.basename, self._command[:3]))
+            side.target = target.in_project(
+                dataclasses.replace(environment, python=target.entry.python or environment.python)
+            )
+            if not side.target.info.is_uninstallable:
+                break
+        target = side.target
         if target.recipe and can_run(target):
             side.python = self._lab.environments.get(target.recipe).python
             side.remarks += overridden(project, target, side.python.parents[1]) if target.catalogue else ()
@@ -144,11 +152,6 @@ class Application(contextlib.ExitStack):
                 self._restore(side)
                 chosen = self._requirements and place(self._requirements)
                 project = read_project(place(self._folder), names_of(side.target), chosen, place(tree.root), machine)
-                if side.is_before:  # Today's code may import them.
-                    project.add_new_packages(
-                        self._project(Side(side.target, is_before=False))[0], names_of(side.target)
-                    )
-                    self._restore(side)
                 wheels = [self._wheel(side, project, *package) for package in project.packages]
                 self._projects[key] = project, wheels
         return self._projects[key]

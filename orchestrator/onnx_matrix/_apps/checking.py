@@ -119,7 +119,8 @@ class AppCheck:
     def _comparison(self, side: Side) -> AppComparison:
         tolerance = Limits(**(given.model_dump() if (given := self._app.spec.entry.tolerance) else {}))
         baseline = self._baseline
-        return AppComparison(side.runs, baseline.runs, baseline.target.id, tolerance, self._lab.show_data)
+        show_data, may_lose_cases = self._lab.show_data, self._app.spec.has_lost_files
+        return AppComparison(side.runs, baseline.runs, baseline.target.id, tolerance, show_data, may_lose_cases)
 
     def _cell(self, side: Side, facts: dict[str, Any]) -> Cell:
         spec, target, baseline = self._app.spec, side.target, self._baseline

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import tomli
@@ -35,12 +35,13 @@ class ProjectFiles:
         found = [demand for demand in (*self.wanted, *self.pins) if demand.name in names and demand.versions]
         return min(found, key=lambda demand: not demand.exact, default=None)
 
-    def add_new_packages(self, later: ProjectFiles, runtime: Collection[str]) -> None:
+    def with_new_packages(self, later: ProjectFiles, runtime: Collection[str]) -> ProjectFiles:
         """Those that only ``later`` asks for, at its versions."""
         asked = {*runtime, *(demand.name for demand in self.wanted)}
         named = asked | {demand.name for demand in self.pins}
-        self.wanted += [demand for demand in later.wanted if demand.name not in asked]
-        self.pins += [demand for demand in later.pins if demand.name not in named]
+        wanted = [demand for demand in later.wanted if demand.name not in asked]
+        pins = [demand for demand in later.pins if demand.name not in named]
+        return replace(self, wanted=self.wanted + wanted, pins=self.pins + pins)
 
 
 def read_project(

@@ -30,6 +30,11 @@ class AppSpec:
     def family(self) -> str:
         return self.name
 
+    @property
+    def has_lost_files(self) -> bool:
+        """In a gate: whether the change removed a model or another file that a baseline has."""
+        return any(old and not os.path.lexists(path) for path, old in self.before.items())
+
     def hashes_before(self) -> dict[str, str | None]:
         """A link to a folder has the place that it leads to."""
         return {

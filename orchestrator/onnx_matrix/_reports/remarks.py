@@ -11,6 +11,8 @@ _WORDS = {
     "did_not_start": "it does not start, although another release does on this machine: {said}",
     "uninstallable": "it cannot be installed with the project's Python and packages: {said}",
     "fails_before_too": "it fails before this change too, so the change was not tested: {said}",
+    "may_have_passed_before": "{0} fails, and may have passed before this change, since both sides run today's code. "
+    "Mend it, or change the packages and models apart from the code",
     "other_device": "ran on {0}, not on {1}",
     "placement_unproven": "it ran, but nothing could prove that {0} took any of it",
     "no_node": "{0} took no node; all of them ran on {1}",

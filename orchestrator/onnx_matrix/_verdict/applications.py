@@ -77,9 +77,18 @@ def failure_in(runs: Sequence[AppRun]) -> AppRun | None:
 
 class AppComparison:
     def __init__(
-        self, own: Sequence[AppRun], baseline: Sequence[AppRun], reference: str, tolerance: Limits, show_data: bool
+        self,
+        own: Sequence[AppRun],
+        baseline: Sequence[AppRun],
+        reference: str,
+        tolerance: Limits,
+        show_data: bool,
+        may_lose_cases: bool = False,
     ) -> None:
-        """``own`` is ``baseline`` for the baseline itself, whose id is ``reference``."""
+        """``own`` is ``baseline`` for the baseline itself, whose id is ``reference``.
+
+        With ``may_lose_cases``, the baseline has files that were removed since, and a test may have a case for each.
+        """
         self._is_baseline, self._reference, self._show_data = own is baseline, reference, show_data
         self._runs, self.failed = own, failure_in(own)
         theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
@@ -93,6 +102,13 @@ class AppComparison:
         self._unnamed = {name for run in (*self._theirs, *self._own) for name in run.unnamed}
         self._found = {name: self._of_each_run(name) for name in self._steady}
         self._tests, self._wavering = _tests_of(self._own, self._theirs)
+        if self._tests and may_lose_cases:
+            ran = self._own[0].tests or {}
+            functions = {name.partition("[")[0] for name in ran if "[" in name}
+            lost = self._tests.no_longer_run
+            self._tests.no_longer_run = [
+                name for name in lost if name in ran or name.partition("[")[0] not in functions
+            ]
 
     def _of_each_run(self, name: str) -> list[dict[Place, Change]]:
         found = [self._differences(name, run) for run in self._own]

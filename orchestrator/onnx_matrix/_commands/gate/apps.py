@@ -21,8 +21,8 @@ from onnx_matrix._system.errors import BadInput, MatrixError
 from onnx_matrix._system.files import resolved_path
 from onnx_matrix_schemas.cells import Remark
 
-# With a further suffix, it is packed or encrypted, or is the model's data or settings.
-_OF_A_MODEL = re.compile(r"(?i)\.(onnx(_data\w*)?|ort)(\.(?!(dvc|md|txt|py|png|svg|log)$)\w+)*$")
+# It may be packed or encrypted.
+_OF_A_MODEL = re.compile(r"(?i)\.(onnx(_data\w*)?|ort)(\.(data|bin|tar|gz|bz2|xz|zst|zip|7z|lz4|br|enc\w*|aes|gpg))*$")
 
 
 def requirements_of(spec: AppSpec, repository: Repository) -> Name | None:
@@ -89,6 +89,12 @@ def with_before(spec: AppSpec, repository: Repository, pin_files: Collection[Nam
                 copy.symlink_to(repository.root / folder)
         before[repository.root / name] = copy if os.path.lexists(copy) else None
     return dataclasses.replace(spec, before=before)
+
+
+def has_its_real_old_side(spec: AppSpec, repository: Repository, matrix: Name | None) -> bool:
+    """Whether the old side's copy is what the base held: nothing but packages and models has changed."""
+    others = (name for name in repository.changed if repository.root / name not in spec.before and name != matrix)
+    return all(name.suffix.lower() in (".md", ".rst") for name in others)
 
 
 def new_models(repository: Repository) -> Iterator[str]:

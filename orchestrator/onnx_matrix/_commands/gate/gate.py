@@ -6,14 +6,21 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import tomli
 
-from onnx_matrix._commands.gate.apps import changed_models, new_models, requirements_of, unheld_models, with_before
+from onnx_matrix._commands.gate.apps import (
+    changed_models,
+    has_its_real_old_side,
+    new_models,
+    requirements_of,
+    unheld_models,
+    with_before,
+)
 from onnx_matrix._commands.gate.models import OldModels, unheld_files
 from onnx_matrix._commands.gate.project import Pinned, Project
 from onnx_matrix._commands.gate.refusals import lost_pins, unread_files, untested_pins
@@ -94,7 +101,9 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         gate.not_measured = [name for name, is_on in measured.items() if not is_on]
         options = dataclasses.replace(options, incidental=True, gate=gate)
         if plan.only:
-            excuse = functools.partial(_excuse, plan.baselines, olds)
+            matrix = repository.name_of(file.path) if file.path else None
+            mixed = {app.name for app in apps if app.before and not has_its_real_old_side(app, repository, matrix)}
+            excuse = functools.partial(_excuse, plan.baselines, olds, mixed)
             command = [*options.command, *sides.as_flags()]
             report = execute(plan, dataclasses.replace(options, command=command, amend=excuse), progress)
         else:
@@ -243,14 +252,18 @@ def _neither_ran(cell: Cell, old: Cell) -> bool:
     )
 
 
-def _excuse(baselines: Mapping[str, str], olds: OldModels, cells: list[Cell]) -> list[Cell]:
-    """Marks as known what the change did not bring."""
+def _excuse(baselines: Mapping[str, str], olds: OldModels, mixed: Collection[str], cells: list[Cell]) -> list[Cell]:
+    """Marks as known what the change did not bring. ``mixed`` applications run new code on their old side."""
     by_key = {(cell.model, cell.target): cell for cell in cells}
 
     def excused(cell: Cell) -> Cell:
         old = by_key.get((cell.model, baselines[cell.target]))
         if old and _neither_ran(cell, old):
             update = {"status": "env_error", "problem": Remark.of("fails_before_too"), "message": message_of(cell)}
+            return with_verdict(cell.model_copy(update=update))
+        failing = cell.app.tests.failing if cell.app and cell.app.tests and cell.model in mixed else []
+        if failing and old is not cell and cell.verdict == "pass":
+            update = {"status": "env_error", "problem": Remark.of("may_have_passed_before", failing[0])}
             return with_verdict(cell.model_copy(update=update))
         is_comparable = old is not None and cell.model not in olds.new
         kinds = kinds_of(cell) if old is cell else there_before(cell, old) if old and is_comparable else []
