@@ -161,3 +161,7 @@ def test_a_score_that_varies_is_still_seen_to_move(runs):
 )
 def test_a_warning_that_both_sides_give_may_hold_a_result(was, now, expected):
     assert answer(lambda _: run({"stderr": was}), lambda _: run({"stderr": now})) == expected
+
+
+def test_the_memory_that_is_logged_beside_the_results_may_differ():
+    assert answer(lambda _: run({"a.log": "memory 55.5 MB"}), lambda _: run({"a.log": "memory 61.0 MB"})) == "yes"

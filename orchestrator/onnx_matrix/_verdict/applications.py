@@ -123,13 +123,14 @@ class AppComparison:
         found = self._steady[name].differences(run.parts.get(name, ABSENT), releases, reach)
         if not (is_a_log(name) and name in self._unnamed and self._has_more_than_logs):
             return found
-        # Releases log other lines. One of a kind that both sides log is the application's own.
+        # Releases log other lines, and use other amounts of memory.
+        # A line of a kind that both sides log is the application's own.
         sides = self._steady[name].first, run.parts.get(name, ABSENT)
         shared = set.intersection(*({*map(shape_of, side.lines or ())} for side in sides)) if found else set()
         return {
             place: item
             for place, item in found.items()
-            if item.kind != "line" or place[1] in shared or _AN_ERROR.search(item.now)
+            if item.kind not in ("line", "memory") or place[1] in shared or _AN_ERROR.search(item.now)
         }
 
     @functools.cached_property
