@@ -7,7 +7,8 @@ import pytest
 
 from onnx_matrix._apps.parts import logged, without_progress
 from onnx_matrix._compare.written import written
-from onnx_matrix._verdict.applications import AppComparison, AppRun
+from onnx_matrix._verdict.app_runs import AppRun
+from onnx_matrix._verdict.applications import AppComparison
 from onnx_matrix_schemas.cells import AppInfo
 from onnx_matrix_schemas.matrix import Limits
 

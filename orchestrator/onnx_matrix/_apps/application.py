@@ -33,7 +33,7 @@ from onnx_matrix._system.errors import EnvError
 from onnx_matrix._system.files import cache_root, repository_root, resolved_path
 from onnx_matrix._system.processors import host_processor
 from onnx_matrix._system.variables import users_variables
-from onnx_matrix._verdict.applications import STDOUT, AppRun
+from onnx_matrix._verdict.app_runs import STDOUT, AppRun
 from onnx_matrix_schemas.cells import Remark
 from onnx_matrix_schemas.secrets import remember_assigned
 

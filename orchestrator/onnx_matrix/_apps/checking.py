@@ -17,7 +17,8 @@ from onnx_matrix._sessions.lab import EMULATED_PATIENCE, Lab
 from onnx_matrix._system import host
 from onnx_matrix._system.files import digest
 from onnx_matrix._system.process import in_parallel
-from onnx_matrix._verdict.applications import AppComparison, AppRun, failure_in
+from onnx_matrix._verdict.app_runs import AppRun, failure_in
+from onnx_matrix._verdict.applications import AppComparison
 from onnx_matrix_schemas.cells import AppInfo, Cell, Remark
 from onnx_matrix_schemas.matrix import Limits
 

@@ -13,7 +13,7 @@ from onnx_matrix._apps.tree import Tree
 from onnx_matrix._compare.written import Written, written
 from onnx_matrix._system import limits
 from onnx_matrix._system.files import file_sha256
-from onnx_matrix._verdict.applications import STDERR, STDOUT, is_a_log
+from onnx_matrix._verdict.app_runs import STDERR, STDOUT, is_a_log
 
 # Caches, and the optimised graphs and profiles that each release writes in its own way.
 _NO_RESULT = re.compile(r"/(\.|__pycache__/|onnxruntime_profile)[^/]*$|/__pycache__/|\.(onnx|ort|blob|lock)$")

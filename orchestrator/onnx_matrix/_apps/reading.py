@@ -16,7 +16,7 @@ from onnx_matrix._plan.targets import Target
 from onnx_matrix._system import limits
 from onnx_matrix._system.process import signal_name
 from onnx_matrix._system.text import WITHHELD, one_line, scrub
-from onnx_matrix._verdict.applications import AppRun
+from onnx_matrix._verdict.app_runs import AppRun
 from onnx_matrix_schemas.cells import Remark, Status
 
 _WARNING = re.compile(r"(?i)warn|deprecat|\[[WE]:")

@@ -16,7 +16,7 @@ from onnx_matrix._compare.weights import weigh
 from onnx_matrix._sessions.lab import Lab
 from onnx_matrix._timing.host_lock import quiet_host
 from onnx_matrix._timing.measure import LOOKS, PRESETS
-from onnx_matrix._verdict.applications import AppRun
+from onnx_matrix._verdict.app_runs import AppRun
 from onnx_matrix_schemas.cells import Block, Comparison
 
 # Starting Python, reading files and the scheduler move a whole run by more than they move one call.

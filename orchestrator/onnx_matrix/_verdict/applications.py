@@ -11,15 +11,20 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnx_matrix._compare.evidence import Failure
 from onnx_matrix._compare.text import Change, Place, shape_of
-from onnx_matrix._compare.written import ABSENT, REACH, SHIFT, Steady, Written, as_on_the_baseline
-from onnx_matrix._system.files import digest
+from onnx_matrix._compare.written import ABSENT, REACH, SHIFT, Steady
 from onnx_matrix._system.text import WITHHELD
-from onnx_matrix._verdict.varying_names import steady_file_names, steady_test_ids
+from onnx_matrix._verdict.app_runs import (
+    STDOUT,
+    AppRun,
+    failure_in,
+    is_a_log,
+    with_shared_warnings,
+    with_steady_names,
+)
+from onnx_matrix._verdict.suites import tests_of
 from onnx_matrix_schemas.cells import (
     EXPECTED,
     Accuracy,
@@ -36,43 +41,9 @@ from onnx_matrix_schemas.cells import (
 )
 from onnx_matrix_schemas.matrix import Limits
 
-STDOUT, STDERR, TESTS = "stdout", "stderr", "tests"
+TESTS = "tests"
 _AN_ERROR = re.compile(r"(?i)traceback|error|exception|fail|critical|fatal")
-_A_WARNING = re.compile(r"(?i)warn|deprecat")
 _KEPT = 50
-
-
-@dataclass
-class AppRun:
-    failure: Failure | None = None
-    problem: Remark | None = None
-    exit_code: int | None = None
-    parts: dict[str, Written] = field(default_factory=dict)
-    unnamed: set[str] = field(default_factory=set)
-    """The parts that nobody called results. They may be only logs, so a change in one is a doubt and no finding."""
-    release: str = ""
-    is_cut_short: bool = False
-    """pytest stopped before its last test."""
-    tests: dict[str, tuple[str, str]] | None = None
-    """Each test's outcome and error, where the command ran pytest."""
-    warnings: list[str] = field(default_factory=list)
-    device_used: str | None = None
-    wall_ms: float = 0
-    import_ms: float = 0
-    """Of the runtime."""
-    cpu_ms: float = 0
-    peak_memory_mb: float | None = None
-
-
-def is_a_log(name: str) -> bool:
-    return name == STDERR or name.endswith(".log")
-
-
-def failure_in(runs: Sequence[AppRun]) -> AppRun | None:
-    """A crash counts however seldom. Anything else may be the network's doing or the machine's, unless it always is."""
-    failed = [run for run in runs if run.failure]
-    crashed = (run for run in failed if run.failure and run.failure.signal not in (None, "SIGKILL"))
-    return next(crashed, failed[0] if failed and len(failed) == len(runs) else None)
 
 
 class AppComparison:
@@ -92,16 +63,16 @@ class AppComparison:
         self._is_baseline, self._reference, self._show_data = own is baseline, reference, show_data
         self._runs, self.failed = own, failure_in(own)
         theirs = [] if failure_in(baseline) else [run for run in baseline if not run.failure]
-        self._own = [_with_steady_names(run, theirs) for run in own if not run.failure]
-        self._theirs = [_with_steady_names(run, theirs) for run in theirs]
-        self._own, self._theirs = _with_shared_warnings(self._own, self._theirs)
+        self._own = [with_steady_names(run, theirs) for run in own if not run.failure]
+        self._theirs = [with_steady_names(run, theirs) for run in theirs]
+        self._own, self._theirs = with_shared_warnings(self._own, self._theirs)
         names = dict.fromkeys(name for run in (*self._theirs, *self._own) for name in run.parts if self._theirs)
         self._steady = {
             name: Steady([run.parts.get(name, ABSENT) for run in self._theirs], tolerance) for name in names
         }
         self._unnamed = {name for run in (*self._theirs, *self._own) for name in run.unnamed}
         self._found = {name: self._of_each_run(name) for name in self._steady}
-        self._tests, self._wavering = _tests_of(self._own, self._theirs)
+        self._tests, self._wavering = tests_of(self._own, self._theirs)
         if self._tests and may_lose_cases:
             ran = self._own[0].tests or {}
             functions = {name.partition("[")[0] for name in ran if "[" in name}
@@ -272,70 +243,3 @@ class AppComparison:
         usual = {shape_of(line) for run in self._theirs for line in run.warnings}
         new = {shape_of(line): line for line in self._own[0].warnings if self._theirs}
         return [line for shape, line in new.items() if shape not in usual][:_KEPT]
-
-
-def _with_steady_names(run: AppRun, baselines: Sequence[AppRun]) -> AppRun:
-    files = dict(zip(run.parts, steady_file_names(run.parts, [other.parts for other in baselines]), strict=True))
-    ids = steady_test_ids(run.tests or (), [other.tests or () for other in baselines])
-    return replace(
-        run,
-        parts={files[name]: part for name, part in run.parts.items()},
-        unnamed={files[name] for name in run.unnamed},
-        tests=run.tests and dict(zip(ids, run.tests.values(), strict=True)),
-    )
-
-
-def _with_shared_warnings(own: list[AppRun], theirs: list[AppRun]) -> tuple[list[AppRun], list[AppRun]]:
-    """A kind of warning that only one side gives is a caveat at most. One that both give may hold a result."""
-
-    def lines_of(run: AppRun) -> Sequence[str]:
-        return run.parts[STDERR].lines or () if STDERR in run.unnamed else ()
-
-    def kinds(runs: list[AppRun]) -> set[str]:
-        return {shape_of(line) for run in runs for line in lines_of(run) if _A_WARNING.search(line)}
-
-    def without_the_rest(run: AppRun) -> AppRun:
-        kept, is_left_out = [], False
-        for line in lines_of(run):
-            goes_on = is_left_out and line[0].isspace()
-            is_left_out = goes_on or bool(_A_WARNING.search(line) and shape_of(line) not in shared)
-            kept += [] if is_left_out else [line]
-        if len(kept) == len(lines_of(run)):
-            return run
-        return replace(run, parts={**run.parts, STDERR: Written(digest(kept), kept)})
-
-    shared = kinds(own) & kinds(theirs)
-    return [*map(without_the_rest, own)], [*map(without_the_rest, theirs)]
-
-
-def _with_ids_of(baseline: AppRun, run: AppRun) -> AppRun:
-    ended = run.tests or {}
-    names = as_on_the_baseline(ended, baseline.tests or (), (baseline.release, run.release))
-    return replace(run, tests=dict(zip(names, ended.values(), strict=True)))
-
-
-def _tests_of(own: Sequence[AppRun], theirs: Sequence[AppRun]) -> tuple[Tests | None, bool]:
-    """Also whether a test that never fails on the baseline ended otherwise only some of the time."""
-    if not own or all(run.tests is None for run in (*own, *theirs)):
-        return None, False
-    tests, is_wavering = Tests(), False
-    own = [_with_ids_of(theirs[0], run) for run in own] if theirs else own
-    for name in dict.fromkeys(name for run in (*theirs, *own) for name in run.tests or ()):
-        mine, usual = ([(run.tests or {}).get(name, ("absent", "")) for run in side] for side in (own, theirs))
-        now, was = {outcome for outcome, _ in mine}, {outcome for outcome, _ in usual}
-        if len(was) > 1:
-            tests.flaky += [name] if "absent" not in was else []
-        elif now == {"passed"}:
-            tests.passed += 1
-            tests.fixed += [name] if was == {"failed"} else []
-        elif now == {"failed"} and theirs and was != {"failed"}:
-            tests.newly_failing[name] = mine[0][1]
-        elif was == {"passed"} and "passed" not in now:
-            tests.no_longer_run.append(name)
-        elif was == {"passed"} or ("failed" in now and theirs and was != {"failed"}):
-            is_wavering = True
-        elif "failed" in now:
-            tests.failing.append(name)
-        elif now == {"skipped"}:
-            tests.skipped.append(name)
-    return tests, is_wavering
