@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_matrix._apps.environment import environment_of, names_of, overridden, wheel_of
-from onnx_matrix._apps.hook import PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
+from onnx_matrix._apps.hook import HOOK_VARIABLE, PYTEST_PLUGIN, anchor_hook, install_hook, with_hook
 from onnx_matrix._apps.parts import printed, saved
 from onnx_matrix._apps.reading import events_in, read_run
 from onnx_matrix._apps.running import run_once
@@ -228,6 +228,7 @@ class Application(contextlib.ExitStack):
             "PWD": str(folder),
             "PYTEST_PLUGINS": ",".join(filter(None, [own.get("PYTEST_PLUGINS"), PYTEST_PLUGIN])),
             "ONNX_MATRIX_EVENTS": str(events),
+            HOOK_VARIABLE: str(self._scratch / "hook"),
         }
         return with_hook(variables, self._scratch / "hook")
 

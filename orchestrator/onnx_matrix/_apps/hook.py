@@ -12,9 +12,9 @@ from onnx_matrix._system import limits
 from onnx_matrix._system.files import runner_folder, write_atomic
 
 _PACKAGE = "_onnx_matrix_recording"
-_VARIABLE = "ONNX_MATRIX_HOOK"
+HOOK_VARIABLE = "ONNX_MATRIX_HOOK"
 _ONTO_THE_PATH = (
-    f"import os, sys; h = os.environ.get('{_VARIABLE}'); h and h not in sys.path and sys.path.insert(0, h)\n"
+    f"import os, sys; h = os.environ.get('{HOOK_VARIABLE}'); h and h not in sys.path and sys.path.insert(0, h)\n"
 )
 PYTEST_PLUGIN = f"{_PACKAGE}.pytest_outcomes"
 
@@ -33,12 +33,11 @@ def install_hook(hook: Path, modules: Sequence[str], spool: Path | None = None, 
 
 
 def with_hook(variables: Mapping[str, str], hook: Path) -> dict[str, str]:
-    search = os.pathsep.join(filter(None, [str(hook), variables.get("PYTHONPATH")]))
-    return {**variables, "PYTHONPATH": search, _VARIABLE: str(hook)}
+    return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(hook), variables.get("PYTHONPATH")]))}
 
 
 def anchor_hook(venv: Path) -> None:
-    """Lets a venv of this tool's find the hook, also after a script has set PYTHONPATH anew."""
+    """Lets a venv of this tool's find the hook that HOOK_VARIABLE names, even where a script sets PYTHONPATH anew."""
     for site in (*venv.glob("lib/python*/site-packages"), *venv.glob("Lib/site-packages")):
         if not (file := site / "onnx_matrix_hook.pth").exists():
             write_atomic(file, _ONTO_THE_PATH.encode())
