@@ -18,7 +18,7 @@ from onnx_matrix._envs.project import ProjectEnvironment
 from onnx_matrix._envs.project_files import ProjectFiles
 from onnx_matrix._plan.targets import Target
 from onnx_matrix._system.errors import EnvError
-from onnx_matrix._system.files import cache_folder, digest
+from onnx_matrix._system.files import cache_folder, digest, in_site_packages
 from onnx_matrix._system.locks import held
 from onnx_matrix_schemas.cells import Remark
 
@@ -55,7 +55,7 @@ def overridden(project: ProjectFiles, target: Target, venv: Path) -> Iterator[Re
     """The pins of the runtime, the project's and its libraries', that this release does not meet."""
     names, installed = names_of(target), target.info.packages
     asked = [("the project", Requirement(str(demand))) for demand in (*project.wanted, *project.pins)]
-    for file in (*venv.glob("lib/*/site-packages/*/METADATA"), *venv.glob("Lib/site-packages/*/METADATA")):
+    for file in in_site_packages(venv, "*/METADATA"):
         # Reading every package's metadata would take longer than a small application runs.
         if any(f"Requires-Dist: {name}".encode() in file.read_bytes() for name in names):
             package = metadata.PathDistribution(file.parent)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from onnx_matrix._system import limits
-from onnx_matrix._system.files import runner_folder, write_atomic
+from onnx_matrix._system.files import runner_folder, site_packages, write_atomic
 
 _PACKAGE = "_onnx_matrix_recording"
 HOOK_VARIABLE = "ONNX_MATRIX_HOOK"
@@ -38,6 +38,6 @@ def with_hook(variables: Mapping[str, str], hook: Path) -> dict[str, str]:
 
 def anchor_hook(venv: Path) -> None:
     """Lets a venv of this tool's find the hook that HOOK_VARIABLE names, even where a script sets PYTHONPATH anew."""
-    for site in (*venv.glob("lib/python*/site-packages"), *venv.glob("Lib/site-packages")):
+    for site in site_packages(venv):
         if not (file := site / "onnx_matrix_hook.pth").exists():
             write_atomic(file, _ONTO_THE_PATH.encode())

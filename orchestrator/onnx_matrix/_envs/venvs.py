@@ -36,7 +36,7 @@ from onnx_matrix._runtimes import REFERENCE, is_runtime_package, runtimes
 from onnx_matrix._runtimes.kind import Where
 from onnx_matrix._runtimes.settings import Settings
 from onnx_matrix._system.errors import EnvError
-from onnx_matrix._system.files import cache_folder, digest, file_sha256, write_atomic
+from onnx_matrix._system.files import cache_folder, digest, file_sha256, in_site_packages, write_atomic
 from onnx_matrix._system.locks import held, is_held
 from onnx_matrix._system.process import run_to_end
 from onnx_matrix._system.progress import Progress
@@ -164,7 +164,7 @@ def _prepare_for_emulation(environment: Environment, recipe: Recipe, venv: Path)
         said = one_line(scrub(ended.err), 300) or f"exit code {ended.code}"
         raise EnvError(f"Python does not run as {recipe.emulated} ({said}); check the emulator and the sysroot")
     if pythons.minor(recipe.python) == pythons.OURS:  # The emulator would take a hundred times as long over it.
-        for folder in venv.glob("lib/*/site-packages/numpy"):
+        for folder in in_site_packages(venv, "numpy"):
             compileall.compile_dir(folder, quiet=2, rx=re.compile("/(tests|f2py|distutils|testing)/"))
 
 
@@ -248,8 +248,7 @@ def _home_of(venv: Path) -> Path:
 
 def installed_in(venv: Path) -> list[str]:
     """Each package with its version. An application's own script may install others."""
-    found = (*venv.glob("lib/python*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info"))
-    return sorted(path.name for path in found)
+    return sorted(path.name for path in in_site_packages(venv, "*.dist-info"))
 
 
 def _marked_ready(home: Path) -> Path | None:
@@ -269,7 +268,7 @@ def _first_damaged_file(venv: Path, trusted_until: float) -> str | None:
 
 
 def _first_unlike_its_record(venv: Path, trusted_until: float) -> str | None:
-    records = [*venv.glob("lib/python*/site-packages/*/RECORD"), *venv.glob("Lib/site-packages/*/RECORD")]
+    records = in_site_packages(venv, "*/RECORD")
     if not any(record.parent.name.startswith("msgpack") for record in records):
         return "site-packages"
     for record in records:

@@ -89,6 +89,14 @@ def resolved_path(text: str, folder: Path) -> Path:
     return folder / os.path.expanduser(text.replace("\\", "/"))
 
 
+def in_site_packages(venv: Path, pattern: str) -> list[Path]:
+    return [path for site in site_packages(venv) for path in site.glob(pattern)]
+
+
+def site_packages(venv: Path) -> list[Path]:
+    return [*venv.glob("lib/*/site-packages"), *venv.glob("Lib/site-packages")]
+
+
 def repository_root(folder: Path) -> Path | None:
     return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
