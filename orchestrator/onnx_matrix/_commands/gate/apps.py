@@ -71,11 +71,12 @@ def unheld_models(repository: Repository) -> Iterator[Remark]:
                     yield Remark.of("unheld_by_app", name)
 
 
-def with_before(spec: AppSpec, repository: Repository, pin_files: Collection[Name], scratch: Path) -> AppSpec:
+def with_before(
+    spec: AppSpec, repository: Repository, pin_files: Collection[Name], models: Sequence[Name], scratch: Path
+) -> AppSpec:
     """A model that is new is left out, so the old side fails, and nothing is compared, only if the code loads it."""
     changed = dict.fromkeys(name for pair in repository.changed.items() for name in pair)
     pins = [name for name in changed if name in pin_files or is_pin_file(name) or name.name == ".python-version"]
-    models = changed_models(repository)
     olds = {name: repository.old_name(name) if name in repository.old_files else None for name in (*pins, *models)}
     olds |= _predecessors(repository, models)
     before: dict[Path, Path | None] = {}
@@ -97,8 +98,8 @@ def has_its_real_old_side(spec: AppSpec, repository: Repository, matrix: Name | 
     return all(name.suffix.lower() in (".md", ".rst") for name in others)
 
 
-def new_models(repository: Repository) -> Iterator[str]:
-    for name, was in _predecessors(repository, changed_models(repository)).items():
+def new_models(repository: Repository, models: Sequence[Name]) -> Iterator[str]:
+    for name, was in _predecessors(repository, models).items():
         if was:
             yield f"For applications, {name} takes the place of {was}."
         else:

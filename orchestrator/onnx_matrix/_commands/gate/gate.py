@@ -77,13 +77,17 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
         entered = [(entry, Names.of(entry, file.folder)) for entry in file.matrix.runtime]
         project = _project(file, repository, entered, change.pins)
         apps = app_specs(file.matrix.app, file.folder, {spec.name for spec in models})
-        touched = {*olds.touched, *_touched_apps(apps, old, project, repository, entered, sides)}
+        loadable = changed_models(repository) if apps else []
+        touched = {*olds.touched, *_touched_apps(apps, old, project, repository, entered, sides, loadable)}
         refused = [*_compared(sides, (old, file), repository, project, entered, apps, bool(touched))]
         refused += [*olds.refused, *olds.replacements()]
         refused += unheld_models(repository) if apps else []
-        repository.notes += new_models(repository) if apps else []
+        repository.notes += new_models(repository, loadable)
         only = sides.cells([*(spec.name for spec in models), *(app.name for app in apps)], touched)
-        apps = [with_before(app, repository, project.read, Path(scratch)) if app.name in only else app for app in apps]
+        apps = [
+            with_before(app, repository, project.read, loadable, Path(scratch)) if app.name in only else app
+            for app in apps
+        ]
         plan = Plan(file, sides.targets, models, sides.baselines, only=only, apps=apps)
         plan.warnings = left_out(models)
         refused += _moved_on_the_hub(plan, olds, progress)
@@ -149,7 +153,13 @@ def _project(file: MatrixFile, repository: Repository, entries: Entries, pins: S
 
 
 def _touched_apps(
-    apps: Sequence[AppSpec], old: MatrixFile, project: Project, repository: Repository, entries: Entries, sides: Sides
+    apps: Sequence[AppSpec],
+    old: MatrixFile,
+    project: Project,
+    repository: Repository,
+    entries: Entries,
+    sides: Sides,
+    models: Sequence[Name],
 ) -> Iterator[str]:
     """Any of an application's packages may matter, and any model that it may load."""
     every = {name for _, names in entries for name in names.every}
@@ -159,7 +169,7 @@ def _touched_apps(
         reasons = {
             "is new, or has another entry": app.entry not in old.matrix.app,
             "has other packages": before != after,
-            "may load a model that changed": any(not _is_ignored(name, old) for name in changed_models(repository)),
+            "may load a model that changed": any(not _is_ignored(name, old) for name in models),
         }
         for reason in (reason for reason, holds in reasons.items() if holds):
             sides.changes[f"{app.name} {reason}"] = None
