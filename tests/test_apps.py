@@ -27,6 +27,10 @@ def app(name, extra=""):
     return f'[[app]]\ncommand = ["python", "{name}.py"]\n{extra}\n'
 
 
+def in_a_shell(commands):
+    return [f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items()]
+
+
 def write(project, **scripts):
     forest = FAULTS / "ort-forest-binary-probabilities"
     shutil.copy(forest / "model.onnx", project.folder / "forest.onnx")
@@ -166,7 +170,7 @@ def test_a_script_around_pytest_is_compared_and_a_suite_that_stops_early_is_unkn
     )
     (project.folder / "requirements.txt").write_text("pytest\n")
     commands = {"prints": "pytest; python predict.py", "exits": "pytest; python exits.py", "stops": "pytest -x"}
-    entries = (f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items())
+    entries = in_a_shell(commands)
     assert [cell["verdict"] for cell in candidates(project, 1, *entries).values()] == ["mismatch", "broken", "unknown"]
 
 
@@ -343,7 +347,7 @@ def test_what_follows_pytest_is_compared_and_what_its_tests_write_is_not(project
     )
     (project.folder / "requirements.txt").write_text("pytest\n")
     commands = {"after": "pytest; python saves.py", "within": "python within.py", "alone": "pytest --junitxml=t.xml"}
-    entries = (f'[[app]]\nname = "{name}"\ncommand = ["sh", "-c", "{line}"]\n' for name, line in commands.items())
+    entries = in_a_shell(commands)
     assert [cell["verdict"] for cell in candidates(project, 1, *entries).values()] == ["unknown", "mismatch", "pass"]
 
 
