@@ -431,7 +431,9 @@ def test_at_the_gate_a_model_may_take_its_tests_along_and_new_code_excuses_no_fa
     project.matrix(UNPINNED, '[[app]]\ncommand = "pytest"')
     repository.commit()
     (project.folder / "scale.onnx").unlink()
-    assert repository.gate(0)["cells"][1]["app"]["tests"]["failing"] == ["test_all.py::test_old"]
+    report = repository.gate(0)
+    assert report["cells"][1]["app"]["tests"]["failing"] == ["test_all.py::test_old"]
+    assert "gone with it are no finding" in report["gate"]["assumed"][0]
     repository.commit()
     (project.folder / "cut.onnx").write_bytes(b"\x08")
     repository.gate(1)

@@ -88,6 +88,11 @@ def gate_change(file: MatrixFile, change: Change, options: Options, progress: Pr
             with_before(app, repository, project.read, loadable, Path(scratch)) if app.name in only else app
             for app in apps
         ]
+        repository.notes += [
+            f"A file was removed, so the cases of {app.name}'s tests that are gone with it are no finding."
+            for app in apps
+            if app.has_lost_files
+        ]
         plan = Plan(file, sides.targets, models, sides.baselines, only=only, apps=apps)
         plan.warnings = left_out(models)
         refused += _moved_on_the_hub(plan, olds, progress)
